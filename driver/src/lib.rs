@@ -1,0 +1,1 @@
+//! The Spark Connect server and the stage scheduler.

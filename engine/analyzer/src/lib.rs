@@ -1,0 +1,1 @@
+//! Resolves and types the unresolved plan.

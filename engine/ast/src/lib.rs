@@ -1,0 +1,1 @@
+//! The unresolved Spark plan.

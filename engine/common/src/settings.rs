@@ -1,0 +1,174 @@
+//! The settings table, and a session's values for it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::conditions::INVALID_CONF_VALUE;
+
+/// Which optimizer and runtime a query uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Standard,
+    Lightning,
+    Native,
+}
+
+/// The values that a setting accepts.
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Boolean,
+    Integer { minimum: i64 },
+    /// A count of bytes with an optional `k`, `m`, `g` or `t`.
+    Bytes,
+    OneOf(&'static [&'static str]),
+    Text,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Setting {
+    pub key: &'static str,
+    pub kind: Kind,
+    pub default: &'static str,
+    pub doc: &'static str,
+}
+
+macro_rules! settings {
+    ($($name:ident: $key:literal, $kind:expr, $default:literal, $doc:literal;)*) => {
+        $(#[doc = $doc] pub const $name: Setting = Setting { key: $key, kind: $kind, default: $default, doc: $doc };)*
+        pub const ALL: &[Setting] = &[$($name),*];
+    };
+}
+
+settings! {
+    ENGINE: "spark.dataproc.engine", Kind::OneOf(&["default", "lightningEngine"]), "lightningEngine",
+        "`default` plans as Spark does; `lightningEngine` adds the cost-based optimizer.";
+    RUNTIME: "spark.dataproc.lightningEngine.runtime", Kind::OneOf(&["default", "native"]), "native",
+        "The operators that Lightning plans run on.";
+    EXECUTION: "spark.fulmen.execution", Kind::OneOf(&["auto", "local", "staged"]), "auto",
+        "Whether queries run in the driver or as stages on executors; `auto` stages large inputs.";
+    STAGED_MIN_BYTES: "spark.fulmen.execution.stagedMinBytes", Kind::Bytes, "256m",
+        "The input size from which `auto` uses executors.";
+    THREADS: "spark.fulmen.threads", Kind::Integer { minimum: 0 }, "0",
+        "Cores for a query that runs in the driver; 0 means all.";
+    DISABLED_RULES: "spark.fulmen.optimizer.disabledRules", Kind::Text, "",
+        "Comma-separated names of optimizer rules to skip.";
+    INSTRUCTION_SET: "spark.fulmen.native.instructionSet", Kind::OneOf(&["auto", "avx512", "avx2", "portable"]), "auto",
+        "The widest vector instructions that the native runtime may use.";
+    DRIVER_MEMORY: "spark.driver.memory", Kind::Bytes, "0",
+        "The driver's memory pool, read at start-up; 0 sizes it from the host or its cgroup.";
+    EXECUTOR_MEMORY: "spark.executor.memory", Kind::Bytes, "0",
+        "An executor's memory pool, read at start-up; 0 sizes it from the host or its cgroup.";
+    ANSI: "spark.sql.ansi.enabled", Kind::Boolean, "true",
+        "Overflow, division by zero and invalid casts raise errors instead of giving null or wrapping.";
+    CASE_SENSITIVE: "spark.sql.caseSensitive", Kind::Boolean, "false",
+        "Names of columns and tables match by exact letter case.";
+    TIME_ZONE: "spark.sql.session.timeZone", Kind::Text, "UTC",
+        "The zone in which timestamps are read and shown.";
+    SHUFFLE_PARTITIONS: "spark.sql.shuffle.partitions", Kind::Integer { minimum: 1 }, "200",
+        "The most partitions that a shuffle makes.";
+    BROADCAST_THRESHOLD: "spark.sql.autoBroadcastJoinThreshold", Kind::Bytes, "10m",
+        "The largest join side that is copied to every task; -1 turns that off.";
+    MAX_PARTITION_BYTES: "spark.sql.files.maxPartitionBytes", Kind::Bytes, "128m",
+        "The most file bytes that one task reads.";
+}
+
+/// The values that were set, over the table's defaults. Cheap to clone. Unknown keys are kept, as in Spark.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Settings {
+    values: Arc<BTreeMap<String, String>>,
+}
+
+impl Settings {
+    pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
+        if let Some(expected) = declared(key).and_then(|setting| setting.kind.objection(value.trim())) {
+            return Err(INVALID_CONF_VALUE.error(format!("The value '{value}' of \"{key}\" must be {expected}.")));
+        }
+        Arc::make_mut(&mut self.values).insert(key.to_owned(), value.to_owned());
+        Ok(())
+    }
+
+    pub fn unset(&mut self, key: &str) {
+        Arc::make_mut(&mut self.values).remove(key);
+    }
+
+    /// The value that was set, or else the table's default.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.values.get(key).map(String::as_str).or_else(|| declared(key).map(|setting| setting.default))
+    }
+
+    /// The values that were set.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    pub fn text(&self, setting: &Setting) -> &str {
+        self.values.get(setting.key).map_or(setting.default, |value| value.trim())
+    }
+
+    /// Whether a [`Kind::OneOf`] setting has the value `choice`.
+    pub fn is(&self, setting: &Setting, choice: &str) -> bool {
+        self.text(setting).eq_ignore_ascii_case(choice)
+    }
+
+    pub fn flag(&self, setting: &Setting) -> bool {
+        self.is(setting, "true")
+    }
+
+    /// The value of a [`Kind::Integer`] or [`Kind::Bytes`] setting, which `set` has validated.
+    pub fn number(&self, setting: &Setting) -> i64 {
+        parse_bytes(self.text(setting)).unwrap_or_default()
+    }
+
+    pub fn mode(&self) -> Mode {
+        match (self.is(&ENGINE, "default"), self.is(&RUNTIME, "native")) {
+            (true, _) => Mode::Standard,
+            (false, false) => Mode::Lightning,
+            (false, true) => Mode::Native,
+        }
+    }
+
+    pub fn threads(&self) -> usize {
+        static CORES: std::sync::LazyLock<usize> =
+            std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+        match self.number(&THREADS) {
+            0 => *CORES,
+            threads => (threads as usize).min(*CORES * 16),
+        }
+    }
+}
+
+pub fn declared(key: &str) -> Option<&'static Setting> {
+    ALL.iter().find(|setting| setting.key == key)
+}
+
+impl Kind {
+    /// What was expected, if `value` is not it.
+    fn objection(self, value: &str) -> Option<String> {
+        match self {
+            Self::Boolean => Self::OneOf(&["true", "false"]).objection(value),
+            Self::Integer { minimum } => (!value.parse::<i64>().is_ok_and(|number| number >= minimum))
+                .then(|| format!("an integer of at least {minimum}")),
+            Self::Bytes => parse_bytes(value).is_none().then(|| "a size such as 512m or 4g".to_owned()),
+            Self::OneOf(choices) => (!choices.iter().any(|choice| choice.eq_ignore_ascii_case(value)))
+                .then(|| format!("one of {}", choices.join(", "))),
+            Self::Text => None,
+        }
+    }
+}
+
+fn parse_bytes(text: &str) -> Option<i64> {
+    let text = text.to_ascii_lowercase();
+    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let shift = match &text[digits.len()..] {
+        "" | "b" => 0,
+        "k" | "kb" => 10,
+        "m" | "mb" => 20,
+        "g" | "gb" => 30,
+        "t" | "tb" => 40,
+        _ => return None,
+    };
+    digits.parse::<i64>().ok()?.checked_mul(1 << shift)
+}

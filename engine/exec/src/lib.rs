@@ -1,0 +1,1 @@
+//! Memory pool, the default runtime's own operators and the codec registry.

@@ -1,0 +1,31 @@
+//! The typed plan that the analyzer makes, the optimizer rewrites and both runtimes run, with Spark's
+//! arithmetic, cast and hash kernels.
+//!
+//! A plan is plain data: it names functions instead of holding them, so it can be compared, hashed and sent to
+//! executors as it is.
+
+mod aggregate;
+pub mod arrow_types;
+mod column;
+mod expr;
+mod interop;
+mod library;
+mod node;
+mod profile;
+mod table;
+mod value;
+mod window;
+
+pub use aggregate::{AggregateCall, AggregateFunction};
+pub use column::{Column, ColumnId, ColumnSet, Label};
+pub use expr::{ArithmeticOp, CompareOp, EvalMode, Expr, ExprKind, Function, NamedExpr, SortKey};
+pub use interop::{OrFulmen, from_datafusion, to_datafusion};
+pub use library::{FunctionLibrary, ScalarKernel};
+pub use node::{
+    Aggregate, CteId, Expand, FilterId, Join, JoinKey, JoinKind, Node, NodeId, Plan, RuntimeFilter, Scan, ScanColumn,
+    Side, Window,
+};
+pub use profile::{NodeProfile, Profile};
+pub use table::{DataFile, FileFormat, Table};
+pub use value::{Float, Value};
+pub use window::{Frame, FrameBound, FrameUnits, WindowCall, WindowFunction};

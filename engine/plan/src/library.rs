@@ -1,0 +1,24 @@
+//! How runtimes reach the function library without depending on it.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use datafusion::logical_expr::AggregateUDF;
+use fulmen_common::{DataType, Result};
+
+use crate::{Expr, Function};
+
+pub trait FunctionLibrary: Debug + Send + Sync {
+    /// Prepares a call once. Literal arguments can be read from `args`.
+    fn scalar(&self, function: &Function, args: &[Expr], result: &DataType) -> Result<Arc<dyn ScalarKernel>>;
+
+    /// The implementation of an [`AggregateFunction::Library`](crate::AggregateFunction::Library), which takes and
+    /// returns the Arrow types of `args` and `result`.
+    fn aggregate(&self, function: &Function, args: &[Expr], result: &DataType) -> Result<Arc<AggregateUDF>>;
+}
+
+pub trait ScalarKernel: Debug + Send + Sync {
+    /// Returns `rows` values. Each argument has `rows` values, or one value that holds for every row.
+    fn invoke(&self, args: &[ArrayRef], rows: usize) -> Result<ArrayRef>;
+}

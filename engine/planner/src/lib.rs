@@ -1,0 +1,1 @@
+//! Physical planning, choice of runtime and stages.

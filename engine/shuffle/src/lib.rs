@@ -1,0 +1,1 @@
+//! Partitioning, shuffle files and their transfer.

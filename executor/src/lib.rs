@@ -1,0 +1,1 @@
+//! Runs stage tasks and serves their output.
