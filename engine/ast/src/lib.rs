@@ -1,1 +1,26 @@
-//! The unresolved Spark plan.
+//! The unresolved Spark plan. SQL text and Spark Connect's relations both become this tree, so the analyzer gives
+//! them one meaning.
+
+mod expr;
+mod origin;
+mod relation;
+mod statement;
+
+pub use expr::{Call, Expr, ExprKind, Frame, FrameBound, FrameUnits, Literal, SortOrder, Star, Subquery, WindowSpec};
+pub use origin::Origin;
+pub use relation::{
+    Cte, Grouping, GroupingElement, Join, JoinCondition, JoinKind, Read, Relation, RelationKind, Select, SetOperator,
+};
+pub use statement::{CreateView, ExplainMode, Statement, ViewSource};
+
+/// The parts of a dotted name, without quotes.
+pub type Name = Vec<String>;
+
+/// Spark Connect's number for a DataFrame.
+pub type PlanId = i64;
+
+/// Something typed, carried through this crate, which does not know typed plans. The analyzer makes and reads these.
+pub type Analyzed = std::sync::Arc<dyn std::any::Any + Send + Sync>;
+
+/// The deepest tree that the parser makes. Code that recurses without growing its stack is safe to this depth.
+pub const MAX_DEPTH: usize = 2500;

@@ -1,0 +1,221 @@
+//! Unresolved relations.
+
+use std::collections::BTreeMap;
+
+use fulmen_common::Field;
+
+use crate::{Analyzed, Expr, Name, Origin, PlanId, SortOrder, WindowSpec};
+
+#[derive(Clone, Debug)]
+pub struct Relation {
+    pub kind: RelationKind,
+    pub plan_id: Option<PlanId>,
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Debug)]
+pub enum RelationKind {
+    /// The input of a `SELECT` without `FROM`.
+    OneRow,
+    /// A CTE, a view, a table or ``format.`path` ``.
+    Table(Name),
+    Read(Read),
+    /// A typed plan, such as local data or a DataFrame's view; see `fulmen_analyzer::embed_plan`. Each reference
+    /// gets columns of its own.
+    Analyzed(Analyzed),
+    /// Rows of constant expressions, in columns `col1`, `col2` and so on.
+    Values(Vec<Vec<Expr>>),
+    Range {
+        start: i64,
+        end: i64,
+        step: i64,
+    },
+    TableFunction {
+        name: String,
+        args: Vec<Expr>,
+    },
+    /// A projection or an aggregation.
+    Select(Box<Select>),
+    Filter {
+        input: Box<Relation>,
+        condition: Expr,
+    },
+    Join(Box<Join>),
+    /// Two or more inputs, combined from the left. `by_name` and `allow_missing` are for `unionByName`.
+    SetOperation {
+        operator: SetOperator,
+        all: bool,
+        by_name: bool,
+        allow_missing: bool,
+        inputs: Vec<Relation>,
+    },
+    /// An integer literal is a position in the input.
+    Sort {
+        input: Box<Relation>,
+        order: Vec<SortOrder>,
+    },
+    Limit {
+        input: Box<Relation>,
+        limit: Expr,
+    },
+    Offset {
+        input: Box<Relation>,
+        offset: Expr,
+    },
+    /// One row for each value of the named columns, or of all if `on` is empty.
+    Distinct {
+        input: Box<Relation>,
+        on: Vec<String>,
+    },
+    /// Qualifies the input's columns with `name`, which is empty for a subquery without an alias. Columns that the
+    /// input dropped are out of reach above it.
+    Alias {
+        input: Box<Relation>,
+        name: Name,
+    },
+    /// New names for all columns.
+    ToDf {
+        input: Box<Relation>,
+        names: Vec<String>,
+    },
+    /// Replaces the columns that have these names, and appends the rest.
+    WithColumns {
+        input: Box<Relation>,
+        columns: Vec<(String, Expr)>,
+    },
+    /// Old and new names, applied in turn. An unknown name is ignored.
+    Rename {
+        input: Box<Relation>,
+        renames: Vec<(String, String)>,
+    },
+    /// Unknown columns are ignored.
+    Drop {
+        input: Box<Relation>,
+        names: Vec<String>,
+        columns: Vec<Expr>,
+    },
+    /// The input as it is: a hint or a repartitioning, or a second plan id for one relation.
+    Identity(Box<Relation>),
+    With {
+        ctes: Vec<Cte>,
+        body: Box<Relation>,
+    },
+}
+
+/// Files in a format.
+#[derive(Clone, Debug, Default)]
+pub struct Read {
+    pub format: String,
+    pub paths: Vec<String>,
+    /// Keys are in lower case.
+    pub options: BTreeMap<String, String>,
+    /// Inferred if not given.
+    pub schema: Option<Vec<Field>>,
+}
+
+/// It aggregates if it has a `grouping` or a `having`, or if an item calls an aggregate function outside a window.
+#[derive(Clone, Debug)]
+pub struct Select {
+    pub input: Relation,
+    /// All the output. For `groupBy(..).agg(..)` that is the keys, then the aggregates.
+    pub items: Vec<Expr>,
+    pub grouping: Option<Grouping>,
+    pub having: Option<Expr>,
+    /// The `WINDOW` clause.
+    pub windows: Vec<(String, WindowSpec)>,
+}
+
+/// The elements of `GROUP BY`, whose sets multiply. An integer literal is a position among the items, and a lone
+/// column `ALL` that the input lacks means all items without an aggregate.
+#[derive(Clone, Debug, Default)]
+pub struct Grouping {
+    pub elements: Vec<GroupingElement>,
+    /// The keys before `GROUPING SETS` in `GROUP BY a, b GROUPING SETS (..)`, which fix the order of the bits of
+    /// `grouping_id()`.
+    pub declared_keys: Vec<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub enum GroupingElement {
+    Key(Expr),
+    /// Each inner list enters or leaves the set as one.
+    Rollup(Vec<Vec<Expr>>),
+    Cube(Vec<Vec<Expr>>),
+    /// All the sets of each member in turn.
+    Sets(Vec<GroupingElement>),
+    /// One member of `Sets`.
+    Set(Vec<Expr>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Join {
+    pub kind: JoinKind,
+    pub left: Relation,
+    pub right: Relation,
+    pub condition: JoinCondition,
+    /// The right side may read the left side's columns.
+    pub lateral: bool,
+}
+
+/// A cross join is an inner join without a condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
+    Semi,
+    Anti,
+}
+
+#[derive(Clone, Debug)]
+pub enum JoinCondition {
+    None,
+    On(Expr),
+    Using(Vec<String>),
+    Natural,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetOperator {
+    Union,
+    Intersect,
+    Except,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cte {
+    pub name: String,
+    pub query: Relation,
+}
+
+impl From<RelationKind> for Relation {
+    fn from(kind: RelationKind) -> Self {
+        Self { kind, plan_id: None, origin: None }
+    }
+}
+
+impl Relation {
+    pub fn select(self, items: Vec<Expr>) -> Self {
+        RelationKind::Select(Select { input: self, items, grouping: None, having: None, windows: Vec::new() }.into())
+            .into()
+    }
+
+    pub fn aggregate(self, grouping: Grouping, items: Vec<Expr>) -> Self {
+        let select = Select { input: self, items, grouping: Some(grouping), having: None, windows: Vec::new() };
+        RelationKind::Select(select.into()).into()
+    }
+
+    pub fn filter(self, condition: Expr) -> Self {
+        RelationKind::Filter { input: self.into(), condition }.into()
+    }
+
+    pub fn alias(self, name: Name) -> Self {
+        RelationKind::Alias { input: self.into(), name }.into()
+    }
+
+    /// Renames all columns, unless `names` is empty.
+    pub fn with_names(self, names: Vec<String>) -> Self {
+        if names.is_empty() { self } else { RelationKind::ToDf { input: self.into(), names }.into() }
+    }
+}
