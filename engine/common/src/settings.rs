@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,8 @@ pub enum Kind {
     Integer { minimum: i64 },
     /// A count of bytes with an optional `k`, `m`, `g` or `t`.
     Bytes,
+    /// A count of milliseconds, or of the unit `s`, `m`, `h` or `d` that follows it.
+    Duration,
     OneOf(&'static [&'static str]),
     Text,
 }
@@ -63,6 +66,8 @@ settings! {
         "An executor's memory pool, read at start-up; 0 sizes it from the host or its cgroup.";
     ANSI: "spark.sql.ansi.enabled", Kind::Boolean, "true",
         "Overflow, division by zero and invalid casts raise errors instead of giving null or wrapping.";
+    DECIMAL_PRECISION_LOSS: "spark.sql.decimalOperations.allowPrecisionLoss", Kind::Boolean, "true",
+        "A decimal result that needs over 38 digits gives up fractional digits instead of whole ones.";
     CASE_SENSITIVE: "spark.sql.caseSensitive", Kind::Boolean, "false",
         "Names of columns and tables match by exact letter case.";
     TIME_ZONE: "spark.sql.session.timeZone", Kind::Text, "UTC",
@@ -73,6 +78,10 @@ settings! {
         "The largest join side that is copied to every task; -1 turns that off.";
     MAX_PARTITION_BYTES: "spark.sql.files.maxPartitionBytes", Kind::Bytes, "128m",
         "The most file bytes that one task reads.";
+    SESSION_TIMEOUT: "spark.connect.session.manager.defaultSessionTimeout", Kind::Duration, "60m",
+        "How long a Spark Connect session may be idle before it is closed, read at start-up.";
+    DETACHED_TIMEOUT: "spark.connect.execute.manager.detachedTimeout", Kind::Duration, "5m",
+        "How long a query waits for its client to reattach before it is cancelled, read at start-up.";
 }
 
 /// The values that were set, over the table's defaults. Cheap to clone. Unknown keys are kept, as in Spark.
@@ -122,6 +131,10 @@ impl Settings {
         parse_bytes(self.text(setting)).unwrap_or_default()
     }
 
+    pub fn duration(&self, setting: &Setting) -> Duration {
+        parse_duration(self.text(setting)).unwrap_or_default()
+    }
+
     pub fn mode(&self) -> Mode {
         match (self.is(&ENGINE, "default"), self.is(&RUNTIME, "native")) {
             (true, _) => Mode::Standard,
@@ -152,6 +165,7 @@ impl Kind {
             Self::Integer { minimum } => (!value.parse::<i64>().is_ok_and(|number| number >= minimum))
                 .then(|| format!("an integer of at least {minimum}")),
             Self::Bytes => parse_bytes(value).is_none().then(|| "a size such as 512m or 4g".to_owned()),
+            Self::Duration => parse_duration(value).is_none().then(|| "a time such as 30s or 5m".to_owned()),
             Self::OneOf(choices) => (!choices.iter().any(|choice| choice.eq_ignore_ascii_case(value)))
                 .then(|| format!("one of {}", choices.join(", "))),
             Self::Text => None,
@@ -171,4 +185,18 @@ fn parse_bytes(text: &str) -> Option<i64> {
         _ => return None,
     };
     digits.parse::<i64>().ok()?.checked_mul(1 << shift)
+}
+
+fn parse_duration(text: &str) -> Option<Duration> {
+    let text = text.to_ascii_lowercase();
+    let digits = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let millis = match &text[digits.len()..] {
+        "" | "ms" => 1,
+        "s" => 1000,
+        "m" | "min" => 60_000,
+        "h" => 3_600_000,
+        "d" => 86_400_000,
+        _ => return None,
+    };
+    digits.parse::<u64>().ok()?.checked_mul(millis).map(Duration::from_millis)
 }
