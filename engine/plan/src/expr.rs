@@ -306,10 +306,15 @@ impl Expr {
 
     /// Whether some row could raise an error. Such an expression must not see rows that a guard would have removed.
     pub fn is_fallible(&self) -> bool {
-        self.any(&|expr| match &expr.kind {
+        self.any(&Self::raises)
+    }
+
+    /// Whether this node itself could raise an error.
+    pub(crate) fn raises(&self) -> bool {
+        match &self.kind {
             ExprKind::Arithmetic { op, right, mode: EvalMode::Ansi, .. } => {
                 let divides = matches!(op, ArithmeticOp::Divide | ArithmeticOp::Remainder);
-                match expr.data_type {
+                match self.data_type {
                     DataType::Float | DataType::Double => {
                         divides && !matches!(right.as_literal(), Some(Value::Float(divisor)) if divisor.get() != 0.0)
                     }
@@ -318,10 +323,14 @@ impl Expr {
                     _ => true,
                 }
             }
-            ExprKind::Cast { input, mode: EvalMode::Ansi, .. } => !always_casts(&input.data_type, &expr.data_type),
+            ExprKind::Cast { input, mode: EvalMode::Ansi, .. } => !always_casts(&input.data_type, &self.data_type),
+            // Casts from and to intervals are checked even with ANSI mode off.
+            ExprKind::Cast { input, mode: EvalMode::Legacy, .. } => [&input.data_type, &self.data_type]
+                .iter()
+                .any(|side| matches!(side, DataType::YearMonthInterval(..) | DataType::DayTimeInterval(..))),
             ExprKind::Call { function, .. } => function.fallible,
             _ => false,
-        })
+        }
     }
 }
 

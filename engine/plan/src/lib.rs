@@ -7,11 +7,16 @@
 mod aggregate;
 pub mod arrow_types;
 mod column;
+mod display;
+pub mod eval;
 mod expr;
+pub mod hash;
 mod interop;
+pub mod kernels;
 mod library;
 mod node;
 mod profile;
+pub mod scalar;
 mod table;
 mod value;
 mod window;

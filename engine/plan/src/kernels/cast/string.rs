@@ -1,0 +1,78 @@
+//! Casts from and to strings.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
+use fulmen_common::{DataType as T, Error, MAX_DECIMAL_PRECISION, Result};
+
+use super::Cast;
+use crate::kernels::errors::{
+    INVALID_INTERVAL_FORMAT, NUMERIC_OUT_OF_SUPPORTED_RANGE, cast_invalid_input, decimal_out_of_range,
+};
+use crate::kernels::text::{Style, Text};
+use crate::kernels::{Output, decimal, parse};
+use crate::{EvalMode, scalar};
+
+impl Cast<'_> {
+    pub(super) fn format(&self) -> Result<ArrayRef> {
+        let style = if self.mode == EvalMode::Legacy { Style::LegacyCast } else { Style::Cast };
+        let (mut builder, mut text) = (StringViewBuilder::with_capacity(self.array.len()), String::new());
+        for row in 0..self.array.len() {
+            let value = scalar::read(self.array, row)?;
+            text.clear();
+            write!(text, "{}", Text { value: &value, data_type: self.from, zone: self.zone, style })
+                .map_err(Error::internal)?;
+            builder.append_option((!value.is_null()).then_some(&text));
+        }
+        Ok(Arc::new(builder.finish()))
+    }
+
+    pub(super) fn parse(&self) -> Result<ArrayRef> {
+        match *self.to {
+            T::Binary => Ok(Arc::new(self.array.as_string_view().clone().to_binary_view())),
+            T::Boolean => self.parse_with(parse::boolean),
+            T::Byte | T::Short | T::Int | T::Long => self.integral(|text: &str| {
+                let value = parse::integer(text, self.mode == EvalMode::Legacy).and_then(|value| self.in_range(value));
+                self.mode.require(value, || self.invalid(text))
+            }),
+            T::Float => self.parse_with(parse::float::<f32>),
+            T::Double => self.parse_with(parse::float::<f64>),
+            T::Decimal(precision, scale) => self.batch.try_map(|text: &str| self.parse_decimal(text, precision, scale)),
+            T::Date => self.parse_with(parse::date),
+            T::Timestamp => self.parse_with(|text| parse::timestamp(text, self.zone)),
+            T::TimestampNtz => self.parse_with(|text| parse::timestamp_ntz(text).map(|(micros, _)| micros)),
+            T::YearMonthInterval(start, end) => {
+                self.parse_interval(|text| parse::year_month_interval(text, start, end))
+            }
+            T::DayTimeInterval(start, end) => self.parse_interval(|text| parse::day_time_interval(text, start, end)),
+            T::CalendarInterval => self.batch.try_map(|text: &str| Ok(parse::calendar_interval(text))),
+            _ => Err(self.unsupported()),
+        }
+    }
+
+    fn invalid(&self, text: &str) -> Error {
+        cast_invalid_input(format_args!("'{text}'"), self.from, self.to)
+    }
+
+    fn parse_with<O: Output>(&self, parser: impl Fn(&str) -> Option<O>) -> Result<ArrayRef> {
+        self.batch.try_map(|text: &str| self.mode.require(parser(text), || self.invalid(text)))
+    }
+
+    fn parse_interval<O: Output>(&self, parser: impl Fn(&str) -> Option<O>) -> Result<ArrayRef> {
+        self.batch.try_map(|text: &str| {
+            let error = || INVALID_INTERVAL_FORMAT.error(format!("'{text}' is not a valid \"{}\".", self.to.sql()));
+            self.strict().require(parser(text), error)
+        })
+    }
+
+    fn parse_decimal(&self, text: &str, precision: u8, scale: u8) -> Result<Option<i128>> {
+        let Some(number) = parse::decimal(text) else { return self.mode.fail(|| self.invalid(text)) };
+        self.mode.require(number.unscaled(scale).filter(|&value| decimal::fits(value, precision)), || {
+            if number.whole_digits() > MAX_DECIMAL_PRECISION.into() {
+                return NUMERIC_OUT_OF_SUPPORTED_RANGE.error(format!("{text} has more than 38 whole digits."));
+            }
+            decimal_out_of_range(text, self.to)
+        })
+    }
+}

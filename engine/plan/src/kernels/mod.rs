@@ -1,0 +1,25 @@
+//! Spark's arithmetic, comparison and casts on Arrow arrays.
+//!
+//! An operand has a value for each row, or one value that holds for every row.
+
+mod arithmetic;
+mod batch;
+pub mod calendar;
+mod cast;
+mod compare;
+pub mod decimal;
+pub mod errors;
+mod like;
+pub mod parse;
+#[cfg(test)]
+mod tests;
+pub mod text;
+mod zone;
+
+pub use arithmetic::arithmetic;
+pub use batch::{Arguments, Batch, Input, Output, Reader, broadcast, primitive_array, primitive_values};
+pub use cast::cast;
+pub use compare::{compare, compare_values, has_floats, normalize_f32, normalize_f64, normalize_floats};
+pub use errors::sum_overflow;
+pub use like::LikePattern;
+pub use zone::Zone;

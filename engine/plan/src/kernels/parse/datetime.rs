@@ -1,0 +1,66 @@
+//! Dates and timestamps.
+
+use std::ops::RangeInclusive;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::{fraction_micros, split_digits, split_sign, trim};
+use crate::kernels::Zone;
+use crate::kernels::calendar::{Civil, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND};
+
+/// `[+-]yyyy[-[m]m[-[d]d]]`. After a full date, a space or `T` starts text that is ignored.
+pub fn date(text: &str) -> Option<i32> {
+    let (days, _) = leading_date(trim(text), 7)?;
+    days.try_into().ok()
+}
+
+/// A date with an optional time and zone, or a time of the current day.
+pub fn timestamp(text: &str, default_zone: Zone) -> Option<i64> {
+    let text = trim(text);
+    let (days, time_text) = match leading_date(text, 6) {
+        Some((days, None)) => return default_zone.instant(days, 0),
+        Some((days, Some(time_text))) => (Some(days), time_text),
+        None => (None, text.strip_prefix('T').or(text.contains(':').then_some(text))?),
+    };
+    let (time, zone) = time_and_zone(time_text)?;
+    let zone = zone.unwrap_or(default_zone);
+    let today = || SystemTime::now().duration_since(UNIX_EPOCH).ok().map(|now| zone.split(now.as_micros() as i64).0);
+    zone.instant(days.or_else(today)?, time)
+}
+
+/// The local time, and whether the text also names a zone.
+pub fn timestamp_ntz(text: &str) -> Option<(i64, bool)> {
+    let (days, time_text) = leading_date(trim(text), 6)?;
+    let (time, zone) = time_text.map_or(Some((0, None)), time_and_zone)?;
+    Some((Zone::UTC.instant(days, time)?, zone.is_some()))
+}
+
+fn number(text: &str, lengths: RangeInclusive<usize>) -> Option<(i64, &str)> {
+    let (digits, rest) = split_digits(text);
+    Some((digits.parse().ok().filter(|_| lengths.contains(&digits.len()))?, rest))
+}
+
+/// A field of one or two digits after `separator`, or `default` at the end of the text.
+fn field(text: &str, separator: char, default: i64) -> Option<(i64, &str)> {
+    if text.is_empty() { Some((default, text)) } else { number(text.strip_prefix(separator)?, 1..=2) }
+}
+
+/// The date's days, and the text after the space or `T` that follows it.
+fn leading_date(text: &str, max_year_digits: usize) -> Option<(i64, Option<&str>)> {
+    let (negative, rest) = split_sign(text);
+    let (year, rest) = number(rest, 4..=max_year_digits)?;
+    let (month, rest) = field(rest, '-', 1)?;
+    let (day, rest) = field(rest, '-', 1)?;
+    let time = if rest.is_empty() { None } else { Some(rest.strip_prefix([' ', 'T'])?) };
+    Some((Civil::new(if negative { -year } else { year }, month, day)?.days(), time))
+}
+
+/// `[h]h[:[m]m[:[s]s[.fraction][zone]]]`
+fn time_and_zone(text: &str) -> Option<(i64, Option<Zone>)> {
+    let (hour, rest) = number(text, 1..=2)?;
+    let (minute, rest) = field(rest, ':', 0)?;
+    let (second, rest) = field(rest, ':', 0)?;
+    let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), split_digits);
+    let zone = if rest.is_empty() { None } else { Some(Zone::parse(rest.trim())?) };
+    let time = hour * MICROS_PER_HOUR + minute * MICROS_PER_MINUTE + second * MICROS_PER_SECOND;
+    (hour < 24 && minute < 60 && second < 60).then(|| (time + fraction_micros(fraction), zone))
+}

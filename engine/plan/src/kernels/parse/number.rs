@@ -1,0 +1,90 @@
+//! Numbers and booleans.
+
+use std::str::FromStr;
+
+use super::{all_digits, split_digits, split_sign, trim};
+
+pub fn boolean(text: &str) -> Option<bool> {
+    let is_one_of = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(trim(text)));
+    if is_one_of(["t", "true", "y", "yes", "1"]) {
+        return Some(true);
+    }
+    is_one_of(["f", "false", "n", "no", "0"]).then_some(false)
+}
+
+/// With `allow_fraction`, digits after a decimal point are dropped.
+pub fn integer(text: &str, allow_fraction: bool) -> Option<i64> {
+    let text = trim(text);
+    match text.split_once('.').filter(|_| allow_fraction) {
+        Some((whole, fraction)) if all_digits(fraction) && split_sign(whole).1.is_empty() => Some(0),
+        Some((whole, fraction)) if all_digits(fraction) => whole.parse().ok(),
+        _ => text.parse().ok(),
+    }
+}
+
+/// Java's syntax, which allows a final `d` or `f`, and Spark's names for infinity and NaN.
+pub fn float<T: FromStr>(text: &str) -> Option<T> {
+    let text = trim(text);
+    let (_, unsigned) = split_sign(text);
+    if unsigned.starts_with(|first: char| first.is_ascii_alphabetic()) {
+        let signed_nan = unsigned.len() < text.len() && unsigned.eq_ignore_ascii_case("nan") && unsigned != "NaN";
+        return text.parse().ok().filter(|_| !signed_nan);
+    }
+    let text = text.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(text);
+    match unsigned.strip_prefix("0x").or(unsigned.strip_prefix("0X")) {
+        Some(_) => format!("{:e}", hexadecimal_float(text)?).parse().ok(),
+        None => text.parse().ok(),
+    }
+}
+
+/// Such as `-0x1.8p3`.
+fn hexadecimal_float(text: &str) -> Option<f64> {
+    let (negative, unsigned) = split_sign(text);
+    let (mantissa, exponent) = unsigned.get(2..)?.split_once(['p', 'P'])?;
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = u128::from_str_radix(&format!("{whole}{fraction}"), 16).ok().filter(|_| !whole.starts_with('+'))?;
+    let exponent = exponent.parse::<i32>().ok()?.checked_sub(4 * fraction.len() as i32)?;
+    let magnitude = digits as f64 * 2_f64.powi(exponent / 2) * 2_f64.powi(exponent - exponent / 2);
+    Some(if negative { -magnitude } else { magnitude })
+}
+
+/// A well-formed decimal number of any size.
+#[derive(Clone, Copy, Debug)]
+pub struct DecimalText<'a> {
+    negative: bool,
+    whole: &'a str,
+    fraction: &'a str,
+    exponent: i32,
+}
+
+pub fn decimal(text: &str) -> Option<DecimalText<'_>> {
+    let (negative, rest) = split_sign(trim(text));
+    let (whole, rest) = split_digits(rest);
+    let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), split_digits);
+    let exponent = if rest.is_empty() { 0 } else { rest.strip_prefix(['e', 'E'])?.parse().ok()? };
+    (whole.len() + fraction.len() > 0).then_some(DecimalText { negative, whole, fraction, exponent })
+}
+
+impl DecimalText<'_> {
+    fn significant_digits(&self) -> impl Iterator<Item = i128> {
+        self.whole.bytes().chain(self.fraction.bytes()).map(|digit| i128::from(digit - b'0')).skip_while(|&d| d == 0)
+    }
+
+    /// How many significant digits stand before the point; negative if zeros follow the point.
+    pub fn whole_digits(&self) -> i64 {
+        self.significant_digits().count() as i64 - self.fraction.len() as i64 + i64::from(self.exponent)
+    }
+
+    /// The unscaled value at a scale, rounded half up; `None` if it exceeds 128 bits.
+    pub fn unscaled(&self, scale: u8) -> Option<i128> {
+        let Ok(kept) = usize::try_from(self.whole_digits() + i64::from(scale)) else { return Some(0) };
+        if self.significant_digits().next().is_none() {
+            return Some(0);
+        }
+        let mut digits = self.significant_digits().chain(std::iter::repeat(0));
+        let value =
+            digits.by_ref().take(kept).try_fold(0_i128, |value, digit| value.checked_mul(10)?.checked_add(digit))?;
+        let value = value.checked_add(i128::from(digits.next() >= Some(5)))?;
+        Some(if self.negative { -value } else { value })
+    }
+}

@@ -1,0 +1,218 @@
+//! Values as text, in the forms that Spark and Java use.
+
+use std::fmt::{self, Display, LowerExp, Write};
+
+use fulmen_common::{DataType, DayTimeField, YearMonthField};
+
+use super::Zone;
+use super::calendar::{
+    Civil, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, day_time_fields, micros_in, months_in,
+};
+use crate::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// A cast to string in ANSI mode.
+    Cast,
+    /// A cast to string with ANSI mode off, which writes small decimals with an exponent.
+    LegacyCast,
+    /// A cell of `show()`: nulls are `NULL`, and binary values are in hexadecimal.
+    Show,
+}
+
+/// Displays a value.
+#[derive(Clone, Copy, Debug)]
+pub struct Text<'a> {
+    pub value: &'a Value,
+    pub data_type: &'a DataType,
+    pub zone: Zone,
+    pub style: Style,
+}
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use DataType as T;
+        let part = |value, data_type| Text { value, data_type, ..*self };
+        let comma = |index: usize| if index == 0 { "" } else { ", " };
+        match (self.value, self.data_type) {
+            (Value::Null, _) => f.write_str(if self.style == Style::Show { "NULL" } else { "null" }),
+            (Value::Boolean(value), _) => write!(f, "{value}"),
+            (Value::Integer(days), T::Date) => write_date(f, *days),
+            (Value::Integer(micros), T::Timestamp) => write_timestamp(f, *micros, self.zone),
+            (Value::Integer(micros), T::TimestampNtz) => write_timestamp(f, *micros, Zone::UTC),
+            (Value::Integer(months), T::YearMonthInterval(start, end)) => write_year_month(f, *months, *start, *end),
+            (Value::Integer(micros), T::DayTimeInterval(start, end)) => write_day_time(f, *micros, *start, *end),
+            (Value::Integer(value), _) => write!(f, "{value}"),
+            (Value::Float(value), T::Float) => write_float(f, value.get() as f32),
+            (Value::Float(value), _) => write_float(f, value.get()),
+            (Value::Decimal(value), T::Decimal(_, scale)) => {
+                write_decimal(f, *value, *scale, self.style == Style::LegacyCast)
+            }
+            (Value::String(value), _) => f.write_str(value),
+            (Value::Binary(bytes), _) if self.style == Style::Show => {
+                write!(f, "[{}]", bytes.iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(" "))
+            }
+            (Value::Binary(bytes), _) => f.write_str(&String::from_utf8_lossy(bytes)),
+            (Value::CalendarInterval { months, days, micros }, _) => {
+                write_calendar_interval(f, *months, *days, *micros)
+            }
+            (Value::List(values), T::Array { element, .. }) => {
+                f.write_char('[')?;
+                values
+                    .iter()
+                    .enumerate()
+                    .try_for_each(|(i, value)| write!(f, "{}{}", comma(i), part(value, element)))?;
+                f.write_char(']')
+            }
+            (Value::List(values), T::Struct(fields)) => {
+                f.write_char('{')?;
+                for (index, (value, field)) in values.iter().zip(&**fields).enumerate() {
+                    write!(f, "{}{}", comma(index), part(value, &field.data_type))?;
+                }
+                f.write_char('}')
+            }
+            (Value::Map(entries), T::Map { key: key_type, value: value_type, .. }) => {
+                f.write_char('{')?;
+                for (index, (key, value)) in entries.iter().enumerate() {
+                    write!(f, "{}{} -> {}", comma(index), part(key, key_type), part(value, value_type))?;
+                }
+                f.write_char('}')
+            }
+            (mismatched, _) => write!(f, "{mismatched:?}"),
+        }
+    }
+}
+
+/// The value as Java prints it. An unknown zone counts as UTC.
+pub fn value_text(value: &Value, data_type: &DataType, zone: &str) -> String {
+    Text { value, data_type, zone: Zone::parse(zone).unwrap_or(Zone::UTC), style: Style::LegacyCast }.to_string()
+}
+
+/// The value as a SQL literal, without a suffix for its numeric type.
+pub fn value_sql(value: &Value, data_type: &DataType, zone: &str) -> String {
+    let text = value_text(value, data_type, zone);
+    match (value, data_type) {
+        (Value::Null, _) => "NULL".to_owned(),
+        (Value::Binary(bytes), _) => format!("X'{}'", hexadecimal(bytes)),
+        (_, DataType::String) => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'")),
+        (_, DataType::Date | DataType::Timestamp | DataType::TimestampNtz | DataType::CalendarInterval) => {
+            format!("{} '{text}'", data_type.sql())
+        }
+        _ => text,
+    }
+}
+
+/// Two upper-case digits a byte.
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .map(|n| char::from(b"0123456789ABCDEF"[usize::from(n)]))
+        .collect()
+}
+
+/// Java's `Double.toString`: the shortest digits, but at least two, with an exponent outside 0.001 to 10^7.
+fn write_float<T: LowerExp + Display + Into<f64> + Copy>(f: &mut impl Write, value: T) -> fmt::Result {
+    let wide: f64 = value.into();
+    if !wide.is_finite() {
+        return f.write_str(if wide.is_nan() { "NaN" } else { ["-Infinity", "Infinity"][usize::from(wide > 0.0)] });
+    }
+    if wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
+        return if wide.fract() == 0.0 { write!(f, "{value}.0") } else { write!(f, "{value}") };
+    }
+    let shortest = format!("{value:e}");
+    let digits = if shortest.contains('.') { shortest } else { format!("{value:.1e}") };
+    f.write_str(&digits.replace('e', "E"))
+}
+
+fn write_decimal(f: &mut impl Write, value: i128, scale: u8, allow_exponent: bool) -> fmt::Result {
+    let (sign, digits, scale) =
+        (if value < 0 { "-" } else { "" }, value.unsigned_abs().to_string(), usize::from(scale));
+    match digits.len().checked_sub(scale) {
+        _ if scale == 0 => write!(f, "{sign}{digits}"),
+        Some(whole @ 1..) => write!(f, "{sign}{}.{}", &digits[..whole], &digits[whole..]),
+        _ if allow_exponent && scale >= digits.len() + 6 => {
+            let point = if digits.len() > 1 { "." } else { "" };
+            write!(f, "{sign}{}{point}{}E-{}", &digits[..1], &digits[1..], scale + 1 - digits.len())
+        }
+        _ => write!(f, "{sign}0.{digits:0>scale$}"),
+    }
+}
+
+fn write_date(f: &mut impl Write, days: i64) -> fmt::Result {
+    let Civil { year, month, day } = Civil::from_days(days);
+    let sign = match year {
+        ..0 => "-",
+        10_000.. => "+",
+        _ => "",
+    };
+    write!(f, "{sign}{:04}-{month:02}-{day:02}", year.abs())
+}
+
+fn write_timestamp(f: &mut impl Write, micros: i64, zone: Zone) -> fmt::Result {
+    let (days, time) = zone.split(micros);
+    write_date(f, days)?;
+    let seconds = time / MICROS_PER_SECOND;
+    write!(f, " {:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)?;
+    write_fraction(f, time)
+}
+
+/// The part below a second, without trailing zeros.
+fn write_fraction(f: &mut impl Write, micros: i64) -> fmt::Result {
+    match (micros % MICROS_PER_SECOND).abs() {
+        0 => Ok(()),
+        fraction => f.write_str(format!(".{fraction:06}").trim_end_matches('0')),
+    }
+}
+
+fn write_units(f: &mut impl Write, data_type: &DataType) -> fmt::Result {
+    write!(f, "'{}", data_type.sql().trim_start_matches("INTERVAL"))
+}
+
+fn write_year_month(f: &mut impl Write, months: i64, start: YearMonthField, end: YearMonthField) -> fmt::Result {
+    write!(f, "INTERVAL '{}{}", if months < 0 { "-" } else { "" }, months.abs() / months_in(start))?;
+    if start != end {
+        write!(f, "-{}", months.abs() % 12)?;
+    }
+    write_units(f, &DataType::YearMonthInterval(start, end))
+}
+
+fn write_day_time(f: &mut impl Write, micros: i64, start: DayTimeField, end: DayTimeField) -> fmt::Result {
+    write!(f, "INTERVAL '{}", if micros < 0 { "-" } else { "" })?;
+    let mut rest = micros.unsigned_abs();
+    for field in day_time_fields(start, end) {
+        let count = rest / micros_in(field) as u64;
+        rest %= micros_in(field) as u64;
+        match field {
+            DayTimeField::Day => write!(f, "{count}")?,
+            _ if field == start => write!(f, "{count:02}")?,
+            DayTimeField::Hour => write!(f, " {count:02}")?,
+            _ => write!(f, ":{count:02}")?,
+        }
+    }
+    if end == DayTimeField::Second {
+        write_fraction(f, micros)?;
+    }
+    write_units(f, &DataType::DayTimeInterval(start, end))
+}
+
+fn write_calendar_interval(f: &mut impl Write, months: i32, days: i32, micros: i64) -> fmt::Result {
+    let counts = [
+        (i64::from(months / 12), "years"),
+        (i64::from(months % 12), "months"),
+        (i64::from(days), "days"),
+        (micros / MICROS_PER_HOUR, "hours"),
+        (micros % MICROS_PER_HOUR / MICROS_PER_MINUTE, "minutes"),
+    ];
+    let mut separator = "";
+    for (count, unit) in counts.into_iter().filter(|(count, _)| *count != 0) {
+        write!(f, "{}{count} {unit}", std::mem::replace(&mut separator, " "))?;
+    }
+    let seconds = micros % MICROS_PER_MINUTE;
+    if seconds != 0 || separator.is_empty() {
+        write!(f, "{separator}{}{}", if seconds < 0 { "-" } else { "" }, seconds.abs() / MICROS_PER_SECOND)?;
+        write_fraction(f, seconds)?;
+        f.write_str(" seconds")?;
+    }
+    Ok(())
+}
