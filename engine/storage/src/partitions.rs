@@ -1,0 +1,176 @@
+//! Columns that `name=value` directories give to the files under them.
+
+use std::path::{Path, PathBuf};
+
+use chrono::{NaiveDate, NaiveDateTime};
+use fulmen_common::{Condition, DataType, ErrorKind, Field, MAX_DECIMAL_PRECISION, Result, Settings, settings};
+use fulmen_plan::eval::Evaluator;
+use fulmen_plan::scalar::{to_array, value_at};
+use fulmen_plan::{Column, DataFile, EvalMode, Expr, ExprKind, FunctionLibrary, Value};
+use percent_encoding::percent_decode_str;
+
+use crate::listing::ListedFile;
+use crate::names_match;
+
+const CONFLICTING_DIRECTORIES: Condition =
+    Condition::new("CONFLICTING_DIRECTORY_STRUCTURES", "KD009", ErrorKind::Runtime);
+const CONFLICTING_NAMES: Condition = Condition::new("CONFLICTING_PARTITION_COLUMN_NAMES", "KD009", ErrorKind::Runtime);
+const INVALID_VALUE: Condition = Condition::new("INVALID_PARTITION_VALUE", "42846", ErrorKind::Runtime);
+const NULL_DIRECTORY: &str = "__HIVE_DEFAULT_PARTITION__";
+
+pub(crate) struct Discovery<'a> {
+    /// Directory names at and above these are not columns.
+    pub bases: &'a [PathBuf],
+    /// Types that the user gave.
+    pub declared: &'a [Field],
+    pub settings: &'a Settings,
+    pub library: &'a dyn FunctionLibrary,
+}
+
+/// What the directories above one file say.
+struct Location {
+    base: PathBuf,
+    names: Vec<String>,
+    values: Vec<Option<String>>,
+}
+
+impl Discovery<'_> {
+    /// The partition fields and the table's files. As in Spark, a partitioned table has no files outside its
+    /// partitions, and any other table has none in subdirectories.
+    pub fn run(&self, listed: Vec<ListedFile>) -> Result<(Vec<Field>, Vec<DataFile>)> {
+        let locations: Vec<_> = listed.iter().map(|listed| self.locate(Path::new(&*listed.file.path))).collect();
+        let Some(first) = locations.iter().find(|location| !location.names.is_empty()) else {
+            let files = listed.into_iter().filter(|listed| !listed.nested).map(|listed| listed.file);
+            return Ok((Vec::new(), files.collect()));
+        };
+        locations.iter().try_for_each(|location| check_agreement(first, location))?;
+        let (mut files, rows): (Vec<_>, Vec<_>) = listed
+            .into_iter()
+            .zip(&locations)
+            .filter(|(_, location)| !location.names.is_empty())
+            .map(|(listed, location)| (listed.file, &location.values))
+            .unzip();
+        let mut fields = Vec::new();
+        for (index, name) in first.names.iter().enumerate() {
+            let texts: Vec<_> = rows.iter().map(|row| row[index].as_deref()).collect();
+            let field = self.field(name, &texts);
+            for (file, value) in files.iter_mut().zip(self.parse(&field, &texts)?) {
+                file.partition_values.push(value);
+            }
+            fields.push(field);
+        }
+        Ok((fields, files))
+    }
+
+    fn locate(&self, file: &Path) -> Location {
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let directory = file.parent().unwrap_or(file);
+        let mut location = Location { base: directory.to_owned(), names: Vec::new(), values: Vec::new() };
+        for current in directory.ancestors().take_while(|current| !self.bases.iter().any(|base| base == current)) {
+            let column = current.file_name().and_then(|name| name.to_str()?.split_once('='));
+            match column.filter(|(name, _)| !name.is_empty()) {
+                Some((name, value)) => {
+                    location.names.insert(0, decode(name));
+                    location.values.insert(0, (value != NULL_DIRECTORY).then(|| decode(value)));
+                    location.base = current.parent().unwrap_or(current).to_owned();
+                }
+                None if location.names.is_empty() => {}
+                None => break,
+            }
+        }
+        location
+    }
+
+    fn field(&self, name: &str, texts: &[Option<&str>]) -> Field {
+        let case_sensitive = self.settings.flag(&settings::CASE_SENSITIVE);
+        if let Some(declared) = self.declared.iter().find(|field| names_match(&field.name, name, case_sensitive)) {
+            return Field { nullable: true, ..declared.clone() };
+        }
+        let inference = self.settings.get("spark.sql.sources.partitionColumnTypeInference.enabled");
+        let data_type = match inference.is_some_and(|value| value.eq_ignore_ascii_case("false")) {
+            true => DataType::String,
+            false => texts.iter().flatten().map(|text| infer_type(text)).reduce(wider).unwrap_or(DataType::Null),
+        };
+        Field::new(name, data_type, true)
+    }
+
+    fn parse(&self, field: &Field, texts: &[Option<&str>]) -> Result<Vec<Value>> {
+        let strings: Vec<_> =
+            texts.iter().map(|text| text.map_or(Value::Null, |text| Value::String(text.into()))).collect();
+        if matches!(field.data_type, DataType::String | DataType::Null) {
+            return Ok(strings);
+        }
+        let input = Column::new(field.name.clone(), DataType::String, true);
+        let time_zone = Some(self.settings.text(&settings::TIME_ZONE).into());
+        let cast = ExprKind::Cast { input: input.expr().into(), mode: EvalMode::Try, time_zone };
+        let evaluator = Evaluator::new(&Expr::new(cast, field.data_type.clone(), true), &[input.id], self.library)?;
+        let parsed = evaluator.evaluate(&[to_array(&strings, &DataType::String)?], strings.len())?;
+        let value = |(row, text): (usize, &Option<&str>)| match (value_at(&parsed, row, &field.data_type)?, text) {
+            (Value::Null, Some(text)) => Err(INVALID_VALUE.error(format!(
+                "The value '{text}' of the partition column `{}` is not a valid {}.",
+                field.name,
+                field.data_type.sql()
+            ))),
+            (value, _) => Ok(value),
+        };
+        texts.iter().enumerate().map(value).collect()
+    }
+}
+
+fn check_agreement(first: &Location, other: &Location) -> Result<()> {
+    if first.base != other.base {
+        return Err(CONFLICTING_DIRECTORIES.error(format!(
+            "The files belong to tables in both {} and {}. Set the option basePath, or read them separately.",
+            first.base.display(),
+            other.base.display()
+        )));
+    }
+    let same_names = first.names.len() == other.names.len()
+        && first.names.iter().zip(&other.names).all(|(left, right)| names_match(left, right, false));
+    if !same_names && !other.names.is_empty() {
+        return Err(CONFLICTING_NAMES.error(format!(
+            "Under {}, some files are partitioned by ({}) and others by ({}).",
+            first.base.display(),
+            first.names.join(", "),
+            other.names.join(", ")
+        )));
+    }
+    Ok(())
+}
+
+fn infer_type(text: &str) -> DataType {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let digits = unsigned.trim_start_matches('0').len();
+    let is_number =
+        |text: &str| text.starts_with(|c: char| c.is_ascii_digit() || c == '.') && text.parse::<f64>().is_ok();
+    if text.parse::<i32>().is_ok() {
+        DataType::Int
+    } else if text.parse::<i64>().is_ok() {
+        DataType::Long
+    } else if text.parse::<i128>().is_ok() && digits <= usize::from(MAX_DECIMAL_PRECISION) {
+        DataType::Decimal(digits as u8, 0)
+    } else if is_number(unsigned.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(unsigned))
+        || matches!(unsigned, "NaN" | "Infinity")
+    {
+        DataType::Double
+    } else if text.len() == 10 && NaiveDate::parse_from_str(text, "%Y-%m-%d").is_ok() {
+        DataType::Date
+    } else if matches!(text.len(), 19 | 21) && NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f").is_ok() {
+        DataType::Timestamp
+    } else {
+        DataType::String
+    }
+}
+
+/// A type that holds both without loss.
+fn wider(left: DataType, right: DataType) -> DataType {
+    use DataType::{Date, Decimal, Double, Int, Long, Timestamp};
+    match (left, right) {
+        (left, right) if left == right => left,
+        (Int, other @ (Long | Double | Decimal(..))) | (other @ (Long | Double | Decimal(..)), Int) => other,
+        (Long, Decimal(precision, _)) | (Decimal(precision, _), Long) => Decimal(precision.max(20), 0),
+        (Decimal(left, _), Decimal(right, _)) => Decimal(left.max(right), 0),
+        (Date, Timestamp) | (Timestamp, Date) => Timestamp,
+        _ => DataType::String,
+    }
+}
