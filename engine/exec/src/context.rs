@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryPool;
-use fulmen_common::Settings;
-use fulmen_plan::{FunctionLibrary, Profile};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use fulmen_common::conditions::OPERATION_CANCELED;
+use fulmen_common::{Result, Settings};
+use fulmen_plan::{FunctionLibrary, OrFulmen, Profile};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Debug)]
@@ -18,4 +21,32 @@ pub struct QueryContext {
     /// Set for `EXPLAIN ANALYZE`.
     pub profile: Option<Arc<Profile>>,
     pub cancel: CancellationToken,
+}
+
+impl QueryContext {
+    /// A context on the process's pool, with as many threads as `settings` allow and no profile.
+    pub fn new(settings: Settings, library: &'static dyn FunctionLibrary) -> Self {
+        let threads = settings.threads();
+        Self {
+            settings,
+            library,
+            memory: crate::memory::pool(),
+            threads,
+            profile: None,
+            cancel: CancellationToken::new(),
+        }
+    }
+
+    pub fn check_cancelled(&self) -> Result<()> {
+        match self.cancel.is_cancelled() {
+            true => Err(OPERATION_CANCELED.error("The query was cancelled.")),
+            false => Ok(()),
+        }
+    }
+
+    /// What DataFusion's operators need to run this query. They spill to the system's temporary directory.
+    pub fn task_context(&self) -> Result<Arc<TaskContext>> {
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).build_arc().or_fulmen()?;
+        Ok(Arc::new(TaskContext::default().with_runtime(runtime)))
+    }
 }

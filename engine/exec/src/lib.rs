@@ -1,5 +1,27 @@
-//! Memory pool, the default runtime's own operators and the codec registry.
+//! The memory pool and the default runtime.
+//!
+//! The default runtime joins, aggregates and sorts with DataFusion's physical operators, which it builds directly.
+//! A table's rows are in order when its partitions are read one after another, and operators that do not regroup
+//! rows keep that order.
 
+mod aggregate;
 mod context;
+mod cte;
+mod expr;
+mod join;
+mod keys;
+pub mod memory;
+mod operator;
+mod relation;
+mod runtime;
+mod runtime_filter;
+mod scan;
+mod sort;
+mod sources;
+mod watch;
+mod window;
 
 pub use context::QueryContext;
+pub use join::JoinAlgorithm;
+pub use operator::Exec;
+pub use runtime::{DefaultRuntime, execute};

@@ -1,0 +1,126 @@
+//! Aggregation: DataFusion's hash aggregate, with our accumulators where Spark's rules differ.
+
+mod distinct;
+pub(crate) mod fold;
+mod function;
+mod pick;
+
+use std::sync::Arc;
+
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::logical_expr::AggregateUDF;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
+use fulmen_common::{DataType, Error, Result};
+use fulmen_plan::{AggregateCall, AggregateFunction, Column, Expr, ExprKind, FunctionLibrary, NamedExpr, OrFulmen};
+
+use self::function::Function;
+use self::pick::Rule;
+use crate::expr::position;
+use crate::keys::KeyForm;
+use crate::relation::Relation;
+use crate::sources::values;
+
+pub(crate) fn aggregate(input: Relation, keys: &[NamedExpr], calls: &[AggregateCall]) -> Result<Relation> {
+    if keys.is_empty() && calls.is_empty() {
+        return Ok(input.then(values(&[], &[Vec::new()])?, Vec::new()));
+    }
+    let output = keys.iter().map(|key| &key.column).chain(calls.iter().map(|call| &call.column)).cloned().collect();
+    let (input, keys) = input.with_keys(keys.iter().map(|key| (&key.expr, KeyForm::grouping(&key.expr.data_type))))?;
+    let result = match calls.iter().any(distinct::depends_on_duplicates) {
+        true => distinct::aggregate(input, &keys, calls)?,
+        false => hash_aggregate(input, &keys, calls)?,
+    };
+    Ok(Relation { columns: output, ..result })
+}
+
+/// Ignores `distinct`. Outputs the keys, under the ids that they have in the input, and then the calls.
+fn hash_aggregate(input: Relation, keys: &[Column], calls: &[AggregateCall]) -> Result<Relation> {
+    let (functions, filters): (Vec<_>, Vec<_>) =
+        calls.iter().map(|call| lower_call(&input, call)).collect::<Result<_>>()?;
+    let names = (0..keys.len()).map(|index| format!("key {index}"));
+    let group_by = PhysicalGroupBy::new_single(input.physical_columns(keys)?.into_iter().zip(names).collect());
+    let output: Vec<_> = keys.iter().chain(calls.iter().map(|call| &call.column)).cloned().collect();
+    let schema = input.exec.schema();
+    let step = |mode, group_by: PhysicalGroupBy, filters, input: Relation| {
+        let exec =
+            AggregateExec::try_new(mode, group_by, functions.clone(), filters, input.exec.clone(), schema.clone());
+        Ok::<_, Error>(input.then(Arc::new(exec.or_fulmen()?), output.clone()))
+    };
+    if input.partitions() == 1 {
+        return step(AggregateMode::Single, group_by, filters, input);
+    }
+
+    let (merge_by, no_filters) = (group_by.as_final(), vec![None; calls.len()]);
+    let partial = step(AggregateMode::Partial, group_by, filters, input)?;
+    let depends_on_order =
+        |call: &AggregateCall| matches!(call.function, AggregateFunction::First { .. } | AggregateFunction::Library(_));
+    if keys.is_empty() || calls.iter().any(depends_on_order) {
+        return step(AggregateMode::Final, merge_by, no_filters, partial.gather());
+    }
+    let partial_keys = (0..keys.len()).map(|index| position(&partial.exec.schema(), index)).collect();
+    let threads = partial.context.threads;
+    step(AggregateMode::FinalPartitioned, merge_by, no_filters, partial.repartition(partial_keys, threads)?)
+}
+
+fn lower_call(input: &Relation, call: &AggregateCall) -> Result<(Arc<AggregateFunctionExpr>, Option<PhysicalExprRef>)> {
+    let mut filter = call.filter.clone();
+    let args = match (&call.function, &call.args[..]) {
+        (AggregateFunction::Count, [] | [_, _, ..]) => {
+            filter = Some(Expr::and(filter.into_iter().chain(call.args.iter().cloned().map(Expr::is_not_null))));
+            filter.take_if(|filter| *filter == Expr::boolean(true));
+            vec![Expr::boolean(true)]
+        }
+        (_, args) => args.iter().map(|arg| guarded(arg, filter.as_ref())).collect(),
+    };
+    let udf = implementation(call, input.context.library)?;
+    let function = bind(udf, input, &args, format!("call {}", call.column.id.0))?;
+    Ok((Arc::new(function), filter.map(|filter| input.physical(&filter)).transpose()?))
+}
+
+pub(crate) fn bind(
+    udf: Arc<AggregateUDF>,
+    input: &Relation,
+    args: &[Expr],
+    name: String,
+) -> Result<AggregateFunctionExpr> {
+    let args = args.iter().map(|arg| input.physical(arg)).collect::<Result<_>>()?;
+    AggregateExprBuilder::new(udf, args).schema(input.exec.schema()).alias(name).build().or_fulmen()
+}
+
+/// `expr`, such that it raises no error for a row that fails `filter`.
+fn guarded(expr: &Expr, filter: Option<&Expr>) -> Expr {
+    when(filter.filter(|_| expr.is_fallible()), expr)
+}
+
+/// `expr` where the condition holds, and null elsewhere.
+fn when(condition: Option<&Expr>, expr: &Expr) -> Expr {
+    let Some(condition) = condition else { return expr.clone() };
+    let otherwise = Expr::null(expr.data_type.clone()).into();
+    Expr::new(
+        ExprKind::Case { branches: vec![(condition.clone(), expr.clone())], otherwise },
+        expr.data_type.clone(),
+        true,
+    )
+}
+
+fn implementation(call: &AggregateCall, library: &dyn FunctionLibrary) -> Result<Arc<AggregateUDF>> {
+    let result = &call.column.data_type;
+    let is_max = call.function == AggregateFunction::Max;
+    let function = match &call.function {
+        AggregateFunction::Count => return Ok(count_udaf()),
+        AggregateFunction::Library(function) => return library.aggregate(function, &call.args, result),
+        AggregateFunction::Sum(mode) => Function::Fold(fold::sum(result, *mode)?),
+        AggregateFunction::First { ignore_nulls } => Function::Pick(Rule::First { ignore_nulls: *ignore_nulls }),
+        AggregateFunction::Min | AggregateFunction::Max => match result {
+            DataType::Float | DataType::Double => Function::Fold(fold::extreme_float(result, is_max)),
+            DataType::Null | DataType::Boolean | DataType::Array { .. } | DataType::Struct(_) => {
+                Function::Pick(if is_max { Rule::Greatest } else { Rule::Least })
+            }
+            _ => return Ok(if is_max { max_udaf() } else { min_udaf() }),
+        },
+    };
+    Ok(function.into_udf(result))
+}

@@ -1,0 +1,101 @@
+//! The Parquet scan. Each partition reads a run of consecutive row groups.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use fulmen_common::{Error, Result};
+use fulmen_plan::arrow_types::to_schema;
+use fulmen_plan::eval::Evaluator;
+use fulmen_plan::{Column, Scan, Table};
+use fulmen_storage::parquet::{RowGroupRef, read_row_group, row_groups};
+use futures::{StreamExt, stream};
+
+use crate::QueryContext;
+use crate::expr::evaluator;
+use crate::operator::{Batches, Exec, as_booleans, keep_rows, operator, relabel};
+use crate::runtime_filter::{FilterSlot, RuntimeFilters};
+
+/// Fewer rows than this do not repay another partition.
+const MIN_PARTITION_ROWS: usize = 1024;
+
+struct Reader {
+    table: Arc<Table>,
+    fields: Vec<usize>,
+    schema: SchemaRef,
+    filters: Vec<Evaluator>,
+    /// With the position of the column that each tests.
+    runtime_filters: Vec<(usize, FilterSlot)>,
+}
+
+pub(crate) fn scan(scan: &Scan, runtime_filters: &mut RuntimeFilters, context: &QueryContext) -> Result<Exec> {
+    let columns: Vec<Column> = scan.columns.iter().map(|scanned| scanned.column.clone()).collect();
+    let mut slots = Vec::new();
+    for filter in &scan.runtime_filters {
+        let position = columns.iter().position(|column| column.id == filter.column);
+        slots.push((
+            position.ok_or_else(|| Error::internal("A runtime filter's column is not scanned"))?,
+            runtime_filters.slot(filter.id),
+        ));
+    }
+    let reader = Arc::new(Reader {
+        table: scan.table.clone(),
+        fields: scan.columns.iter().map(|scanned| scanned.field).collect(),
+        schema: to_schema(&columns),
+        filters: scan.filters.iter().map(|filter| evaluator(filter, &columns, context)).collect::<Result<_>>()?,
+        runtime_filters: slots,
+    });
+    let runs = split(row_groups(scan, context.library)?, context.threads);
+    Ok(operator("Scan", reader.schema.clone(), runs.len(), Vec::new(), move |_, partition, _| {
+        let reader = reader.clone();
+        stream::iter(runs[partition].clone()).flat_map(move |group| reader.clone().read(&group)).boxed()
+    }))
+}
+
+/// At least one run, and about as many rows in each.
+fn split(groups: Vec<RowGroupRef>, threads: usize) -> Vec<Vec<RowGroupRef>> {
+    let total: u128 = groups.iter().map(|group| group.rows as u128).sum();
+    let count = (total / MIN_PARTITION_ROWS as u128).clamp(1, threads as u128);
+    let (mut runs, mut before) = (vec![Vec::new(); count as usize], 0);
+    for group in groups {
+        let middle = before + group.rows as u128 / 2;
+        before += group.rows as u128;
+        runs[(middle * count / total) as usize].push(group);
+    }
+    if total > 0 {
+        runs.retain(|run| !run.is_empty());
+    }
+    runs
+}
+
+impl Reader {
+    fn read(self: Arc<Self>, group: &RowGroupRef) -> Batches {
+        let ruled_out = |(position, slot): &(usize, FilterSlot)| {
+            slot.get().is_some_and(|keys| keys.excludes(&group.statistics(&self.table, self.fields[*position])))
+        };
+        if self.runtime_filters.iter().any(ruled_out) {
+            return stream::empty().boxed();
+        }
+        match read_row_group(&self.table, group, &self.fields) {
+            Ok(batches) => stream::iter(batches).map(move |batch| self.filter(batch?)).boxed(),
+            Err(error) => stream::iter([Err(error)]).boxed(),
+        }
+    }
+
+    fn filter(&self, batch: RecordBatch) -> Result<RecordBatch> {
+        let mut batch = relabel(&self.schema, batch)?;
+        for filter in &self.filters {
+            if batch.num_rows() > 0 {
+                let passes = filter.evaluate(batch.columns(), batch.num_rows())?;
+                batch = keep_rows(batch, as_booleans(&passes)?)?;
+            }
+        }
+        for (position, slot) in &self.runtime_filters {
+            if let Some(keys) = slot.get() {
+                let passes = keys.may_contain(batch.column(*position))?;
+                batch = keep_rows(batch, &passes)?;
+            }
+        }
+        Ok(batch)
+    }
+}

@@ -1,0 +1,211 @@
+//! The window functions.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, UInt64Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{cast, take};
+use arrow::datatypes::DataType as Arrow;
+use datafusion::common::ScalarValue;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use fulmen_common::{Error, Result};
+use fulmen_plan::arrow_types::to_arrow;
+use fulmen_plan::eval::Evaluator;
+use fulmen_plan::{AggregateFunction, OrFulmen, WindowCall, WindowFunction};
+
+use super::frames::{Layout, Place, slide};
+use crate::QueryContext;
+use crate::aggregate::{bind, fold};
+use crate::expr::evaluator;
+use crate::keys::comparable_rows;
+use crate::relation::Relation;
+
+pub(super) struct Call {
+    call: WindowCall,
+    args: Vec<Evaluator>,
+    /// Set for an aggregate of the function library.
+    library_function: Option<AggregateFunctionExpr>,
+}
+
+impl Call {
+    pub fn new(call: &WindowCall, input: &Relation) -> Result<Self> {
+        let library_function = match &call.function {
+            WindowFunction::Aggregate(AggregateFunction::Library(function)) => {
+                let udf = input.context.library.aggregate(function, &call.args, &call.column.data_type)?;
+                Some(bind(udf, input, &call.args, function.name.to_string())?)
+            }
+            _ => None,
+        };
+        let args = call.args.iter().map(|arg| evaluator(arg, &input.columns, &input.context)).collect::<Result<_>>()?;
+        Ok(Self { call: call.clone(), args, library_function })
+    }
+
+    pub fn evaluate(&self, batch: &RecordBatch, layout: &Layout, context: &QueryContext) -> Result<ArrayRef> {
+        let args =
+            self.args.iter().map(|arg| arg.evaluate(batch.columns(), batch.num_rows())).collect::<Result<Vec<_>>>()?;
+        let integers = |of: &dyn Fn(Place) -> usize| {
+            let longs = Int64Array::from_iter_values(layout.places().map(|place| of(place) as i64));
+            cast(&longs, &to_arrow(&self.call.column.data_type)).or_fulmen()
+        };
+        let fractions = |of: &dyn Fn(Place) -> (usize, usize)| {
+            let fractions = layout.places().map(of).map(|(part, whole)| part as f64 / whole.max(1) as f64);
+            Ok(Arc::new(Float64Array::from_iter_values(fractions)) as ArrayRef)
+        };
+        let frames = || layout.frames(&self.call.frame);
+        match &self.call.function {
+            WindowFunction::RowNumber => integers(&|place| place.row - place.partition.start + 1),
+            WindowFunction::Rank => integers(&|place| place.peers.start - place.partition.start + 1),
+            WindowFunction::DenseRank => integers(&|place| place.dense_rank),
+            WindowFunction::Ntile(tiles) => {
+                integers(&|place| tile(place.row - place.partition.start, place.partition.len(), *tiles as usize))
+            }
+            WindowFunction::PercentRank => {
+                fractions(&|place| (place.peers.start - place.partition.start, place.partition.len() - 1))
+            }
+            WindowFunction::CumeDist => {
+                fractions(&|place| (place.peers.end - place.partition.start, place.partition.len()))
+            }
+            WindowFunction::Offset { offset, ignore_nulls } => shifted(&args, layout, *offset, *ignore_nulls),
+            WindowFunction::Nth { position, ignore_nulls } => {
+                nth(&args[0], &frames()?, i64::from(*position), *ignore_nulls)
+            }
+            WindowFunction::Last { ignore_nulls } => nth(&args[0], &frames()?, -1, *ignore_nulls),
+            WindowFunction::Aggregate(function) => self.aggregate(function, &args, &frames()?, context),
+        }
+    }
+
+    fn aggregate(
+        &self,
+        function: &AggregateFunction,
+        args: &[ArrayRef],
+        frames: &[Range<usize>],
+        context: &QueryContext,
+    ) -> Result<ArrayRef> {
+        match function {
+            AggregateFunction::Count => {
+                let nulls = args
+                    .iter()
+                    .fold(None, |nulls, arg| NullBuffer::union(nulls.as_ref(), arg.logical_nulls().as_ref()));
+                let counted = Candidates::new(nulls, frames.len());
+                Ok(Arc::new(Int64Array::from_iter_values(
+                    frames.iter().map(|frame| counted.within(frame).len() as i64),
+                )))
+            }
+            AggregateFunction::Sum(mode) => {
+                fold::sum(&self.call.column.data_type, *mode)?.over_frames(&args[0], frames)
+            }
+            AggregateFunction::First { ignore_nulls } => nth(&args[0], frames, 1, *ignore_nulls),
+            AggregateFunction::Min | AggregateFunction::Max => {
+                let (keys, nulls) = (comparable_rows(args[0].clone())?, args[0].logical_nulls());
+                let is_max = *function == AggregateFunction::Max;
+                let better = |held: usize, new: usize| {
+                    let order = keys.row(new).cmp(&keys.row(held));
+                    if (is_max && order.is_gt()) || (!is_max && order.is_lt()) { new } else { held }
+                };
+                let row = |row: usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then_some(row);
+                take_rows(&args[0], slide(frames, row, better))
+            }
+            AggregateFunction::Library(_) => {
+                let function =
+                    self.library_function.as_ref().ok_or_else(|| Error::internal("A window call is unbound"))?;
+                accumulate(function, args, frames, context)
+            }
+        }
+    }
+}
+
+/// The first tiles are one row larger when the rows do not divide evenly.
+fn tile(row: usize, rows: usize, tiles: usize) -> usize {
+    let (size, larger) = (rows / tiles.max(1), rows % tiles.max(1));
+    match row.checked_sub(larger * (size + 1)) {
+        None => row / (size + 1) + 1,
+        Some(beyond) => larger + beyond / size + 1,
+    }
+}
+
+/// The rows that a function may choose from.
+struct Candidates {
+    rows: Vec<usize>,
+    /// How many of them come before each row, and before the end.
+    before: Vec<usize>,
+}
+
+impl Candidates {
+    fn new(skipped: Option<NullBuffer>, rows: usize) -> Self {
+        let mut candidates = Self { rows: Vec::with_capacity(rows), before: vec![0] };
+        for row in 0..rows {
+            if skipped.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                candidates.rows.push(row);
+            }
+            candidates.before.push(candidates.rows.len());
+        }
+        candidates
+    }
+
+    fn of(values: &ArrayRef, ignore_nulls: bool) -> Self {
+        Self::new(values.logical_nulls().filter(|_| ignore_nulls), values.len())
+    }
+
+    fn within(&self, frame: &Range<usize>) -> &[usize] {
+        &self.rows[self.before[frame.start]..self.before[frame.end]]
+    }
+
+    /// Counts from 1 at the frame's start, or from -1 at its end.
+    fn nth(&self, frame: &Range<usize>, position: i64) -> Option<usize> {
+        let (rows, steps) = (self.within(frame), usize::try_from(position.unsigned_abs()).ok()?);
+        rows.get(if position < 0 { rows.len().checked_sub(steps)? } else { steps.checked_sub(1)? }).copied()
+    }
+}
+
+fn take_rows(values: &ArrayRef, rows: impl IntoIterator<Item = Option<usize>>) -> Result<ArrayRef> {
+    take(values, &rows.into_iter().map(|row| row.map(|row| row as u64)).collect::<UInt64Array>(), None).or_fulmen()
+}
+
+fn nth(values: &ArrayRef, frames: &[Range<usize>], position: i64, ignore_nulls: bool) -> Result<ArrayRef> {
+    let candidates = Candidates::of(values, ignore_nulls);
+    take_rows(values, frames.iter().map(|frame| candidates.nth(frame, position)))
+}
+
+fn shifted(args: &[ArrayRef], layout: &Layout, offset: i64, ignore_nulls: bool) -> Result<ArrayRef> {
+    let candidates = Candidates::of(&args[0], ignore_nulls);
+    let source = |place: Place| match offset {
+        0 => Some(place.row),
+        1.. => candidates.nth(&(place.row + 1..place.partition.end), offset),
+        _ => candidates.nth(&(place.partition.start..place.row), offset),
+    };
+    let rows: Vec<_> = layout.places().map(source).collect();
+    let values = take_rows(&args[0], rows.iter().copied())?;
+    match args.get(1).filter(|default| *default.data_type() != Arrow::Null) {
+        Some(default) => {
+            zip(&rows.iter().map(|row| Some(row.is_some())).collect::<BooleanArray>(), &values, default).or_fulmen()
+        }
+        None => Ok(values),
+    }
+}
+
+/// Extends the last frame's accumulator where it can, and starts again where the frame has lost rows.
+fn accumulate(
+    function: &AggregateFunctionExpr,
+    args: &[ArrayRef],
+    frames: &[Range<usize>],
+    context: &QueryContext,
+) -> Result<ArrayRef> {
+    let (mut accumulator, mut held) = (function.create_accumulator().or_fulmen()?, 0..0);
+    let (mut results, mut result_of_row) = (Vec::new(), Vec::with_capacity(frames.len()));
+    for frame in frames {
+        if *frame != held || results.is_empty() {
+            context.check_cancelled()?;
+            if frame.start != held.start {
+                (accumulator, held) = (function.create_accumulator().or_fulmen()?, frame.start..frame.start);
+            }
+            let added: Vec<_> = args.iter().map(|arg| arg.slice(held.end, frame.end - held.end)).collect();
+            accumulator.update_batch(&added).or_fulmen()?;
+            results.push(accumulator.evaluate().or_fulmen()?);
+            held = frame.clone();
+        }
+        result_of_row.push(Some(results.len() - 1));
+    }
+    take_rows(&ScalarValue::iter_to_array(results).or_fulmen()?, result_of_row)
+}

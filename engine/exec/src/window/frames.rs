@@ -1,0 +1,170 @@
+//! The rows that each row's frame holds, and folds over them.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType as Arrow, Decimal128Type, Float64Type, Int64Type, IntervalYearMonthType};
+use fulmen_common::{Error, Result};
+use fulmen_plan::{Frame, FrameBound, FrameUnits, OrFulmen, Value};
+
+/// Frames up to this long are folded from left to right, which rounds a sum of doubles exactly as Spark does.
+const SHORT_FRAME_ROWS: usize = 32;
+
+/// The structure of a batch of whole, sorted window partitions.
+pub(super) struct Layout {
+    pub partitions: Vec<Range<usize>>,
+    /// The runs of rows that tie within a partition.
+    pub peers: Vec<Range<usize>>,
+    pub order_key: Option<ArrayRef>,
+    pub descending: bool,
+}
+
+/// Where one row stands.
+pub(super) struct Place<'a> {
+    pub row: usize,
+    pub partition: &'a Range<usize>,
+    pub peers: &'a Range<usize>,
+    pub dense_rank: usize,
+}
+
+impl Layout {
+    pub fn places(&self) -> impl Iterator<Item = Place<'_>> {
+        let (mut partition, mut dense_rank) = (0, 0);
+        self.peers.iter().flat_map(move |peers| {
+            if peers.start >= self.partitions[partition].end {
+                (partition, dense_rank) = (partition + 1, 0);
+            }
+            dense_rank += 1;
+            let partition = &self.partitions[partition];
+            peers.clone().map(move |row| Place { row, partition, peers, dense_rank })
+        })
+    }
+
+    /// A frame for each row. Neither end ever moves back.
+    pub fn frames(&self, frame: &Frame) -> Result<Vec<Range<usize>>> {
+        let starts = self.edges(frame.units, &frame.start, false)?;
+        let ends = self.edges(frame.units, &frame.end, true)?;
+        Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end.max(start)).collect())
+    }
+
+    /// For each row, the first row of its frame or the one after the last.
+    fn edges(&self, units: FrameUnits, bound: &FrameBound, is_end: bool) -> Result<Vec<usize>> {
+        let edge = |rows: &Range<usize>| if is_end { rows.end } else { rows.start };
+        let by_rows = |offset: i128| {
+            let edge = |place: Place| {
+                (place.row as i128 + offset + i128::from(is_end))
+                    .clamp(place.partition.start as i128, place.partition.end as i128) as usize
+            };
+            self.places().map(edge).collect()
+        };
+        Ok(match (units, bound) {
+            (_, FrameBound::Unbounded) => self.places().map(|place| edge(place.partition)).collect(),
+            (FrameUnits::Range, FrameBound::CurrentRow) => self.places().map(|place| edge(place.peers)).collect(),
+            (FrameUnits::Range, FrameBound::Preceding(distance)) => {
+                self.edges_by_value(distance, !self.descending, is_end)?
+            }
+            (FrameUnits::Range, FrameBound::Following(distance)) => {
+                self.edges_by_value(distance, self.descending, is_end)?
+            }
+            (FrameUnits::Rows, FrameBound::CurrentRow) => by_rows(0),
+            (FrameUnits::Rows, FrameBound::Preceding(distance)) => by_rows(-whole_number(distance)?),
+            (FrameUnits::Rows, FrameBound::Following(distance)) => by_rows(whole_number(distance)?),
+        })
+    }
+
+    fn edges_by_value(&self, distance: &Value, subtract: bool, is_end: bool) -> Result<Vec<usize>> {
+        let key = self.order_key.as_ref().ok_or_else(|| Error::internal("A range frame has no sort key"))?;
+        if let Value::Float(distance) = distance {
+            let offset = if subtract { -distance.get() } else { distance.get() };
+            let is_single = *key.data_type() == Arrow::Float32;
+            let doubles = cast(key, &Arrow::Float64).or_fulmen()?;
+            let values = doubles.as_primitive::<Float64Type>().values();
+            return Ok(self.search(key, is_end, |other, row| {
+                let bound =
+                    if is_single { f64::from(values[row] as f32 + offset as f32) } else { values[row] + offset };
+                values[other].partial_cmp(&bound).unwrap_or_else(|| values[other].is_nan().cmp(&bound.is_nan()))
+            }));
+        }
+        let offset = if subtract { -whole_number(distance)? } else { whole_number(distance)? };
+        let values: Vec<i128> = match key.data_type() {
+            Arrow::Decimal128(..) => key.as_primitive::<Decimal128Type>().values().to_vec(),
+            Arrow::Interval(_) => {
+                key.as_primitive::<IntervalYearMonthType>().values().iter().map(|&months| months.into()).collect()
+            }
+            _ => cast(key, &Arrow::Int64)
+                .or_fulmen()?
+                .as_primitive::<Int64Type>()
+                .values()
+                .iter()
+                .map(|&value| value.into())
+                .collect(),
+        };
+        Ok(self.search(key, is_end, |other, row| values[other].cmp(&values[row].saturating_add(offset))))
+    }
+
+    /// `compare` orders one row's key against the bound of another row's frame.
+    fn search(&self, key: &dyn Array, is_end: bool, compare: impl Fn(usize, usize) -> Ordering) -> Vec<usize> {
+        let mut edge = 0;
+        let find = |place: Place| {
+            if key.is_null(place.row) {
+                return if is_end { place.peers.end } else { place.peers.start };
+            }
+            let is_before = |other: usize| {
+                if key.is_null(other) {
+                    return other < place.row;
+                }
+                let order =
+                    if self.descending { compare(other, place.row).reverse() } else { compare(other, place.row) };
+                if is_end { order.is_le() } else { order.is_lt() }
+            };
+            edge = place.partition.start.max(edge);
+            while edge < place.partition.end && is_before(edge) {
+                edge += 1;
+            }
+            edge
+        };
+        self.places().map(find).collect()
+    }
+}
+
+fn whole_number(distance: &Value) -> Result<i128> {
+    match *distance {
+        Value::Integer(value) => Ok(value.into()),
+        Value::Decimal(value) => Ok(value),
+        _ => Err(Error::unsupported(format_args!("the window frame bound {distance:?}"))),
+    }
+}
+
+/// Folds the states of each frame's rows with an associative function, in constant time per row on average.
+pub(crate) fn slide<S: Copy>(
+    frames: &[Range<usize>],
+    state_of_row: impl Fn(usize) -> Option<S>,
+    combine: impl Fn(S, S) -> S,
+) -> Vec<Option<S>> {
+    let merge = |left: Option<S>, right: Option<S>| match (left, right) {
+        (Some(left), Some(right)) => Some(combine(left, right)),
+        _ => left.or(right),
+    };
+    // `suffixes[n]` folds the n + 1 rows before `middle`, and `tail` folds the rows from there to `end`.
+    let (mut suffixes, mut middle, mut tail, mut end) = (Vec::new(), 0, None, 0);
+    let fold = |frame: &Range<usize>| {
+        if frame.start > middle {
+            suffixes.clear();
+            if frame.start >= end || frame.len() <= SHORT_FRAME_ROWS {
+                (middle, end) = (frame.start, frame.start);
+            } else {
+                (frame.start..end)
+                    .rev()
+                    .for_each(|row| suffixes.push(merge(state_of_row(row), suffixes.last().copied().flatten())));
+                middle = end;
+            }
+            tail = None;
+        }
+        tail = (end..frame.end).fold(tail, |tail, row| merge(tail, state_of_row(row)));
+        end = frame.end;
+        merge((middle - frame.start).checked_sub(1).and_then(|index| suffixes[index]), tail)
+    };
+    frames.iter().map(fold).collect()
+}
