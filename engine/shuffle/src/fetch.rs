@@ -1,0 +1,103 @@
+//! Gets a block's segments, from this process's store or over Flight.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_flight::Ticket;
+use arrow_flight::flight_service_client::FlightServiceClient;
+use fulmen_common::{Error, Result};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+use tonic::transport::Channel;
+
+use crate::network::{MAX_MESSAGE_BYTES, endpoint, root_cause};
+use crate::segment::Segment;
+use crate::{Block, FETCH_FAILED, OutputId, Store};
+
+/// Where a task's output is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    pub executor: Arc<str>,
+    /// `host:port`
+    pub address: Arc<str>,
+    pub output: OutputId,
+    pub rows: u64,
+}
+
+impl Location {
+    fn unreadable(&self, cause: impl Display) -> Error {
+        let Self { executor, address, .. } = self;
+        FETCH_FAILED.error(format!("Cannot read a shuffle block of executor {executor} at {address}: {cause}."))
+    }
+}
+
+#[derive(Debug)]
+pub struct Fetcher {
+    /// This process's own address and store.
+    local: Option<(String, Arc<Store>)>,
+    channels: Mutex<HashMap<Arc<str>, Channel>>,
+    /// Drives the connections, so that tasks which hog their own threads do not look like a dead peer.
+    network: Handle,
+}
+
+impl Fetcher {
+    pub fn new(local: Option<(String, Arc<Store>)>, network: Handle) -> Self {
+        Self { local, channels: Mutex::default(), network }
+    }
+
+    /// Every error, of the call or of the stream, is a [`FETCH_FAILED`].
+    pub(crate) async fn fetch(
+        self: Arc<Self>,
+        job: Arc<str>,
+        location: Location,
+        partitions: Range<u32>,
+    ) -> Result<BoxStream<'static, Result<Segment>>> {
+        let block = Block { job, output: location.output, partitions };
+        let segments = match &self.local {
+            Some((address, store)) if **address == *location.address => read_local(store, &block),
+            _ => self.read_remote(&location.address, &block).await,
+        };
+        let segments = segments.map_err(|cause| {
+            // The peer may be gone for good.
+            self.channels.lock().remove(&location.address);
+            location.unreadable(cause)
+        })?;
+        let verified = segments.map(move |segment| match segment {
+            Ok(segment) if segment.is_intact() => Ok(segment),
+            Ok(_) => Err(location.unreadable("its checksum does not match")),
+            Err(cause) => Err(location.unreadable(cause)),
+        });
+        Ok(verified.boxed())
+    }
+
+    async fn read_remote(&self, address: &Arc<str>, block: &Block) -> Result<RawSegments, String> {
+        let ticket = Ticket::new(postcard::to_extend(block, Vec::new()).map_err(|error| error.to_string())?);
+        let mut client = FlightServiceClient::new(self.channel(address)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let data = client.do_get(ticket).await.map_err(|status| root_cause(&status))?.into_inner();
+        Ok(data.map_ok(Segment::from_flight).map_err(|status| root_cause(&status)).boxed())
+    }
+
+    fn channel(&self, address: &Arc<str>) -> Result<Channel, String> {
+        let mut channels = self.channels.lock();
+        if let Some(channel) = channels.get(address) {
+            return Ok(channel.clone());
+        }
+        let _network = self.network.enter();
+        let channel = endpoint(address).map_err(|error| error.message().to_owned())?.connect_lazy();
+        channels.insert(address.clone(), channel.clone());
+        Ok(channel)
+    }
+}
+
+type RawSegments = BoxStream<'static, Result<Segment, String>>;
+
+fn read_local(store: &Store, block: &Block) -> Result<RawSegments, String> {
+    let mut segments = store.open(block).map_err(|error| error.to_string())?;
+    let segments = std::iter::from_fn(move || segments.next().map_err(|error| error.to_string()).transpose());
+    Ok(stream::iter(segments).boxed())
+}
