@@ -1,0 +1,103 @@
+"""Makes the data, runs Fulmen and the installed peers one after another, checks the answers and prints the times.
+
+The queries are derived from TPC-H and TPC-DS. The results are not comparable with official TPC results.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from bench import engines, queries, report
+
+ROOT = Path(__file__).resolve().parent.parent
+BINARY = Path(os.environ.get("FULMEN_BIN_DIR", ROOT / "target" / "release")) / "fulmen"
+
+
+def peer_argument(text: str) -> tuple[str, str]:
+    name, _, python = text.partition("=")
+    if name not in engines.PEERS:
+        raise argparse.ArgumentTypeError(f"the peers are {', '.join(engines.PEERS)}")
+    python = python or sys.executable
+    if not Path(python).exists() or not engines.is_installed(name, python):
+        raise argparse.ArgumentTypeError(f"{name} is not installed for {python}")
+    return name, python
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    add = parser.add_argument
+    add("suite", choices=["tpch", "tpcds"])
+    add("--scale", type=float, default=1, help="the scale factor of the data to make (default: 1)")
+    add("--data", type=Path, metavar="DIR", help="the tables, made if missing (default: under data/)")
+    add("--queries", type=Path, metavar="DIR", help="a folder of .sql files (default: DuckDB's, fetched from PyPI)")
+    add("--only", nargs="+", metavar="QUERY", help="the names of the queries to run, such as q1 q6")
+    add("--runs", type=int, choices=range(1, 100), metavar="N", default=1, help="report the fastest of N runs")
+    add("--timeout", type=float, default=600, metavar="SECONDS", help="when to give up on a query (default: 600)")
+    add("--executors", type=int, default=0, metavar="N", help="passed to fulmen serve")
+    add("--conf", action="append", default=[], metavar="KEY=VALUE", help="passed to fulmen serve")
+    add(
+        "--peers",
+        nargs="*",
+        type=peer_argument,
+        metavar="NAME[=PYTHON]",
+        help=f"any of {', '.join(engines.PEERS)}, each with the interpreter that has it (default: all in this one)",
+    )
+    return parser.parse_args()
+
+
+def find_queries(arguments: argparse.Namespace) -> dict[str, str]:
+    folder = arguments.queries or ROOT / "data" / f"{arguments.suite}-queries"
+    if not arguments.queries and not folder.exists():
+        queries.fetch(arguments.suite, folder)
+    found = queries.from_folder(folder) or sys.exit(f"{folder} has no .sql files")
+    if unknown := set(arguments.only or []) - set(found):
+        sys.exit(f"{folder} lacks {', '.join(sorted(unknown))}")
+    return {name: found[name] for name in arguments.only or found}
+
+
+def find_tables(arguments: argparse.Namespace) -> dict[str, str]:
+    folder = arguments.data or ROOT / "data" / f"{arguments.suite}-{arguments.scale:g}"
+    if not any(folder.glob("[!.]*")):
+        subprocess.run([BINARY, "datagen", arguments.suite, f"--scale={arguments.scale}", "--out", folder], check=True)
+    # Reading every file first spares the first engine a cold page cache.
+    for file in filter(Path.is_file, folder.rglob("*.parquet")):
+        with file.open("rb") as stream:
+            while stream.read(1 << 24):
+                pass
+    return {path.stem: str(path.resolve()) for path in folder.glob("[!._]*")}
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    installed = ((peer, sys.executable) for peer in engines.PEERS if engines.is_installed(peer, sys.executable))
+    peers = dict(installed if arguments.peers is None else arguments.peers)
+    chosen, tables = find_queries(arguments), find_tables(arguments)
+    results: report.Results = {}
+
+    def measure(engine: str, python: str, **extra: Any) -> None:
+        setup = {"engine": engine, "tables": tables, **extra}
+        results[engine] = {}
+        for name, result in engines.run_queries(python, setup, chosen, arguments.runs, arguments.timeout):
+            results[engine][name] = result
+            print(engine, name, result.error or f"{result.seconds:.3f} s", file=sys.stderr)
+
+    options = [f"--executors={arguments.executors}", *(f"--conf={pair}" for pair in arguments.conf)]
+    with engines.fulmen_server(BINARY, options) as url:
+        measure("fulmen", sys.executable, url=url)
+    for peer, python in peers.items():
+        measure(peer, python)
+
+    problems = report.problems(results, [peer for peer in engines.PEERS if peer in peers])
+    print(report.table(results, problems), end="\n\n")
+    for (engine, query), problem in problems.items():
+        print(f"* {engine} {query}: {problem}")
+    checked = sum(any(not results[peer][query].error for peer in peers) for query in chosen)
+    print(f"Fulmen's answers to {checked} of {len(chosen)} queries had a peer's to be checked against.")
+    return int(any(engine == "fulmen" for engine, _ in problems))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

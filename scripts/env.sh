@@ -1,0 +1,42 @@
+# Sourced by the other scripts. Makes the Python environment, finds protoc, and defines `build`.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=${FULMEN_VENV:-$root/.venv}
+cd "$root"
+export FULMEN_BIN_DIR=${CARGO_TARGET_DIR:-$root/target}/release
+
+# Installs packages into the project's virtual environment, making it first if need be.
+pip_install() {
+    if [ ! -x "$venv/bin/pip" ]; then
+        python3 -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed")'
+        python3 -m venv "$venv"
+    fi
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
+}
+
+need_python_tools() {
+    if ! cmp -s requirements.txt "$venv/requirements.txt"; then
+        echo "Installing Python packages into $venv" >&2
+        pip_install -r requirements.txt
+        cp requirements.txt "$venv/requirements.txt"
+    fi
+}
+
+need_protoc() {
+    if [ -n "${PROTOC:-}" ] || command -v protoc >/dev/null; then
+        return
+    fi
+    export PROTOC=$venv/bin/protoc
+    if [ ! -x "$PROTOC" ]; then
+        echo "Installing protoc into $venv" >&2
+        pip_install grpcio-tools
+        printf '#!/bin/sh\nexec "$(dirname "$0")/python" -m grpc_tools.protoc "$@"\n' >"$PROTOC"
+        chmod +x "$PROTOC"
+    fi
+}
+
+# Every script builds the whole workspace, so that all share one set of compiled dependencies.
+build() {
+    need_protoc
+    cargo build --release --workspace --locked
+}
