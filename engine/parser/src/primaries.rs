@@ -1,0 +1,122 @@
+//! The operands of operators.
+
+use fulmen_ast::{Expr, ExprKind, Literal, Name, Star, Subquery};
+use fulmen_common::Result;
+
+use crate::errors;
+use crate::lexer::Kind;
+use crate::parser::Parser;
+
+impl Parser<'_> {
+    pub fn primary(&mut self) -> Result<Expr> {
+        let start = self.peek();
+        let expr = match start.kind {
+            Kind::Number => self.number()?.into(),
+            Kind::String => Literal::String(self.string()?).into(),
+            Kind::Word | Kind::Backquoted => self.worded()?,
+            _ if start.is("-") => self.number()?.into(),
+            _ if start.opens_query => self.subquery(Subquery::Scalar)?.into(),
+            _ if start.is("(") && self.at_lambda_parameters() => {
+                let parameters = self.identifier_list()?;
+                self.lambda(parameters)?
+            }
+            _ if start.is("(") => {
+                let mut items = self.parenthesized(|parser| parser.list(Self::named_expression))?;
+                match items.as_slice() {
+                    [Expr { kind: ExprKind::Alias { .. }, .. }] => {
+                        return Err(self.error_at(start, errors::SYNTAX, "An expression in parentheses has an alias."));
+                    }
+                    [_] => return Ok(items.remove(0)),
+                    _ => Expr::call("struct", items),
+                }
+            }
+            _ if self.eat("*") => self.star(Vec::new())?,
+            _ if start.is("?") || start.is(":") && self.ahead(1).is_identifier() => {
+                return Err(self.error_at(start, errors::UNBOUND_PARAMETER, "The parameter has no value."));
+            }
+            _ => return Err(self.expected("an expression")),
+        };
+        Ok(self.placed(start, expr))
+    }
+
+    /// A primary that starts with a keyword or a name.
+    fn worded(&mut self) -> Result<Expr> {
+        let (word, next) = (self.peek(), self.ahead(1));
+        let stands_alone = next.kind == Kind::End || next.is_any(&[",", ")", ".", "FROM", "AS", "="]);
+        if let Some(keyword) = self.eat_any(&["NULL", "TRUE", "FALSE"]) {
+            return Ok(if keyword == "NULL" { Literal::Null } else { Literal::Boolean(keyword == "TRUE") }.into());
+        } else if word.is("CASE") && !stands_alone {
+            return self.case();
+        } else if self.at_interval() {
+            return Ok(self.interval()?.into());
+        } else if word.is("EXISTS") && next.opens_query {
+            self.advance();
+            return Ok(self.subquery(Subquery::Exists)?.into());
+        } else if word.is_any(&["SELECT", "FROM", "WHERE", "WHEN", "THEN", "ELSE", "AND", "OR"])
+            && !stands_alone
+            && !next.is("(")
+        {
+            return Err(self.expected("an expression"));
+        } else if word.kind == Kind::Word && next.kind == Kind::String {
+            return Ok(self.typed_literal()?.into());
+        }
+        let name = self.name()?;
+        if self.at("(") {
+            self.call(name.join("."))
+        } else if self.eat(". *") {
+            self.star(name)
+        } else if self.at("->") && name.len() == 1 {
+            self.lambda(name)
+        } else {
+            Ok(ExprKind::Column { name, plan_id: None }.into())
+        }
+    }
+
+    pub fn subquery(&mut self, kind: Subquery) -> Result<ExprKind> {
+        Ok(ExprKind::Subquery { kind, query: self.parenthesized(Self::query)?.into() })
+    }
+
+    fn star(&mut self, qualifier: Name) -> Result<Expr> {
+        let mut except = Vec::new();
+        if self.at("EXCEPT (") && !self.ahead(1).opens_query {
+            self.advance();
+            except = self.parenthesized(|parser| parser.list(Self::name))?;
+        }
+        Ok(ExprKind::Star(Star { qualifier, except, plan_id: None }).into())
+    }
+
+    fn at_lambda_parameters(&self) -> bool {
+        let mut distance = 1;
+        while self.ahead(distance).is_identifier() && self.ahead(distance + 1).is(",") {
+            distance += 2;
+        }
+        self.ahead(distance + 1).is(")") && self.ahead(distance + 2).is("->")
+    }
+
+    fn lambda(&mut self, parameters: Vec<String>) -> Result<Expr> {
+        self.expect("->")?;
+        Ok(ExprKind::Lambda { parameters, body: self.expression()?.into() }.into())
+    }
+
+    fn case(&mut self) -> Result<Expr> {
+        self.expect("CASE")?;
+        let before = self.size();
+        let subject = if self.at("WHEN") { None } else { Some(self.nested(Self::expression)?) };
+        let size = self.size() - before;
+        let mut args = Vec::new();
+        while args.is_empty() || self.at("WHEN") {
+            self.expect("WHEN")?;
+            let when = self.expression()?;
+            self.repeat(size)?;
+            args.push(match &subject {
+                Some(subject) => Expr::call("=", vec![subject.clone(), when]),
+                None => when,
+            });
+            self.expect("THEN")?;
+            args.push(self.expression()?);
+        }
+        args.extend(self.after("ELSE", Self::expression)?);
+        self.expect("END")?;
+        Ok(Expr::call("when", args))
+    }
+}
