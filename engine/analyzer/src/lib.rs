@@ -1,1 +1,51 @@
-//! Resolves and types the unresolved plan.
+//! Resolves and types the unresolved plan. The result has Spark's names, types and casts, and no subqueries.
+//!
+//! Each relation becomes a plan and a scope, which says what names mean above it. A plan may output more columns than
+//! its scope shows, so renaming and dropping add no operators. A subquery first becomes a placeholder column, and then
+//! a join beneath the operator that reads the placeholder.
+
+mod analyzer;
+mod errors;
+mod expressions;
+mod plans;
+mod relations;
+mod scope;
+mod subqueries;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use fulmen_ast as ast;
+use fulmen_common::{DataType, Result, Settings};
+use fulmen_plan::{Expr, Plan, Table, Value};
+
+use analyzer::{Analyzer, Environment};
+pub use plans::scan;
+
+/// What a session knows by name.
+pub trait Catalog {
+    /// The definition of a view or table: a query, which is analyzed anew, or the result of [`embed_plan`].
+    fn relation(&self, name: &[String]) -> Result<Option<Arc<ast::Relation>>>;
+
+    /// The names to suggest for one that is unknown.
+    fn relation_names(&self) -> Vec<String>;
+
+    /// Lists the files and finds their schema.
+    fn read(&self, read: &ast::Read) -> Result<Arc<Table>>;
+}
+
+/// The plan's output columns have the names, types and nullability that Spark reports.
+pub fn analyze(relation: &ast::Relation, catalog: &dyn Catalog, settings: &Settings) -> Result<Plan> {
+    Ok(Analyzer::new(catalog, settings).relation(relation, Environment::default())?.into_plan())
+}
+
+/// Lets an analyzed plan, or a `Node::Values` of local data, stand in an unresolved one any number of times.
+pub fn embed_plan(plan: Plan) -> ast::Relation {
+    ast::RelationKind::Analyzed(Arc::new(plan)).into()
+}
+
+/// A literal of any type.
+pub fn embed_literal(value: Value, data_type: DataType) -> ast::Expr {
+    ast::Literal::Analyzed(Arc::new(Expr::literal(value, data_type))).into()
+}

@@ -1,0 +1,77 @@
+//! The state of one analysis.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use fulmen_ast::{ExprKind, MAX_DEPTH, PlanId};
+use fulmen_common::{Result, Settings, settings};
+use fulmen_functions::Typer;
+use fulmen_plan::ColumnId;
+
+use crate::expressions::Binder;
+use crate::relations::CteScope;
+use crate::scope::{Matcher, Scope};
+use crate::subqueries::Subquery;
+use crate::{Catalog, errors};
+
+pub(crate) struct Analyzer<'a> {
+    pub catalog: &'a dyn Catalog,
+    pub settings: &'a Settings,
+    pub typer: Typer,
+    pub matcher: Matcher,
+    /// By placeholder column.
+    pub subqueries: RefCell<HashMap<ColumnId, Rc<Subquery>>>,
+    /// Each occurrence of each DataFrame so far.
+    pub frames: RefCell<HashMap<PlanId, Vec<Frame>>>,
+    /// The column that takes a DataFrame's column's place above an operator that has to define its own.
+    pub successors: RefCell<HashMap<ColumnId, ColumnId>>,
+    /// What binding learns that default names need, by node: a struct's field, or a subquery's outer columns.
+    pub name_parts: RefCell<HashMap<*const ExprKind, String>>,
+    /// How many relations enclose the current one.
+    pub depth: Cell<usize>,
+}
+
+pub(crate) struct Frame {
+    pub scope: Scope,
+    pub depth: usize,
+}
+
+/// What a relation can see besides its inputs.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Environment<'a> {
+    /// The clause that holds this subquery. As in Spark, queries further out are not visible.
+    pub outer: Option<&'a Binder<'a>>,
+    pub ctes: Option<&'a CteScope<'a>>,
+    /// How many views enclose this relation.
+    pub views: usize,
+}
+
+impl<'a> Analyzer<'a> {
+    pub fn new(catalog: &'a dyn Catalog, settings: &'a Settings) -> Self {
+        Self {
+            catalog,
+            settings,
+            typer: Typer::new(settings),
+            matcher: Matcher { case_sensitive: settings.flag(&settings::CASE_SENSITIVE) },
+            subqueries: RefCell::default(),
+            frames: RefCell::default(),
+            successors: RefCell::default(),
+            name_parts: RefCell::default(),
+            depth: Cell::new(0),
+        }
+    }
+
+    /// A setting that is on unless the session has turned it off.
+    pub fn allows(&self, key: &str) -> bool {
+        !self.settings.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("false"))
+    }
+}
+
+/// Bounds the things that each add a level to the plan although the statement lists them side by side.
+pub(crate) fn check_stack_of(what: &str, count: usize) -> Result<()> {
+    if count > MAX_DEPTH {
+        return Err(errors::TOO_COMPLEX.error(format!("A clause may have {MAX_DEPTH} {what} at most.")));
+    }
+    Ok(())
+}

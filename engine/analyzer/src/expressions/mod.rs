@@ -1,0 +1,227 @@
+//! Typed expressions from unresolved ones.
+
+mod aggregates;
+mod columns;
+mod literals;
+mod naming;
+mod stars;
+mod windows;
+
+use std::cell::{Cell, RefCell};
+
+use fulmen_ast::{self as ast, ExprKind};
+use fulmen_common::{Condition, DataType, Error, Result};
+use fulmen_functions::{FunctionKind, kind_of};
+use fulmen_plan::{AggregateCall, Column, Expr, SortKey, Value};
+use itertools::Itertools;
+
+pub(crate) use aggregates::contains_aggregate;
+pub(crate) use stars::Expanded;
+pub(crate) use windows::WindowGroup;
+
+use crate::analyzer::{Analyzer, Environment};
+use crate::errors;
+use crate::relations::{Groups, Item, Output};
+use crate::scope::{Scope, holds_map};
+
+/// Where an expression stands, which decides what it may call and what its names mean.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Clause {
+    Select,
+    Where,
+    GroupBy,
+    Having,
+    OrderBy,
+    /// A join condition or a constant.
+    Other,
+}
+
+/// The kind of call whose arguments are being bound.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Within {
+    Nothing,
+    Aggregate,
+    Window,
+}
+
+/// What the expressions of one `SELECT` need computed beneath them. They read the results as columns.
+#[derive(Default)]
+pub(crate) struct Calls {
+    pub aggregates: RefCell<Vec<AggregateCall>>,
+    pub windows: RefCell<Vec<WindowGroup>>,
+    /// For `grouping` and `grouping_id`: the result, and the positions of the keys that give its bits.
+    pub groupings: RefCell<Vec<(Column, Vec<usize>)>>,
+}
+
+/// Binds the expressions of one clause.
+#[derive(Clone, Copy)]
+pub(crate) struct Binder<'a> {
+    pub analyzer: &'a Analyzer<'a>,
+    pub environment: Environment<'a>,
+    pub scope: &'a Scope,
+    pub clause: Clause,
+    /// The select items that have been bound.
+    pub outputs: &'a [Output],
+    /// In `GROUP BY`: the select items, whose aliases it may use.
+    items: &'a [Item<'a>],
+    pub calls: Option<&'a Calls>,
+    /// Set if the query aggregates.
+    pub groups: Option<&'a Groups>,
+    pub named_windows: &'a [(String, ast::WindowSpec)],
+    /// In `HAVING`: prefer input columns to select items, and record here that some name could be either.
+    pub shadowed: Option<&'a Cell<bool>>,
+    within: Within,
+}
+
+impl<'a> Binder<'a> {
+    pub fn new(analyzer: &'a Analyzer<'a>, environment: Environment<'a>, scope: &'a Scope, clause: Clause) -> Self {
+        let (outputs, named_windows, within) = (&[], &[], Within::Nothing);
+        Self {
+            analyzer,
+            environment,
+            scope,
+            clause,
+            outputs,
+            items: &[],
+            calls: None,
+            groups: None,
+            named_windows,
+            shadowed: None,
+            within,
+        }
+    }
+
+    pub fn in_clause(self, clause: Clause, outputs: &'a [Output]) -> Self {
+        Self { clause, outputs, ..self }
+    }
+
+    pub fn in_select(
+        self,
+        calls: &'a Calls,
+        groups: Option<&'a Groups>,
+        named_windows: &'a [(String, ast::WindowSpec)],
+    ) -> Self {
+        Self { calls: Some(calls), groups, named_windows, ..self }
+    }
+
+    pub fn with_aliases(self, items: &'a [Item<'a>]) -> Self {
+        Self { items, ..self }
+    }
+
+    pub fn preferring_input(self, shadowed: &'a Cell<bool>) -> Self {
+        Self { shadowed: Some(shadowed), ..self }
+    }
+
+    #[recursive::recursive]
+    pub fn bind(&self, expr: &ast::Expr) -> Result<Expr> {
+        self.bind_kind(&expr.kind).map_err(|error| errors::locate(&expr.origin, error))
+    }
+
+    /// Binds an expression in terms of the aggregation's output, if there is one.
+    pub fn bind_grouped(&self, expr: &ast::Expr) -> Result<Expr> {
+        self.grouped(self.bind(expr)?).map_err(|error| errors::locate(&expr.origin, error))
+    }
+
+    pub fn grouped(&self, mut expr: Expr) -> Result<Expr> {
+        if let Some(groups) = self.groups {
+            groups.rewrite(self.analyzer, &mut expr)?;
+        }
+        Ok(expr)
+    }
+
+    /// `mismatch` is raised for a type that does not become a boolean.
+    pub fn predicate(&self, expr: &ast::Expr, mismatch: Condition) -> Result<Expr> {
+        let bound = self.bind_grouped(expr)?;
+        match &bound.data_type {
+            DataType::Boolean | DataType::Null => Ok(self.analyzer.typer.coerce(bound, &DataType::Boolean)),
+            other => Err(errors::locate(
+                &expr.origin,
+                mismatch.error(format!("The condition is a {}, not a BOOLEAN.", other.sql())),
+            )),
+        }
+    }
+
+    fn bind_kind(&self, kind: &ExprKind) -> Result<Expr> {
+        let typer = &self.analyzer.typer;
+        match kind {
+            ExprKind::Literal(literal) => literals::literal(typer, literal),
+            ExprKind::Column { name, plan_id } => self.column(name, *plan_id),
+            ExprKind::Star(_) => {
+                Err(errors::INVALID_STAR.error("'*' stands only in a select list or among a function's arguments."))
+            }
+            ExprKind::Call(call) => self.call(call),
+            ExprKind::Cast { input, to, or_null: false } => typer.cast(self.bind(input)?, to),
+            ExprKind::Cast { input, to, or_null: true } => typer.try_cast(self.bind(input)?, to),
+            ExprKind::Alias { input, .. } => self.bind(input),
+            ExprKind::Extract { input, key } => {
+                let (input, key) = (self.bind(input)?, self.bind(key)?);
+                if let Some(Value::String(field)) = key.as_literal()
+                    && !matches!(input.data_type, DataType::Map { .. })
+                {
+                    self.analyzer.name_parts.borrow_mut().insert(kind, field.to_string());
+                }
+                typer.extract_value(input, key)
+            }
+            ExprKind::Window { function, spec } => self.window(function, spec),
+            ExprKind::Subquery { kind: form, query } => {
+                let (placeholder, outer) = self.subquery(form, query)?;
+                self.analyzer.name_parts.borrow_mut().insert(kind, outer.iter().map(|column| &column.name).join(", "));
+                Ok(placeholder)
+            }
+            ExprKind::Lambda { .. } => Err(Error::unsupported("lambda functions")),
+        }
+    }
+
+    fn call(&self, call: &ast::Call) -> Result<Expr> {
+        let name = call.name.to_ascii_lowercase();
+        match (name.as_str(), kind_of(&name)) {
+            ("grouping" | "grouping_id", _) => self.grouping(&name, &call.args),
+            (_, Some(FunctionKind::Aggregate)) => self.aggregate(call),
+            (_, Some(FunctionKind::Window)) => {
+                Err(errors::WINDOW_WITHOUT_OVER.error(format!("`{name}` needs an OVER clause.")))
+            }
+            (_, Some(_)) if call.distinct || call.filter.is_some() || call.ignore_nulls.is_some() => {
+                Err(errors::UNSUPPORTED_CLAUSE.error(format!("`{name}` takes no DISTINCT, FILTER or IGNORE NULLS.")))
+            }
+            ("struct", _) => self.structure(&call.args),
+            _ => self.analyzer.typer.call(&name, self.arguments(&call.args)?),
+        }
+    }
+
+    fn arguments(&self, args: &[ast::Expr]) -> Result<Vec<Expr>> {
+        let mut bound = Vec::with_capacity(args.len());
+        for arg in args {
+            match &arg.kind {
+                ExprKind::Star(star) => bound.extend(self.star(star)?.into_iter().map(|expanded| expanded.expr)),
+                _ => bound.push(self.bind(arg)?),
+            }
+        }
+        Ok(bound)
+    }
+
+    /// `struct(..)`, whose fields are named after its arguments.
+    fn structure(&self, args: &[ast::Expr]) -> Result<Expr> {
+        let mut pairs = Vec::new();
+        for arg in args {
+            if let ExprKind::Star(star) = &arg.kind {
+                pairs.extend(self.star(star)?.into_iter().flat_map(|expanded| [string(&expanded.name), expanded.expr]));
+            } else {
+                let name = naming::given_name(arg).map_or_else(|| format!("col{}", pairs.len() / 2 + 1), str::to_owned);
+                pairs.extend([string(&name), self.bind(arg)?]);
+            }
+        }
+        self.analyzer.typer.call("named_struct", pairs)
+    }
+}
+
+fn string(text: &str) -> Expr {
+    Expr::literal(Value::String(text.into()), DataType::String)
+}
+
+pub(crate) fn sort_key(expr: Expr, order: &ast::SortOrder) -> Result<SortKey> {
+    if holds_map(&expr.data_type) || expr.data_type == DataType::CalendarInterval {
+        let error = errors::ORDERING_TYPE.error(format!("Values of the type {} have no order.", expr.data_type.sql()));
+        return Err(errors::locate(&order.expr.origin, error));
+    }
+    Ok(SortKey { expr, descending: order.descending, nulls_first: order.nulls_first })
+}

@@ -1,0 +1,161 @@
+//! The names that Spark gives to select items without an alias, such as `sum(x)` and `(a + 1)`.
+
+use fulmen_ast::{self as ast, ExprKind, FrameBound, FrameUnits, Subquery};
+use fulmen_common::Result;
+use fulmen_functions::{FunctionKind, call_text, kind_of, literal_text};
+use itertools::Itertools;
+
+use super::columns::Source;
+use super::{Binder, Clause, literals};
+
+/// The name of an alias, a column or a field.
+pub(super) fn given_name(expr: &ast::Expr) -> Option<&str> {
+    match &expr.kind {
+        ExprKind::Alias { name, .. } => Some(name),
+        ExprKind::Column { name, .. } => name.last().map(String::as_str),
+        _ => None,
+    }
+}
+
+impl Binder<'_> {
+    /// The output name of an expression that has been bound.
+    pub fn name(&self, expr: &ast::Expr) -> Result<String> {
+        let mut named = expr;
+        while let ExprKind::Cast { input, .. } = &named.kind {
+            named = input;
+        }
+        let is_column = match &named.kind {
+            ExprKind::Column { name, plan_id } => self.reference(name, *plan_id)?.is_some(),
+            _ => true,
+        };
+        given_name(named).filter(|_| is_column).map_or_else(|| self.text(expr), |name| Ok(name.to_owned()))
+    }
+
+    fn texts<'e>(&self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<String>> {
+        let mut texts = Vec::new();
+        for expr in exprs {
+            match &expr.kind {
+                ExprKind::Star(star) => texts.extend(self.star(star)?.iter().map(|expanded| expanded.name.to_string())),
+                _ => texts.push(self.text(expr)?),
+            }
+        }
+        Ok(texts)
+    }
+
+    #[recursive::recursive]
+    fn text(&self, expr: &ast::Expr) -> Result<String> {
+        Ok(match &expr.kind {
+            ExprKind::Literal(literal) => {
+                let typed = literals::literal(&self.analyzer.typer, literal)?;
+                typed
+                    .as_literal()
+                    .map(|value| literal_text(&self.analyzer.typer, value, &typed.data_type))
+                    .unwrap_or_default()
+            }
+            ExprKind::Column { name, plan_id } => match self.reference(name, *plan_id) {
+                Ok(Some(found)) => {
+                    let path = name[name.len() - found.fields.len() - 1..].join(".");
+                    match found.source {
+                        Source::Output if self.clause == Clause::Select => format!("lateralAliasReference({path})"),
+                        Source::Outer => {
+                            format!("outer({})", found.attribute.qualifier.iter().chain([&path]).join("."))
+                        }
+                        _ => path,
+                    }
+                }
+                _ => format!("{}()", name.join(".").to_lowercase().replace("__", "_")),
+            },
+            ExprKind::Call(call) => self.call_text(call)?,
+            ExprKind::Cast { input, to, or_null } => {
+                format!("{}CAST({} AS {})", if *or_null { "TRY_" } else { "" }, self.text(input)?, to.sql())
+            }
+            ExprKind::Alias { input, name } => format!("{} AS {name}", self.text(input)?),
+            ExprKind::Extract { input, key } => {
+                match self.analyzer.name_parts.borrow().get(&std::ptr::from_ref(&expr.kind)) {
+                    Some(field) => format!("{}.{field}", self.text(input)?),
+                    None => format!("{}[{}]", self.text(input)?, self.text(key)?),
+                }
+            }
+            ExprKind::Window { function, spec } => self.window_text(function, self.definition(spec)?)?,
+            ExprKind::Subquery { kind, .. } => {
+                let outer =
+                    self.analyzer.name_parts.borrow().get(&std::ptr::from_ref(&expr.kind)).cloned().unwrap_or_default();
+                match kind {
+                    Subquery::Scalar => format!("scalarsubquery({outer})"),
+                    Subquery::Exists => format!("exists({outer})"),
+                    Subquery::In(values) => format!("({} IN (listquery({outer})))", self.texts(values)?.join(", ")),
+                }
+            }
+            ExprKind::Star(_) | ExprKind::Lambda { .. } => String::new(),
+        })
+    }
+
+    fn call_text(&self, call: &ast::Call) -> Result<String> {
+        let args = match call.args.as_slice() {
+            [ast::Expr { kind: ExprKind::Star(star), .. }]
+                if call.name.eq_ignore_ascii_case("count") && !call.distinct && star.qualifier.is_empty() =>
+            {
+                vec!["1".to_owned()]
+            }
+            args => self.texts(args)?,
+        };
+        let text = call_text(&call.name, &args, call.distinct);
+        Ok(match &call.filter {
+            Some(filter) => format!("{text} FILTER (WHERE {})", self.text(filter)?),
+            None => text,
+        })
+    }
+
+    fn window_text(&self, function: &ast::Expr, spec: &ast::WindowSpec) -> Result<String> {
+        let mut parts = Vec::new();
+        if !spec.partition_by.is_empty() {
+            parts.push(format!("PARTITION BY {}", self.texts(&spec.partition_by)?.join(", ")));
+        }
+        if !spec.order_by.is_empty() {
+            let key = |order: &ast::SortOrder| {
+                let (direction, nulls) =
+                    (if order.descending { "DESC" } else { "ASC" }, if order.nulls_first { "FIRST" } else { "LAST" });
+                Ok(format!("{} {direction} NULLS {nulls}", self.text(&order.expr)?))
+            };
+            parts.push(format!("ORDER BY {}", spec.order_by.iter().map(key).collect::<Result<Vec<_>>>()?.join(", ")));
+        }
+        parts.push(match &spec.frame {
+            Some(frame) => {
+                let units = if frame.units == FrameUnits::Rows { "ROWS" } else { "RANGE" };
+                format!("{units} BETWEEN {} AND {}", self.bound_text(&frame.start)?, self.bound_text(&frame.end)?)
+            }
+            None => self.default_frame_text(function, spec)?,
+        });
+        Ok(format!("{} OVER ({})", self.text(function)?, parts.join(" ")))
+    }
+
+    fn default_frame_text(&self, function: &ast::Expr, spec: &ast::WindowSpec) -> Result<String> {
+        let ExprKind::Call(call) = &function.kind else { return Ok(String::new()) };
+        let name = call.name.to_ascii_lowercase();
+        if name == "lead" || name == "lag" {
+            let offset = call.args.get(1).map_or_else(|| Ok("1".to_owned()), |offset| self.text(offset))?;
+            let offset = match offset.parse::<i32>() {
+                Ok(offset) if name == "lag" => (-i64::from(offset)).to_string(),
+                _ => offset,
+            };
+            return Ok(format!("ROWS BETWEEN {offset} FOLLOWING AND {offset} FOLLOWING"));
+        }
+        let counts_rows = kind_of(&name) == Some(FunctionKind::Window) && name != "cume_dist" && name != "nth_value";
+        Ok(match (counts_rows, spec.order_by.is_empty()) {
+            (true, _) => "ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW",
+            (false, true) => "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING",
+            (false, false) => "RANGE BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW",
+        }
+        .to_owned())
+    }
+
+    fn bound_text(&self, bound: &FrameBound) -> Result<String> {
+        Ok(match bound {
+            FrameBound::UnboundedPreceding => "UNBOUNDED PRECEDING".to_owned(),
+            FrameBound::Preceding(distance) => format!("{} PRECEDING", self.text(distance)?),
+            FrameBound::CurrentRow => "CURRENT ROW".to_owned(),
+            FrameBound::Following(distance) => format!("{} FOLLOWING", self.text(distance)?),
+            FrameBound::UnboundedFollowing => "UNBOUNDED FOLLOWING".to_owned(),
+        })
+    }
+}

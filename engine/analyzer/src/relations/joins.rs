@@ -1,0 +1,138 @@
+//! Joins.
+
+use fulmen_ast::{self as ast, JoinCondition};
+use fulmen_common::Result;
+use fulmen_plan::{Column, Expr, JoinKind, NamedExpr, Plan};
+use itertools::Itertools;
+
+use crate::analyzer::{Analyzer, Environment};
+use crate::errors;
+use crate::expressions::{Binder, Clause};
+use crate::plans::{conjunction, extend};
+use crate::scope::{Attribute, Bound, Scope};
+
+impl Analyzer<'_> {
+    pub(super) fn join(&self, join: &ast::Join, environment: Environment<'_>) -> Result<Bound> {
+        let kind = match join.kind {
+            ast::JoinKind::Inner => JoinKind::Inner,
+            ast::JoinKind::Left => JoinKind::Left,
+            _ if join.lateral => {
+                return Err(errors::LATERAL_JOIN_TYPE.error("A lateral join is an inner, cross or left join."));
+            }
+            ast::JoinKind::Right => JoinKind::Right,
+            ast::JoinKind::Full => JoinKind::Full,
+            ast::JoinKind::Semi => JoinKind::Semi,
+            ast::JoinKind::Anti => JoinKind::Anti,
+        };
+        let Bound { plan: left_plan, scope: mut left } = self.relation(&join.left, environment)?;
+        let lateral = Binder::new(self, environment, &left, Clause::Other);
+        let outer = if join.lateral { Some(&lateral) } else { environment.outer };
+        let Bound { plan: right_plan, scope: mut right } =
+            self.relation(&join.right, Environment { outer, ..environment })?;
+
+        let keys = self.shared_keys(&join.condition, &left, &right)?;
+        let conjuncts = match &join.condition {
+            JoinCondition::On(condition) => {
+                let both = side_by_side(left.clone(), right.clone());
+                Binder::new(self, environment, &both, Clause::Other)
+                    .predicate(condition, errors::JOIN_CONDITION_TYPE)?
+                    .into_conjuncts()
+            }
+            _ => keys
+                .iter()
+                .map(|(left, right)| self.typer.call("=", vec![left.expr(), right.expr()]))
+                .collect::<Result<_>>()?,
+        };
+        let mut plan = self.join_plans(left_plan, &kind, right_plan, conjuncts, join.lateral)?;
+
+        if matches!(kind, JoinKind::Right | JoinKind::Full) {
+            left.make_nullable();
+        }
+        match kind {
+            JoinKind::Left | JoinKind::Full => right.make_nullable(),
+            JoinKind::Semi | JoinKind::Anti => right = Scope::default(),
+            _ => {}
+        }
+        let mut scope = side_by_side(left, right);
+        if !keys.is_empty() {
+            plan = extend(plan, self.merge_keys(&mut scope, &kind, &keys)?);
+        }
+        Ok(Bound { plan, scope })
+    }
+
+    fn join_plans(
+        &self,
+        mut left: Plan,
+        kind: &JoinKind,
+        mut right: Plan,
+        mut conjuncts: Vec<Expr>,
+        lateral: bool,
+    ) -> Result<Plan> {
+        let mut above = Vec::new();
+        if *kind == JoinKind::Inner {
+            (above, conjuncts) = conjuncts.into_iter().partition(|conjunct| self.has_subquery(conjunct));
+        } else {
+            (left, right) = self.attach_to_sides(left, right, &mut conjuncts)?;
+        }
+        let joined = match lateral {
+            true => self.dependent_join(left, kind.clone(), right, conjuncts)?,
+            false => left.join(kind.clone(), right, conjunction(conjuncts)),
+        };
+        self.filter(joined, Expr::and(above))
+    }
+
+    /// The pairs of columns that `USING` or `NATURAL` equates.
+    fn shared_keys(&self, condition: &JoinCondition, left: &Scope, right: &Scope) -> Result<Vec<(Column, Column)>> {
+        let names = match condition {
+            JoinCondition::Using(names) => names.clone(),
+            JoinCondition::Natural => {
+                let shared = left
+                    .columns()
+                    .filter(|column| right.columns().any(|other| self.matcher.same(&column.name, &other.name)));
+                shared.map(|column| column.name.to_string()).unique().collect()
+            }
+            _ => Vec::new(),
+        };
+        let find = |scope: &Scope, side: &str, name: &String| match scope
+            .columns()
+            .find(|column| self.matcher.same(&column.name, name))
+        {
+            Some(column) => Ok(column.clone()),
+            None => {
+                let suggestion = errors::suggest(name, scope.visible.iter().map(Attribute::quoted));
+                Err(errors::UNRESOLVED_USING_COLUMN
+                    .error(format!("The {side} side of the join has no column `{name}`.{suggestion}")))
+            }
+        };
+        names.iter().map(|name| Ok((find(left, "left", name)?, find(right, "right", name)?))).collect()
+    }
+
+    /// Puts one column for each pair of keys first and hides the others. Returns the columns that this defines.
+    fn merge_keys(&self, scope: &mut Scope, kind: &JoinKind, keys: &[(Column, Column)]) -> Result<Vec<NamedExpr>> {
+        let (mut merged, mut defined) = (Vec::new(), Vec::new());
+        for (left, right) in keys {
+            let mut take = |key: &Column| {
+                scope.visible.iter().position(|attribute| attribute.column == *key).map(|at| scope.visible.remove(at))
+            };
+            let (shown, hidden) = match (kind, take(left), take(right)) {
+                (JoinKind::Right, left, right) => (right, [left, None]),
+                (JoinKind::Full, Some(left), Some(right)) => {
+                    let either = self.typer.call("coalesce", vec![left.column.expr(), right.column.expr()])?;
+                    defined.push(NamedExpr::new(left.column.name.clone(), either));
+                    (defined.last().map(|named| named.column.clone().into()), [Some(left), Some(right)])
+                }
+                (_, left, right) => (left, [right, None]),
+            };
+            merged.extend(shown);
+            scope.hidden.extend(hidden.into_iter().flatten());
+        }
+        scope.visible.splice(..0, merged);
+        Ok(defined)
+    }
+}
+
+fn side_by_side(mut left: Scope, right: Scope) -> Scope {
+    left.visible.extend(right.visible);
+    left.hidden.extend(right.hidden);
+    Scope { beneath: None, ..left }
+}

@@ -1,0 +1,273 @@
+//! One `SELECT`, planned as: aggregate, `HAVING`, windows, items, `DISTINCT`, `ORDER BY`.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+
+use fulmen_ast::{self as ast, ExprKind};
+use fulmen_common::Result;
+use fulmen_plan::{ColumnSet, Expr, NamedExpr, Node, Plan, SortKey, Window};
+use itertools::Itertools;
+
+use super::grouping::replace_matches;
+use super::set_operations::distinct;
+use crate::analyzer::{Analyzer, Environment, check_stack_of};
+use crate::errors;
+use crate::expressions::{Binder, Calls, Clause, Expanded, WindowGroup, contains_aggregate};
+use crate::plans::{expose, extend, reads};
+use crate::scope::{Attribute, Bound, Scope, unresolved_column};
+
+/// The most nodes that an expression may gain by having select items put in place of their aliases.
+const MAX_INLINED_NODES: usize = 100_000;
+
+/// The clauses of a `SELECT`, and those above it that can read its input.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Query<'a> {
+    pub grouping: Option<&'a ast::Grouping>,
+    pub windows: &'a [(String, ast::WindowSpec)],
+    pub having: Option<&'a ast::Expr>,
+    pub distinct: bool,
+    pub order: &'a [ast::SortOrder],
+    /// The `SELECT`'s own relation, if that is not the one being analyzed.
+    pub source: Option<&'a ast::Relation>,
+}
+
+/// A select item before it is bound.
+pub(crate) enum Item<'a> {
+    Written { expr: &'a ast::Expr, alias: Option<&'a str> },
+    Expanded(Expanded),
+}
+
+impl Item<'_> {
+    pub fn bind(&self, binder: &Binder<'_>) -> Result<Expr> {
+        match self {
+            Self::Written { expr, .. } => binder.bind(expr),
+            Self::Expanded(expanded) => Ok(expanded.expr.clone()),
+        }
+    }
+
+    pub fn alias(&self) -> Option<&str> {
+        match self {
+            Self::Written { alias, .. } => *alias,
+            Self::Expanded(_) => None,
+        }
+    }
+
+    pub fn aggregates(&self) -> bool {
+        matches!(self, Self::Written { expr, .. } if contains_aggregate(expr))
+    }
+}
+
+/// A bound select item. Its expression may read the columns of earlier ones.
+pub(crate) struct Output {
+    pub attribute: Attribute,
+    pub expr: Expr,
+    pub aliased: bool,
+}
+
+impl Output {
+    fn defines(&self) -> bool {
+        self.expr.as_column() != Some(self.attribute.column.id)
+    }
+}
+
+/// Replaces the columns of select items with their expressions.
+pub(crate) fn inline_outputs(expr: &mut Expr, outputs: &[Output]) -> Result<()> {
+    let mut read = expr.columns();
+    for output in outputs.iter().rev().filter(|output| output.defines()) {
+        if read.contains(&output.attribute.column.id) {
+            expr.substitute(&|id| (id == output.attribute.column.id).then(|| output.expr.clone()));
+            output.expr.add_columns_to(&mut read);
+            let mut nodes = 0;
+            expr.visit(&mut |_| nodes += 1);
+            if nodes > MAX_INLINED_NODES {
+                return Err(errors::TOO_COMPLEX.error("An alias stands for too large an expression. Use a subquery."));
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Analyzer<'_> {
+    pub(super) fn select(&self, select: &ast::Select, above: Query<'_>, environment: Environment<'_>) -> Result<Bound> {
+        let (grouping, having) = (select.grouping.as_ref(), above.having.or(select.having.as_ref()));
+        let query = Query { grouping, having, windows: &select.windows, ..above };
+        let input = self.relation(&select.input, environment)?;
+        let binder = Binder::new(self, environment, &input.scope, Clause::Select);
+        let mut items = Vec::new();
+        for expr in &select.items {
+            match &expr.kind {
+                ExprKind::Star(star) => {
+                    items.extend(
+                        binder
+                            .star(star)
+                            .map_err(|error| errors::locate(&expr.origin, error))?
+                            .into_iter()
+                            .map(Item::Expanded),
+                    );
+                }
+                ExprKind::Alias { input, name } => items.push(Item::Written { expr: input, alias: Some(name) }),
+                _ => items.push(Item::Written { expr, alias: None }),
+            }
+        }
+        self.select_items(input, items, &query, environment)
+    }
+
+    pub(super) fn select_items(
+        &self,
+        input: Bound,
+        items: Vec<Item<'_>>,
+        query: &Query<'_>,
+        environment: Environment<'_>,
+    ) -> Result<Bound> {
+        let Bound { mut plan, scope } = input;
+        let binder = Binder::new(self, environment, &scope, Clause::GroupBy);
+        let aggregating = query.grouping.is_some() || query.having.is_some() || items.iter().any(Item::aggregates);
+        let groups = aggregating.then(|| self.groups(query.grouping, &items, &binder)).transpose()?;
+
+        let calls = Calls::default();
+        let binder = binder.in_select(&calls, groups.as_ref(), query.windows);
+        let outputs = self.outputs(&items, &binder)?;
+        let visible: Vec<_> = outputs.iter().map(|output| output.attribute.clone()).collect();
+        let output_scope = Scope { visible: visible.clone(), ..Scope::default() };
+        if let Some(source) = query.source {
+            self.record_frame(source, &output_scope);
+        }
+        let having =
+            query.having.map(|having| self.having(having, &binder.in_clause(Clause::Having, &outputs))).transpose()?;
+        let mut keys = self.sort_keys(query.order, &binder.in_clause(Clause::OrderBy, &outputs))?;
+        for key in &mut keys {
+            replace_matches(&mut key.expr, &|part| {
+                let output = outputs
+                    .iter()
+                    .find(|output| output.expr == *part && !part.columns().is_empty() && part.is_deterministic())?;
+                Some(output.attribute.column.expr())
+            });
+            self.expose_dropped(&mut plan, &scope, &key.expr)?;
+        }
+
+        let Calls { aggregates, windows, groupings } = calls;
+        if let Some(groups) = groups {
+            plan = self.aggregate(plan, groups, aggregates.into_inner(), groupings.into_inner())?;
+        }
+        let windows = windows.into_inner();
+        if let Some(having) = having {
+            if reads(&having, &windows.iter().flat_map(|group| &group.calls).map(|call| call.column.id).collect()) {
+                return Err(errors::WINDOW_IN_CLAUSE.error("HAVING cannot read the result of a window function."));
+            }
+            plan = self.filter(plan, having)?;
+        }
+        plan = self.windows(plan, &scope, windows)?;
+        let available = plan.output_ids();
+        plan = self.project(plan, &outputs)?;
+
+        let mut bound = match query.distinct {
+            true => distinct(Bound { plan, scope: output_scope })?,
+            false if aggregating => Bound { plan, scope: output_scope },
+            false => Bound { plan, scope: scope.covered_by(visible) },
+        };
+        if !keys.is_empty() {
+            bound.plan = self.sorted(bound.plan, &bound.scope, keys, &available, query.distinct)?;
+        }
+        Ok(bound)
+    }
+
+    fn outputs(&self, items: &[Item<'_>], binder: &Binder<'_>) -> Result<Vec<Output>> {
+        let local: HashMap<_, _> =
+            binder.scope.attributes().map(|attribute| (attribute.column.id, attribute)).collect();
+        let keys = binder.groups.map_or(&[][..], |groups| &groups.keys);
+        let mut outputs: Vec<Output> = Vec::with_capacity(items.len());
+        for (index, item) in items.iter().enumerate() {
+            let binder = binder.in_clause(Clause::Select, &outputs);
+            let (bound, key) = match binder.groups.and_then(|groups| groups.item_keys.get(&index)) {
+                Some(&key) => (keys[key].expr.clone(), Some(keys[key].column.expr())),
+                None => (item.bind(&binder)?, None),
+            };
+            let (name, plain, origin) = match item {
+                Item::Written { expr, alias: Some(alias) } => (alias.to_string(), false, &expr.origin),
+                Item::Written { expr, .. } => {
+                    (binder.name(expr)?, matches!(expr.kind, ExprKind::Column { .. }), &expr.origin)
+                }
+                Item::Expanded(expanded) => (expanded.name.to_string(), true, &None),
+            };
+            // A column that is selected as it is keeps its identity and its qualifier.
+            let source = bound.as_column().filter(|_| plain).and_then(|id| local.get(&id).copied());
+            let expr = key.map_or_else(|| binder.grouped(bound), Ok).map_err(|error| errors::locate(origin, error))?;
+            let mut attribute = Attribute::from(NamedExpr::new(name, expr.clone()).column);
+            if let (Some(source), Some(id)) = (source, expr.as_column()) {
+                attribute.column.id = id;
+                attribute.qualifier = source.qualifier.clone();
+            }
+            outputs.push(Output { attribute, expr, aliased: item.alias().is_some() });
+        }
+        Ok(outputs)
+    }
+
+    /// A name that is both an input column and an alias means the column, unless that leaves it ungrouped.
+    fn having(&self, condition: &ast::Expr, binder: &Binder<'_>) -> Result<Expr> {
+        let shadowed = Cell::new(false);
+        match binder.preferring_input(&shadowed).predicate(condition, errors::FILTER_NOT_BOOLEAN) {
+            Err(_) if shadowed.get() => binder.predicate(condition, errors::FILTER_NOT_BOOLEAN),
+            result => result,
+        }
+    }
+
+    fn windows(&self, mut plan: Plan, scope: &Scope, groups: Vec<WindowGroup>) -> Result<Plan> {
+        check_stack_of("different windows", groups.len())?;
+        for WindowGroup { mut partition_by, mut order_by, mut calls } in groups {
+            let keys = partition_by.iter_mut().chain(order_by.iter_mut().map(|key| &mut key.expr));
+            let exprs: Vec<_> = keys.chain(calls.iter_mut().flat_map(|call| &mut call.args)).collect();
+            exprs.iter().try_for_each(|expr| self.expose_dropped(&mut plan, scope, expr))?;
+            let input = self.attach(plan, exprs)?.into();
+            plan = Node::Window(Window { input, partition_by, order_by, calls, rank_limit: None }).into();
+        }
+        Ok(plan)
+    }
+
+    /// An item that reads another's alias is computed in a later projection.
+    fn project(&self, mut plan: Plan, outputs: &[Output]) -> Result<Plan> {
+        if !outputs.iter().any(Output::defines) {
+            return Ok(plan);
+        }
+        let (mut level_of, mut levels) = (HashMap::new(), vec![Vec::new()]);
+        for output in outputs.iter().filter(|output| output.defines()) {
+            let read = self.columns_through_subqueries(&output.expr);
+            let level = read.iter().filter_map(|column| level_of.get(&column.id)).max().map_or(0, |below| below + 1);
+            level_of.insert(output.attribute.column.id, level);
+            levels.resize(levels.len().max(level + 1), Vec::new());
+            levels[level].push(NamedExpr { column: output.attribute.column.clone(), expr: output.expr.clone() });
+        }
+        check_stack_of("aliases that read each other", levels.len())?;
+        let mut last = levels.pop().unwrap_or_default();
+        for mut level in levels {
+            plan = extend(self.attach(plan, level.iter_mut().map(|named| &mut named.expr).collect())?, level);
+        }
+        plan = self.attach(plan, last.iter_mut().map(|named| &mut named.expr).collect())?;
+        let mut last: HashMap<_, _> = last.into_iter().map(|named| (named.column.id, named)).collect();
+        let columns = outputs.iter().map(|output| &output.attribute.column).unique();
+        Ok(plan.project(
+            columns.map(|column| last.remove(&column.id).unwrap_or_else(|| NamedExpr::pass_through(column))).collect(),
+        ))
+    }
+
+    /// `available` are the columns beneath the select items.
+    fn sorted(
+        &self,
+        mut plan: Plan,
+        scope: &Scope,
+        mut keys: Vec<SortKey>,
+        available: &ColumnSet,
+        distinct: bool,
+    ) -> Result<Plan> {
+        let output = plan.output_ids();
+        for column in keys.iter().flat_map(|key| self.columns_through_subqueries(&key.expr)) {
+            if available.contains(&column.id) && !output.contains(&column.id) {
+                if distinct {
+                    return Err(unresolved_column(&[column.name.to_string()], scope.attributes()));
+                }
+                expose(&mut plan, &column)?;
+            }
+        }
+        let input = self.attach(plan, keys.iter_mut().map(|key| &mut key.expr).collect())?.into();
+        Ok(Node::Sort { input, keys, limit: None }.into())
+    }
+}
