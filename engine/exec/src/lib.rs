@@ -18,6 +18,8 @@ mod runtime_filter;
 mod scan;
 mod sort;
 mod sources;
+#[cfg(test)]
+mod tests;
 mod watch;
 mod window;
 

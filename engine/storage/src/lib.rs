@@ -5,6 +5,8 @@ pub mod parquet;
 mod partitions;
 pub mod spark_json;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Display;
 use std::fs::File;
