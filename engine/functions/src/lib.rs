@@ -1,1 +1,20 @@
-//! Spark's function library.
+//! Spark's function library: the typing rules that the analyzer calls, and the kernels that runtimes call.
+//!
+//! The analyzer makes one [`Typer`] per statement. Function names are matched in any letter case.
+
+mod aggregates;
+mod call;
+mod coercion;
+mod errors;
+mod kernel;
+mod naming;
+mod registry;
+mod scalars;
+#[cfg(test)]
+mod tests;
+mod typer;
+mod windows;
+
+pub use naming::{call_text, literal_text};
+pub use registry::{FunctionKind, kind_of, library, names, suggestions};
+pub use typer::{Aggregation, Modifiers, Typer, Windowing, fold};

@@ -77,6 +77,11 @@ pub fn to_f32(value: i128, scale: u8) -> f32 {
 
 /// Rounds the shortest text of a finite double, as Java's `BigDecimal.valueOf` does.
 pub fn from_f64(value: f64, scale: u8) -> Option<i128> {
+    // Away from a tie, the error of this product cannot change the rounding.
+    let scaled = value * pow10(scale) as f64;
+    if scaled.abs() < 1e12 && (scaled.fract().abs() - 0.5).abs() > 0.01 {
+        return Some((scaled.round() as i64).into());
+    }
     parse::decimal(&format!("{value:e}"))?.unscaled(scale)
 }
 

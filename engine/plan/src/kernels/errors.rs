@@ -17,7 +17,7 @@ pub const ESCAPE_IN_THE_MIDDLE: Condition = Condition::new("INVALID_FORMAT.ESC_I
 pub const INTERVAL_OVERFLOW: Condition =
     Condition::new("INTERVAL_ARITHMETIC_OVERFLOW.WITH_SUGGESTION", "22015", Arithmetic);
 pub const INVALID_INTERVAL_FORMAT: Condition =
-    Condition::new("INVALID_INTERVAL_FORMAT.UNMATCHED_FORMAT_STRING", "22006", IllegalArgument);
+    Condition::new("INVALID_INTERVAL_FORMAT.UNMATCHED_FORMAT_STRING_WITH_NOTICE", "22006", IllegalArgument);
 pub const INVALID_TIMEZONE: Condition = Condition::new("INVALID_TIMEZONE", "22009", DateTime);
 pub const NUMERIC_OUT_OF_SUPPORTED_RANGE: Condition =
     Condition::new("NUMERIC_OUT_OF_SUPPORTED_RANGE", "22003", Arithmetic);

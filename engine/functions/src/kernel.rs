@@ -1,0 +1,119 @@
+//! What a scalar kernel is given, and the bridge to DataFusion's kernels.
+
+use std::cell::Cell;
+use std::fmt;
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::Field;
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
+use fulmen_common::{DataType, Error, Result};
+use fulmen_plan::arrow_types::to_arrow;
+use fulmen_plan::kernels::{Batch, Zone, broadcast};
+use fulmen_plan::{EvalMode, Expr, Function, OrFulmen, ScalarKernel};
+
+/// The most bytes that a function which can enlarge its input without bound may make for one batch.
+const MAX_GENERATED_BYTES: usize = 1 << 30;
+
+pub type Kernel = dyn Fn(&Invocation) -> Result<ArrayRef> + Send + Sync;
+
+/// A batch of arguments, with what the plan says about the call.
+pub struct Invocation<'a> {
+    batch: Batch<'a>,
+    pub name: &'a str,
+    pub types: &'a [DataType],
+    pub mode: EvalMode,
+    /// The session's zone if an argument or the result is a `TIMESTAMP`, and otherwise UTC.
+    pub zone: Zone,
+    generated_bytes: Cell<usize>,
+}
+
+impl<'a> Deref for Invocation<'a> {
+    type Target = Batch<'a>;
+
+    fn deref(&self) -> &Batch<'a> {
+        &self.batch
+    }
+}
+
+impl Invocation<'_> {
+    /// The arguments, each with a value for every row.
+    pub fn columns(&self) -> Result<Vec<ArrayRef>> {
+        self.args.iter().map(|arg| broadcast(arg, self.rows)).collect()
+    }
+
+    /// The scale of an argument, which is zero unless it is a decimal.
+    pub fn scale(&self, index: usize) -> u8 {
+        if let Some(DataType::Decimal(_, scale)) = self.types.get(index) { *scale } else { 0 }
+    }
+
+    /// Call this before making a value whose size an argument decides.
+    pub fn reserve(&self, bytes: usize) -> Result<()> {
+        self.generated_bytes.set(self.generated_bytes.get().saturating_add(bytes));
+        if self.generated_bytes.get() > MAX_GENERATED_BYTES {
+            return Err(Error::unsupported(format_args!("over 1 GiB of results from `{}` in one batch", self.name)));
+        }
+        Ok(())
+    }
+
+    /// Runs one of DataFusion's functions on the arguments.
+    pub fn delegate(&self, function: &ScalarUDF) -> Result<ArrayRef> {
+        static OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
+        let types: Vec<_> = self.types.iter().map(to_arrow).collect();
+        let field = |data_type| Arc::new(Field::new("", data_type, true));
+        let args = ScalarFunctionArgs {
+            args: self.columns()?.into_iter().map(ColumnarValue::Array).collect(),
+            return_field: field(function.return_type(&types).or_fulmen()?),
+            arg_fields: types.into_iter().map(field).collect(),
+            number_rows: self.rows,
+            config_options: OPTIONS.clone(),
+        };
+        let result = function.invoke_with_args(args).and_then(|result| result.into_array(self.rows)).or_fulmen()?;
+        arrow::compute::cast(&result, &to_arrow(self.result)).or_fulmen()
+    }
+}
+
+/// A kernel, bound to one call in a plan.
+pub struct BoundKernel {
+    kernel: &'static Kernel,
+    function: Function,
+    types: Vec<DataType>,
+    result: DataType,
+    zone: Zone,
+}
+
+impl BoundKernel {
+    pub fn new(kernel: &'static Kernel, function: &Function, args: &[Expr], result: &DataType) -> Result<Self> {
+        Ok(Self {
+            kernel,
+            function: function.clone(),
+            types: args.iter().map(|arg| arg.data_type.clone()).collect(),
+            result: result.clone(),
+            zone: Zone::of(function.time_zone.as_deref())?,
+        })
+    }
+}
+
+impl fmt::Debug for BoundKernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.function.name)
+    }
+}
+
+impl ScalarKernel for BoundKernel {
+    fn invoke(&self, args: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        if rows == 0 {
+            return Ok(arrow::array::new_empty_array(&to_arrow(&self.result)));
+        }
+        (self.kernel)(&Invocation {
+            batch: Batch { args, rows, result: &self.result },
+            name: &self.function.name,
+            types: &self.types,
+            mode: self.function.mode,
+            zone: self.zone,
+            generated_bytes: Cell::new(0),
+        })
+    }
+}

@@ -1,0 +1,125 @@
+//! The text from which Spark makes default column names.
+
+use fulmen_common::DataType;
+use fulmen_plan::Value;
+use fulmen_plan::kernels::text::{value_sql, value_text};
+
+use crate::Typer;
+
+/// The text of a call to `name`, as the user spelled it, given the text of its arguments.
+pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
+    let name = name.to_lowercase();
+    let list = args.join(", ");
+    match (name.as_str(), args) {
+        ("-", [input]) => format!("(- {input})"),
+        ("+" | "positive", [input]) => format!("(+ {input})"),
+        ("~", [input]) => format!("~{input}"),
+        ("not" | "!", [input]) => format!("(NOT {input})"),
+        ("isnull", [input]) => format!("({input} IS NULL)"),
+        ("isnotnull", [input]) => format!("({input} IS NOT NULL)"),
+        ("==", [left, right]) => format!("({left} = {right})"),
+        ("!=" | "<>", [left, right]) => format!("(NOT ({left} = {right}))"),
+        (
+            "+" | "-" | "*" | "/" | "%" | "div" | "&" | "|" | "^" | "<<" | ">>" | ">>>" | "=" | "<=>" | "<" | "<="
+            | ">" | ">=",
+            [left, right],
+        ) => format!("({left} {name} {right})"),
+        ("and" | "or", [first, rest @ ..]) => {
+            rest.iter().fold(first.clone(), |left, right| format!("({left} {} {right})", name.to_uppercase()))
+        }
+        ("||", _) => format!("concat({list})"),
+        ("like", [input, pattern]) => format!("{input} LIKE {pattern}"),
+        ("like", [input, pattern, escape]) if escape == "\\" => format!("{input} LIKE {pattern}"),
+        ("like", [input, pattern, escape]) => format!("{input} LIKE {pattern} ESCAPE '{escape}'"),
+        ("ilike", [input, pattern, ..]) => format!("ilike({input}, {pattern})"),
+        ("rlike" | "regexp" | "regexp_like", _) => format!("{}({list})", name.to_uppercase()),
+        ("in", [input, values @ ..]) => format!("({input} IN ({}))", values.join(", ")),
+        ("when", _) => {
+            let part = |pair: &[String]| match pair {
+                [when, then] => format!(" WHEN {when} THEN {then}"),
+                _ => format!(" ELSE {}", pair.concat()),
+            };
+            format!("CASE{} END", args.chunks(2).map(part).collect::<String>())
+        }
+        ("if", _) => format!("(IF({list}))"),
+        ("extract" | "datepart", [field, source]) => format!("{name}({field} FROM {source})"),
+        ("trim", [characters, input]) => format!("TRIM(BOTH {characters} FROM {input})"),
+        ("ltrim", [characters, input]) => format!("TRIM(LEADING {characters} FROM {input})"),
+        ("rtrim", [characters, input]) => format!("TRIM(TRAILING {characters} FROM {input})"),
+        ("first" | "first_value" | "last" | "last_value" | "any_value", [input, _]) => format!("{name}({input})"),
+        ("dateadd", _) => format!("date_add({list})"),
+        ("assert_true", [condition]) => format!("assert_true({condition}, '{condition}' is not true!)"),
+        ("ceil" | "floor", [_, _]) => format!("{name}({list})"),
+        _ => {
+            let shown = if UPPER_CASE.contains(&name.as_str()) { name.to_uppercase() } else { name.clone() };
+            let all = args.iter().map(String::as_str).chain(defaults(&name, args.len()).iter().copied());
+            let all: Vec<_> = all.collect();
+            format!("{shown}({}{})", if distinct { "DISTINCT " } else { "" }, all.join(", "))
+        }
+    }
+}
+
+const UPPER_CASE: &[&str] = &[
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "cbrt",
+    "ceil",
+    "cos",
+    "cosh",
+    "cot",
+    "csc",
+    "degrees",
+    "e",
+    "exp",
+    "expm1",
+    "floor",
+    "hypot",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "pi",
+    "power",
+    "radians",
+    "sec",
+    "signum",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+    "tanh",
+    "rank",
+    "dense_rank",
+    "percent_rank",
+];
+
+/// The optional arguments that Spark shows even when they were left out.
+fn defaults(name: &str, given: usize) -> &'static [&'static str] {
+    match (name, given) {
+        ("substr" | "substring", 2) => &["2147483647"],
+        ("round" | "bround", 1) => &["0"],
+        ("lpad" | "rpad", 2) => &[" "],
+        ("replace", 2) => &[""],
+        ("locate" | "position", 2) | ("regexp_replace", 3) | ("regexp_extract", 2) | ("ntile", 0) => &["1"],
+        ("split", 2) | ("overlay", 3) => &["-1"],
+        ("months_between", 2) => &["true"],
+        ("lead" | "lag", 1) => &["1", "NULL"],
+        ("lead" | "lag", 2) => &["NULL"],
+        _ => &[],
+    }
+}
+
+/// The text of a literal.
+pub fn literal_text(typer: &Typer, value: &Value, data_type: &DataType) -> String {
+    match (value, data_type) {
+        (Value::Null, _) => "NULL".to_owned(),
+        (_, DataType::String | DataType::Boolean) => value_text(value, data_type, &typer.time_zone),
+        _ if data_type.is_numeric() => value_text(value, data_type, &typer.time_zone),
+        _ => value_sql(value, data_type, &typer.time_zone),
+    }
+}

@@ -1,0 +1,168 @@
+//! The table of functions. Each family of functions adds its typing rules and kernels to it.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::ArrayRef;
+use datafusion::logical_expr::AggregateUDF;
+use fulmen_common::{DataType, Error, Result};
+use fulmen_plan::{Expr, Function, FunctionLibrary, ScalarKernel};
+use itertools::Itertools;
+
+use crate::aggregates::{self, AggregateRule};
+use crate::call::{Behaviour, Call};
+use crate::coercion::Param;
+use crate::errors::{UNRESOLVED_ROUTINE, WRONG_NUM_ARGS};
+use crate::kernel::{BoundKernel, Invocation, Kernel};
+use crate::windows::{self, WindowRule};
+use crate::{Typer, scalars};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FunctionKind {
+    Scalar,
+    /// Usable over a window too.
+    Aggregate,
+    Window,
+}
+
+/// How many arguments a function takes.
+pub type Arity = RangeInclusive<usize>;
+pub const MANY: usize = usize::MAX;
+
+pub type Accumulator = fn() -> Arc<AggregateUDF>;
+
+pub enum Rule {
+    Scalar(Box<dyn Fn(Call) -> Result<Expr> + Send + Sync>),
+    Aggregate(AggregateRule),
+    Window(WindowRule),
+}
+
+/// `names` are separated by spaces, and the first is the one that plans hold.
+#[derive(Default)]
+pub struct Registry {
+    rules: BTreeMap<&'static str, Arc<(Arity, Rule)>>,
+    kernels: BTreeMap<&'static str, Box<Kernel>>,
+    accumulators: BTreeMap<&'static str, Accumulator>,
+}
+
+static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
+    let mut registry = Registry::default();
+    scalars::register(&mut registry);
+    aggregates::register(&mut registry);
+    windows::register(&mut registry);
+    registry
+});
+
+impl Registry {
+    /// A scalar function with one signature.
+    pub fn function(
+        &mut self,
+        names: &'static str,
+        (params, result): (&[Param], DataType),
+        behaviour: Behaviour,
+        kernel: impl Fn(&Invocation) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) {
+        let (name, params) = (names.split(' ').next().unwrap_or(names), params.to_vec());
+        let required = params.iter().filter(|param| !matches!(param, Param::Optional(..))).count();
+        self.rule(names, required..=params.len(), move |call| {
+            Ok(call.expecting(&params)?.finish(name, result.clone(), behaviour))
+        });
+        self.kernel(name, kernel);
+    }
+
+    /// A scalar function's typing rule, which gives any expression: a call of a kernel, or something simpler.
+    pub fn rule(
+        &mut self,
+        names: &'static str,
+        arity: Arity,
+        rule: impl Fn(Call) -> Result<Expr> + Send + Sync + 'static,
+    ) {
+        self.add(names, arity, Rule::Scalar(Box::new(rule)));
+    }
+
+    pub fn add(&mut self, names: &'static str, arity: Arity, rule: Rule) {
+        let entry = Arc::new((arity, rule));
+        self.rules.extend(names.split(' ').map(|name| (name, entry.clone())));
+    }
+
+    pub fn kernel(
+        &mut self,
+        name: &'static str,
+        kernel: impl Fn(&Invocation) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) {
+        self.kernels.insert(name, Box::new(kernel));
+    }
+
+    pub fn accumulator(&mut self, name: &'static str, accumulator: Accumulator) {
+        self.accumulators.insert(name, accumulator);
+    }
+}
+
+/// Finds a function and checks the number of its arguments.
+pub fn lookup<'a>(typer: &'a Typer, name: &str, args: Vec<Expr>) -> Result<(&'static Rule, Call<'a>)> {
+    let Some((name, entry)) = REGISTRY.rules.get_key_value(name.to_lowercase().as_str()) else {
+        let similar = suggestions(name).iter().map(|name| format!("`{name}`")).join(", ");
+        let hint = if similar.is_empty() { similar } else { format!(" Did you mean one of these? [{similar}].") };
+        return Err(UNRESOLVED_ROUTINE.error(format!("Fulmen has no function named `{name}`.{hint}")));
+    };
+    let (arity, rule) = &**entry;
+    if !arity.contains(&args.len()) {
+        let expected = match (*arity.start(), *arity.end()) {
+            (least, MANY) => format!("at least {least}"),
+            (least, most) if least == most => least.to_string(),
+            (least, most) => format!("{least} to {most}"),
+        };
+        return Err(WRONG_NUM_ARGS.error(format!("`{name}` takes {expected} arguments, but got {}.", args.len())));
+    }
+    Ok((rule, Call::new(typer, name, args)))
+}
+
+pub fn type_scalar(typer: &Typer, name: &str, args: Vec<Expr>) -> Result<Expr> {
+    match lookup(typer, name, args)? {
+        (Rule::Scalar(rule), call) => rule(call),
+        _ => Err(Error::internal(format_args!("`{name}` is not a scalar function"))),
+    }
+}
+
+pub fn kind_of(name: &str) -> Option<FunctionKind> {
+    REGISTRY.rules.get(name.to_lowercase().as_str()).map(|entry| match entry.1 {
+        Rule::Scalar(_) => FunctionKind::Scalar,
+        Rule::Aggregate(_) => FunctionKind::Aggregate,
+        Rule::Window(_) => FunctionKind::Window,
+    })
+}
+
+/// The names of all functions and operators, sorted.
+pub fn names() -> Vec<&'static str> {
+    REGISTRY.rules.keys().copied().collect()
+}
+
+/// Up to three functions with similar names, the closest first.
+pub fn suggestions(name: &str) -> Vec<&'static str> {
+    let name: String = name.to_lowercase().chars().take(64).collect();
+    let distances = REGISTRY.rules.keys().map(|&known| (strsim::damerau_levenshtein(&name, known), known));
+    distances.filter(|(distance, _)| *distance <= 1 + name.len() / 4).sorted().take(3).map(|(_, known)| known).collect()
+}
+
+pub fn library() -> &'static dyn FunctionLibrary {
+    &Library
+}
+
+#[derive(Debug)]
+struct Library;
+
+impl FunctionLibrary for Library {
+    fn scalar(&self, function: &Function, args: &[Expr], result: &DataType) -> Result<Arc<dyn ScalarKernel>> {
+        let kernel = REGISTRY.kernels.get(&*function.name).ok_or_else(|| missing(function))?;
+        Ok(Arc::new(BoundKernel::new(&**kernel, function, args, result)?))
+    }
+
+    fn aggregate(&self, function: &Function, _: &[Expr], _: &DataType) -> Result<Arc<AggregateUDF>> {
+        REGISTRY.accumulators.get(&*function.name).map(|accumulator| accumulator()).ok_or_else(|| missing(function))
+    }
+}
+
+fn missing(function: &Function) -> Error {
+    Error::internal(format_args!("The library does not implement `{}`", function.name))
+}

@@ -1,0 +1,62 @@
+//! Operators on the bits of integers.
+
+use fulmen_common::DataType as T;
+
+use super::arithmetic::align;
+use super::with_integer;
+use crate::call::Behaviour::Total;
+use crate::coercion::{INT, INTEGRAL, Param, family};
+use crate::registry::Registry;
+
+pub fn register(registry: &mut Registry) {
+    for (operator, kernel) in [("&", "bitwise_and"), ("|", "bitwise_or"), ("^", "bitwise_xor")] {
+        registry.rule(operator, 2..=2, move |mut call| {
+            align(&mut call, T::is_integral, T::Int)?;
+            let result = call.data_type(0).clone();
+            Ok(call.finish(kernel, result, Total))
+        });
+    }
+    registry.kernel("bitwise_and", |call| with_integer!(call.result, N => call.map(|(a, b): (N, N)| a & b)));
+    registry.kernel("bitwise_or", |call| with_integer!(call.result, N => call.map(|(a, b): (N, N)| a | b)));
+    registry.kernel("bitwise_xor", |call| with_integer!(call.result, N => call.map(|(a, b): (N, N)| a ^ b)));
+
+    registry.rule("~", 1..=1, |call| {
+        let call = call.expecting(&[INTEGRAL])?;
+        let result = call.data_type(0).clone();
+        Ok(call.finish("bitwise_not", result, Total))
+    });
+    registry.kernel("bitwise_not", |call| with_integer!(call.result, N => call.map(|value: N| !value)));
+
+    let shifts = [
+        ("shiftleft <<", "shiftleft"),
+        ("shiftright >>", "shiftright"),
+        ("shiftrightunsigned >>>", "shiftrightunsigned"),
+    ];
+    for (names, kernel) in shifts {
+        registry.rule(names, 2..=2, move |call| {
+            let call = call.expecting(&[Param::OneOf(&[T::Int, T::Long]), INT])?;
+            let result = call.data_type(0).clone();
+            Ok(call.finish(kernel, result, Total))
+        });
+    }
+    registry.kernel(
+        "shiftleft",
+        |call| with_integer!(call.result, N => call.map(|(value, bits): (N, i32)| value.wrapping_shl(bits as u32))),
+    );
+    registry.kernel(
+        "shiftright",
+        |call| with_integer!(call.result, N => call.map(|(value, bits): (N, i32)| value.wrapping_shr(bits as u32))),
+    );
+    registry.kernel("shiftrightunsigned", |call| {
+        with_integer!(call.result, N => call.map(|(value, bits): (N, i32)| {
+            value.cast_unsigned().wrapping_shr(bits as u32).cast_signed()
+        }))
+    });
+
+    let countable =
+        family("an integer or a boolean", |given| given.is_integral() || *given == T::Boolean, Some(T::Int));
+    registry.function("bit_count", (&[countable], T::Int), Total, |call| match &call.types[0] {
+        T::Boolean => call.map(|value: bool| i32::from(value)),
+        integral => with_integer!(integral, N => call.map(|value: N| value.count_ones() as i32)),
+    });
+}

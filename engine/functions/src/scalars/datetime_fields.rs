@@ -1,0 +1,127 @@
+//! The fields of dates, timestamps and intervals.
+
+use fulmen_common::ErrorKind::Analysis;
+use fulmen_common::{Condition, DataType as T, Result};
+use fulmen_plan::kernels::calendar::{
+    Civil, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, weekday,
+};
+use fulmen_plan::{Expr, Value};
+
+use super::collections::as_str;
+use crate::call::Behaviour::Total;
+use crate::call::{Call, string};
+use crate::coercion::{ANY_TIMESTAMP, DATE, is_interval};
+use crate::errors::{NON_FOLDABLE_ARGUMENT, quoted};
+use crate::fold;
+use crate::registry::Registry;
+
+const INVALID_EXTRACT_FIELD: Condition = Condition::new("INVALID_EXTRACT_FIELD", "42601", Analysis);
+const SECONDS: T = T::Decimal(8, 6);
+const DAY_NAMES: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
+const MONTH_NAMES: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+
+/// The spellings that `extract` takes, the first being the field's name.
+const FIELDS: &[&[&str]] = &[
+    &["year", "y", "years", "yr", "yrs"],
+    &["yearofweek"],
+    &["quarter", "qtr"],
+    &["month", "mon", "mons", "months"],
+    &["weekofyear", "week", "w", "weeks"],
+    &["day", "d", "days"],
+    &["dayofweek", "dow"],
+    &["dayofweek_iso", "dow_iso"],
+    &["dayofyear", "doy"],
+    &["hour", "h", "hours", "hr", "hrs"],
+    &["minute", "m", "min", "mins", "minutes"],
+    &["second", "s", "sec", "seconds", "secs"],
+];
+
+pub fn register(registry: &mut Registry) {
+    date_field(registry, "year", |days| Civil::from_days(days).year);
+    date_field(registry, "quarter", |days| (Civil::from_days(days).month + 2) / 3);
+    date_field(registry, "month", |days| Civil::from_days(days).month);
+    date_field(registry, "day dayofmonth", |days| Civil::from_days(days).day);
+    date_field(registry, "dayofyear", day_of_year);
+    date_field(registry, "dayofweek", |days| weekday(days + 1) + 1);
+    date_field(registry, "weekday", weekday);
+    date_field(registry, "weekofyear", |days| (day_of_year(thursday(days)) + 6) / 7);
+    registry.kernel("yearofweek", |call| call.map(|days: i32| Civil::from_days(thursday(days.into())).year as i32));
+    registry.kernel("dayofweek_iso", |call| call.map(|days: i32| weekday(days.into()) as i32 + 1));
+    registry.function("dayname", (&[DATE], T::String), Total, |call| {
+        call.map(|days: i32| DAY_NAMES[weekday(days.into()) as usize])
+    });
+    registry.function("monthname", (&[DATE], T::String), Total, |call| {
+        call.map(|days: i32| MONTH_NAMES[Civil::from_days(days).month as usize - 1])
+    });
+
+    for (name, unit) in [("hour", MICROS_PER_HOUR), ("minute", MICROS_PER_MINUTE), ("second", MICROS_PER_SECOND)] {
+        registry.function(name, (&[ANY_TIMESTAMP], T::Int), Total, move |call| {
+            call.map(|micros: i64| (call.zone.split(micros).1 / unit % 60) as i32)
+        });
+    }
+    registry.kernel("fractional_second", |call| {
+        call.map(|micros: i64| i128::from(call.zone.split(micros).1 % MICROS_PER_MINUTE))
+    });
+
+    registry.rule("extract date_part datepart", 2..=2, extract);
+    registry.kernel("interval_field", |call| {
+        call.map(|(interval, field): (Value, &str)| {
+            let (months, days, micros) = super::interval::parts(&interval, &call.types[0]);
+            Value::Integer(match field {
+                "year" => months / 12,
+                "month" => months % 12,
+                "day" => days + micros / MICROS_PER_DAY,
+                "hour" => micros % MICROS_PER_DAY / MICROS_PER_HOUR,
+                "minute" => micros % MICROS_PER_HOUR / MICROS_PER_MINUTE,
+                _ => return Value::Decimal((micros % MICROS_PER_MINUTE).into()),
+            })
+        })
+    });
+}
+
+fn date_field(registry: &mut Registry, names: &'static str, field: impl Fn(i64) -> i64 + Send + Sync + 'static) {
+    registry.function(names, (&[DATE], T::Int), Total, move |call| call.map(|days: i32| field(days.into()) as i32));
+}
+
+fn day_of_year(days: i64) -> i64 {
+    days - Civil::from_days(days).start_of_year().days() + 1
+}
+
+/// An ISO week belongs to the year of its Thursday.
+fn thursday(days: i64) -> i64 {
+    days - weekday(days) + 3
+}
+
+fn extract(mut call: Call) -> Result<Expr> {
+    let [field, source] = call.take()?;
+    let field = match fold(&field)? {
+        Some(Value::Null) => return Ok(Expr::null(T::Double)),
+        Some(field @ Value::String(_)) => as_str(&field).unwrap_or_default().to_lowercase(),
+        _ => {
+            return Err(NON_FOLDABLE_ARGUMENT.error(format!("The field of `{}` must be a constant string.", call.name)));
+        }
+    };
+    let given = source.data_type.clone();
+    let invalid =
+        || INVALID_EXTRACT_FIELD.error(format!("A value of type {} has no field `{field}`.", quoted([&given])));
+    let name = FIELDS.iter().find(|spellings| spellings.contains(&field.as_str())).ok_or_else(invalid)?[0];
+    if is_interval(&given) {
+        let result = match (name, &given) {
+            ("year" | "month", T::DayTimeInterval(..)) => return Err(invalid()),
+            ("year", _) => T::Int,
+            ("month", _) => T::Byte,
+            (_, T::YearMonthInterval(..)) => return Err(invalid()),
+            ("day", _) => T::Int,
+            ("hour" | "minute", _) => T::Byte,
+            ("second", _) => SECONDS,
+            _ => return Err(invalid()),
+        };
+        return Ok(call.with([source, string(name)]).finish("interval_field", result, Total));
+    }
+    let call = call.with([source]);
+    Ok(match name {
+        "second" => call.expecting(&[ANY_TIMESTAMP])?.finish("fractional_second", SECONDS, Total),
+        "hour" | "minute" => call.expecting(&[ANY_TIMESTAMP])?.finish(name, T::Int, Total),
+        _ => call.expecting(&[DATE])?.finish(name, T::Int, Total),
+    })
+}

@@ -1,0 +1,65 @@
+//! Hashes, assertions and type inspection.
+
+use datafusion::functions::crypto;
+use fulmen_common::ErrorKind::Runtime;
+use fulmen_common::{Condition, DataType as T, Error};
+use fulmen_plan::kernels::primitive_array;
+use fulmen_plan::{EvalMode, Expr, ExprKind, Function, Value, hash};
+
+use crate::call::Behaviour::{HandlesNulls, Total};
+use crate::call::{choose, string};
+use crate::coercion::{BINARY, BOOLEAN, Param, STRING, has_maps};
+use crate::errors::mismatch;
+use crate::registry::{MANY, Registry};
+
+const USER_RAISED: Condition = Condition::new("USER_RAISED_EXCEPTION", "P0001", Runtime);
+
+pub fn register(registry: &mut Registry) {
+    registry.rule("hash", 1..=MANY, |call| {
+        if call.types().any(has_maps) {
+            return Err(mismatch("HASH_MAP_TYPE", "A map cannot be hashed, because equal maps may differ in order."));
+        }
+        Ok(call.finish("hash", T::Int, HandlesNulls { nullable: false, fallible: false }))
+    });
+    registry
+        .kernel("hash", |call| primitive_array(hash::hash_columns(&call.columns()?, call.rows)?, None, call.result));
+    registry.function("md5", (&[BINARY], T::String), Total, |call| call.delegate(&crypto::md5()));
+    registry.function("crc32", (&[BINARY], T::Long), Total, |call| {
+        call.map(|bytes: &[u8]| i64::from(crc32fast::hash(bytes)))
+    });
+
+    registry.rule("typeof", 1..=1, |call| Ok(string(&call.data_type(0).to_string())));
+
+    registry.rule("raise_error", 1..=1, |call| {
+        call.expecting(&[STRING])?.take().map(|[message]| raising(&USER_RAISED, message, T::Null))
+    });
+    registry.rule("assert_true", 1..=2, |call| {
+        let params = [BOOLEAN, Param::Optional(string("The assertion is not true."))];
+        let [condition, message] = call.expecting(&params)?.take()?;
+        Ok(choose(condition, Expr::null(T::Null), raising(&USER_RAISED, message, T::Null)))
+    });
+    registry.kernel("raise_error", |call| {
+        let (condition, message) = (call.reader::<&[u8]>(0)?.get(0), call.reader::<&str>(1)?.get(0));
+        let condition: Condition = postcard::from_bytes(condition.unwrap_or_default()).map_err(Error::internal)?;
+        Err(condition.error(message.unwrap_or("null")))
+    });
+}
+
+pub fn raise(condition: Condition, message: &str, data_type: T) -> Expr {
+    raising(&condition, string(message), data_type)
+}
+
+fn raising(condition: &Condition, message: Expr, data_type: T) -> Expr {
+    let encoded = postcard::to_extend(condition, Vec::new()).unwrap_or_default();
+    let function = Function {
+        name: "raise_error".into(),
+        mode: EvalMode::Ansi,
+        time_zone: None,
+        // It must be neither folded nor moved from under its guard.
+        deterministic: false,
+        propagates_null: false,
+        fallible: true,
+    };
+    let args = vec![Expr::literal(Value::Binary(encoded.into()), T::Binary), message];
+    Expr::new(ExprKind::Call { function, args }, data_type, true)
+}

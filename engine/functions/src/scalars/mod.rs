@@ -1,0 +1,67 @@
+//! Scalar functions and operators, a module per family.
+
+pub mod arithmetic;
+mod bitwise;
+mod collections;
+mod comparison;
+mod conditional;
+pub mod datetime;
+mod datetime_arithmetic;
+mod datetime_fields;
+mod interval;
+mod math;
+pub mod misc;
+pub mod nested;
+mod pattern;
+mod rounding;
+mod string;
+mod string_search;
+
+use crate::registry::Registry;
+
+pub fn register(registry: &mut Registry) {
+    let families = [
+        arithmetic::register,
+        bitwise::register,
+        collections::register,
+        comparison::register,
+        conditional::register,
+        datetime::register,
+        datetime_arithmetic::register,
+        datetime_fields::register,
+        interval::register,
+        math::register,
+        misc::register,
+        nested::register,
+        pattern::register,
+        rounding::register,
+        string::register,
+        string_search::register,
+    ];
+    families.into_iter().for_each(|register| register(registry));
+}
+
+/// Evaluates `$body` with `$native` standing for the Rust type of an integral type's values.
+macro_rules! with_integer {
+    ($data_type:expr, $native:ident => $body:expr) => {
+        match $data_type {
+            fulmen_common::DataType::Byte => {
+                type $native = i8;
+                $body
+            }
+            fulmen_common::DataType::Short => {
+                type $native = i16;
+                $body
+            }
+            fulmen_common::DataType::Int | fulmen_common::DataType::YearMonthInterval(..) => {
+                type $native = i32;
+                $body
+            }
+            _ => {
+                type $native = i64;
+                $body
+            }
+        }
+    };
+}
+use with_integer;
