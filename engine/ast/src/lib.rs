@@ -9,7 +9,8 @@ mod statement;
 pub use expr::{Call, Expr, ExprKind, Frame, FrameBound, FrameUnits, Literal, SortOrder, Star, Subquery, WindowSpec};
 pub use origin::Origin;
 pub use relation::{
-    Cte, Grouping, GroupingElement, Join, JoinCondition, JoinKind, Read, Relation, RelationKind, Select, SetOperator,
+    Cte, Grouping, GroupingElement, Join, JoinCondition, JoinKind, Pivot, Read, Relation, RelationKind, Select,
+    SetOperator, Unpivot,
 };
 pub use statement::{CreateView, ExplainMode, Statement, ViewSource};
 

@@ -94,6 +94,14 @@ pub enum RelationKind {
         names: Vec<String>,
         columns: Vec<Expr>,
     },
+    /// Replaces a column, which must exist.
+    Assign {
+        input: Box<Relation>,
+        name: String,
+        value: Expr,
+    },
+    Pivot(Box<Pivot>),
+    Unpivot(Box<Unpivot>),
     /// The input as it is: a hint or a repartitioning, or a second plan id for one relation.
     Identity(Box<Relation>),
     With {
@@ -181,6 +189,28 @@ pub enum SetOperator {
     Union,
     Intersect,
     Except,
+}
+
+/// Groups by the columns that it does not read, and gives each aggregate for each value of `key`.
+#[derive(Clone, Debug)]
+pub struct Pivot {
+    pub input: Relation,
+    pub aggregates: Vec<Expr>,
+    pub key: Expr,
+    /// Constants, which may have aliases.
+    pub values: Vec<Expr>,
+}
+
+/// Turns each set of columns into a row that has the set's label in `label_name` and its values in `value_names`.
+#[derive(Clone, Debug)]
+pub struct Unpivot {
+    pub input: Relation,
+    /// Without a label, a set is called by its columns' names.
+    pub sets: Vec<(Vec<Expr>, Option<String>)>,
+    pub label_name: String,
+    pub value_names: Vec<String>,
+    /// Keeps the rows whose values are all null.
+    pub include_nulls: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -37,6 +37,10 @@ fn negate_if(negated: bool, expr: Expr) -> Expr {
 impl Parser<'_> {
     pub fn named_expression(&mut self) -> Result<Expr> {
         let expr = self.expression()?;
+        self.with_alias(expr)
+    }
+
+    pub fn with_alias(&mut self, expr: Expr) -> Result<Expr> {
         if self.at("AS (") {
             return Err(self.unsupported("several aliases for one expression"));
         }

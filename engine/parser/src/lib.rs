@@ -10,6 +10,8 @@ mod intervals;
 mod lexer;
 mod literals;
 mod parser;
+mod pipes;
+mod pivots;
 mod primaries;
 mod queries;
 mod relations;

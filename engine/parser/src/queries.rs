@@ -17,9 +17,10 @@ impl Parser<'_> {
             let ctes = parser.after("WITH", Self::ctes)?;
             parser.refuse(&["INSERT"])?;
             let terms = parser.nested(|parser| parser.set_operations(false))?;
-            let body = parser.organized(terms)?;
-            if parser.at("|>") {
-                return Err(parser.unsupported("pipe syntax"));
+            let mut body = parser.organized(terms)?;
+            while parser.eat("|>") {
+                parser.deepen()?;
+                body = parser.pipe_operator(body)?;
             }
             Ok(match ctes {
                 Some(ctes) => RelationKind::With { ctes, body: body.into() }.into(),
@@ -51,39 +52,42 @@ impl Parser<'_> {
     /// `INTERSECT` binds more tightly than the others.
     fn set_operations(&mut self, intersections: bool) -> Result<Relation> {
         let keywords: &[&str] = if intersections { &["INTERSECT"] } else { &["UNION", "EXCEPT", "MINUS"] };
-        let operand =
-            |parser: &mut Self| if intersections { parser.query_primary() } else { parser.set_operations(true) };
-        let start = self.peek();
+        let operand = if intersections { Self::query_primary } else { |parser: &mut Self| parser.set_operations(true) };
         let mut left = operand(self)?;
-        while let Some(keyword) = self.eat_any(keywords) {
-            let next = match keyword {
-                "UNION" => SetOperator::Union,
-                "INTERSECT" => SetOperator::Intersect,
-                _ => SetOperator::Except,
-            };
-            let keeps_all = self.eat_any(&["ALL", "DISTINCT"]) == Some("ALL");
-            let right = self.nested(operand)?;
-            if let RelationKind::SetOperation { operator: SetOperator::Union, all, inputs, .. } = &mut left.kind
-                && (next, keeps_all) == (SetOperator::Union, *all)
-            {
-                inputs.push(right);
-                continue;
-            }
-            self.deepen()?;
-            let inputs = vec![left, right];
-            let kind = RelationKind::SetOperation {
-                operator: next,
-                all: keeps_all,
-                by_name: false,
-                allow_missing: false,
-                inputs,
-            };
-            left = self.placed_relation(start, kind);
+        while self.peek().is_any(keywords) {
+            left = self.set_operation(left, operand)?;
         }
         Ok(left)
     }
 
-    fn query_primary(&mut self) -> Result<Relation> {
+    /// Reads a set operator and its right operand.
+    pub fn set_operation(
+        &mut self,
+        mut left: Relation,
+        operand: fn(&mut Self) -> Result<Relation>,
+    ) -> Result<Relation> {
+        let keyword = self.advance();
+        let next = match keyword.text.to_ascii_uppercase().as_str() {
+            "UNION" => SetOperator::Union,
+            "INTERSECT" => SetOperator::Intersect,
+            _ => SetOperator::Except,
+        };
+        let keeps_all = self.eat_any(&["ALL", "DISTINCT"]) == Some("ALL");
+        let right = self.nested(operand)?;
+        if let RelationKind::SetOperation { operator: SetOperator::Union, all, inputs, .. } = &mut left.kind
+            && (next, keeps_all) == (SetOperator::Union, *all)
+        {
+            inputs.push(right);
+            return Ok(left);
+        }
+        self.deepen()?;
+        let inputs = vec![left, right];
+        let kind =
+            RelationKind::SetOperation { operator: next, all: keeps_all, by_name: false, allow_missing: false, inputs };
+        Ok(self.placed_relation(keyword, kind))
+    }
+
+    pub fn query_primary(&mut self) -> Result<Relation> {
         if self.at("SELECT") {
             self.select(None)
         } else if self.eat("FROM") {
@@ -102,7 +106,7 @@ impl Parser<'_> {
     }
 
     /// The clauses that order and cut a result.
-    fn organized(&mut self, mut query: Relation) -> Result<Relation> {
+    pub fn organized(&mut self, mut query: Relation) -> Result<Relation> {
         // One sorted partition is a valid outcome of the clauses that only sort within partitions.
         let mut order = self.after("ORDER BY", Self::sort_orders)?;
         if order.is_none() {
@@ -131,7 +135,7 @@ impl Parser<'_> {
         Ok(query)
     }
 
-    fn select(&mut self, from: Option<Relation>) -> Result<Relation> {
+    pub fn select(&mut self, from: Option<Relation>) -> Result<Relation> {
         let start = self.advance();
         let quantified = !self.ahead(1).is_any(&[",", "FROM", "AS", "."]);
         let distinct = quantified && self.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT");
@@ -166,7 +170,7 @@ impl Parser<'_> {
         })
     }
 
-    fn grouping(&mut self) -> Result<Grouping> {
+    pub fn grouping(&mut self) -> Result<Grouping> {
         let elements = self.list(|parser| parser.grouping_element(false))?;
         if !self.at("WITH ROLLUP") && !self.at("WITH CUBE") && !self.at("GROUPING SETS") {
             return Ok(Grouping { elements, declared_keys: Vec::new() });

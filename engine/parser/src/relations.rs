@@ -26,52 +26,47 @@ const JOINS: &[(&str, JoinKind)] = &[
 const AFTER_TABLE: &[&str] =
     &["JOIN", "INNER", "CROSS", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI", "NATURAL", "ON", "USING", "SELECT"];
 
-const UNSUPPORTED: &[&str] = &["PIVOT (", "UNPIVOT (", "UNPIVOT INCLUDE", "UNPIVOT EXCLUDE", "TABLESAMPLE ("];
-
 impl Parser<'_> {
     /// As in Spark, a comma joins as `CROSS JOIN` does, so a later `ON` sees the tables before it.
     pub fn table_list(&mut self) -> Result<Relation> {
         self.nested(|parser| {
-            let mut left = parser.table()?;
-            loop {
-                let start = parser.peek();
-                let natural = parser.eat("NATURAL");
-                let comma = !natural && parser.eat(",");
-                let cross = parser.at("CROSS");
-                let found = if comma {
-                    Some(JoinKind::Inner)
-                } else {
-                    JOINS.iter().find(|join| parser.eat(join.0)).map(|join| join.1)
-                };
-                let kind = match found {
-                    Some(_) if natural && cross => {
-                        return Err(parser.error_at(
-                            start,
-                            errors::INCOMPATIBLE_JOIN_TYPES,
-                            "A cross join cannot be natural.",
-                        ));
-                    }
-                    Some(kind) => kind,
-                    None if natural => return Err(parser.expected("a join")),
-                    None => return parser.refuse(UNSUPPORTED).map(|()| left),
-                };
-                parser.refuse(&["LATERAL VIEW"])?;
-                let lateral = parser.eat("LATERAL");
+            let mut tables = parser.table()?;
+            while parser.at(",") || parser.at_join() || parser.at_pivot() {
                 parser.deepen()?;
-                let right = parser.nested(Self::table)?;
-                let condition = if natural {
-                    JoinCondition::Natural
-                } else if !comma && parser.eat("ON") {
-                    JoinCondition::On(parser.expression()?)
-                } else if !comma && parser.eat("USING") {
-                    JoinCondition::Using(parser.identifier_list()?)
-                } else {
-                    JoinCondition::None
-                };
-                left = parser
-                    .placed_relation(start, RelationKind::Join(Join { kind, left, right, condition, lateral }.into()));
+                tables = if parser.at_pivot() { parser.pivot(tables)? } else { parser.join(tables)? };
             }
+            Ok(tables)
         })
+    }
+
+    pub fn at_join(&self) -> bool {
+        self.at("NATURAL") || JOINS.iter().any(|(phrase, _)| self.at(phrase))
+    }
+
+    pub fn join(&mut self, left: Relation) -> Result<Relation> {
+        let start = self.peek();
+        let (comma, natural) = (start.is(","), self.eat("NATURAL"));
+        if natural && self.at("CROSS") {
+            return Err(self.error_at(start, errors::INCOMPATIBLE_JOIN_TYPES, "A cross join cannot be natural."));
+        }
+        let kind = match JOINS.iter().find(|(phrase, _)| self.eat(phrase)) {
+            Some(&(_, kind)) => kind,
+            None if comma && self.eat(",") => JoinKind::Inner,
+            None => return Err(self.expected("a join")),
+        };
+        self.refuse(&["LATERAL VIEW"])?;
+        let lateral = self.eat("LATERAL");
+        let right = self.nested(Self::table)?;
+        let condition = if natural {
+            JoinCondition::Natural
+        } else if !comma && self.eat("ON") {
+            JoinCondition::On(self.expression()?)
+        } else if !comma && self.eat("USING") {
+            JoinCondition::Using(self.identifier_list()?)
+        } else {
+            JoinCondition::None
+        };
+        Ok(self.placed_relation(start, RelationKind::Join(Join { kind, left, right, condition, lateral }.into())))
     }
 
     fn table(&mut self) -> Result<Relation> {
@@ -105,11 +100,11 @@ impl Parser<'_> {
     }
 
     fn at_table_alias(&self) -> bool {
-        self.at_bare_alias() && !self.peek().is_any(AFTER_TABLE)
+        self.at_bare_alias() && !self.peek().is_any(AFTER_TABLE) && !self.at_pivot()
     }
 
     pub fn aliased(&mut self, table: Relation) -> Result<Relation> {
-        self.refuse(UNSUPPORTED)?;
+        self.refuse(&["TABLESAMPLE ("])?;
         if !self.at_table_alias() {
             return Ok(table);
         }

@@ -79,7 +79,7 @@ impl Parser<'_> {
             }
             Ok(Statement::Set { key: fulmen_common::settings::TIME_ZONE.key.to_owned(), value: self.string()? })
         } else if self.at("SET")
-            && !(object.is_any(&["VAR", "VARIABLE", "CATALOG"]) && !self.ahead(2).is_any(&["=", "."]))
+            && (!object.is_any(&["VAR", "VARIABLE", "CATALOG"]) || self.ahead(2).is_any(&["=", "."]))
         {
             self.set()
         } else if self.eat("RESET") {

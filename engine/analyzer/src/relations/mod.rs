@@ -4,6 +4,7 @@ mod dataframes;
 mod grouping;
 mod joins;
 mod ordering;
+mod pivots;
 mod select;
 mod set_operations;
 mod sources;
@@ -100,6 +101,14 @@ impl Analyzer<'_> {
             RelationKind::WithColumns { input, columns } => self.with_columns(analyzed(input)?, columns, environment),
             RelationKind::Rename { input, renames } => Ok(self.rename(analyzed(input)?, renames)),
             RelationKind::Drop { input, names, columns } => self.drop_columns(analyzed(input)?, names, columns),
+            RelationKind::Assign { input, name, value } => {
+                let input = analyzed(input)?;
+                Binder::new(self, Environment::default(), &input.scope, Clause::Other)
+                    .bind(&ast::Expr::column(name))?;
+                self.with_columns(input, &[(name.clone(), value.clone())], environment)
+            }
+            RelationKind::Pivot(pivot) => self.pivot(analyzed(&pivot.input)?, pivot, environment),
+            RelationKind::Unpivot(unpivot) => self.unpivot(analyzed(&unpivot.input)?, unpivot),
             RelationKind::Identity(input) => analyzed(input),
             RelationKind::With { ctes, body } => self.with(ctes, body, environment),
         }

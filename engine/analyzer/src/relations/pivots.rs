@@ -1,0 +1,127 @@
+//! `PIVOT` as filtered aggregates, and `UNPIVOT` as an expansion.
+
+use std::collections::HashMap;
+
+use fulmen_ast::{self as ast, ExprKind};
+use fulmen_common::{DataType, Result};
+use fulmen_functions::fold;
+use fulmen_plan::{AggregateCall, Column, ColumnSet, CompareOp, Expand, Expr, NamedExpr, Node, Plan, Value};
+use itertools::Itertools;
+
+use crate::analyzer::{Analyzer, Environment};
+use crate::errors;
+use crate::expressions::{Binder, Calls, Clause};
+use crate::plans::{case, pass_through};
+use crate::scope::{Bound, holds_map};
+
+impl Analyzer<'_> {
+    pub(super) fn pivot(&self, input: Bound, pivot: &ast::Pivot, environment: Environment<'_>) -> Result<Bound> {
+        let binder = Binder::new(self, environment, &input.scope, Clause::Other);
+        let key = binder.bind(&pivot.key)?;
+        if holds_map(&key.data_type) {
+            return Err(
+                errors::PIVOT_KEY_TYPE.error(format!("A pivot cannot compare values of {}.", key.data_type.sql()))
+            );
+        }
+        let (calls, mut groups) = (Calls::default(), self.groups(None, &[], &binder)?);
+        let binder = binder.in_select(&calls, Some(&groups), &[]);
+        let aggregates = pivot
+            .aggregates
+            .iter()
+            .map(|each| Ok((binder.bind_grouped(each)?, binder.name(each)?)))
+            .collect::<Result<Vec<_>>>()?;
+        let templates = calls.aggregates.into_inner();
+        let read = templates.iter().flat_map(AggregateCall::expressions).chain([&key]);
+        let read: ColumnSet =
+            read.flat_map(|expr| self.columns_through_subqueries(expr)).map(|column| column.id).collect();
+        groups.keys = pass_through(input.scope.columns().filter(|column| !read.contains(&column.id)).unique());
+
+        // With only these types, Spark gives null for a value that a group lacks, even from `count`.
+        let null_if_absent =
+            aggregates.iter().all(|(each, _)| each.data_type.is_numeric() || each.data_type == DataType::Boolean);
+        let (mut calls, mut exprs) = (Vec::new(), groups.keys.clone());
+        for value in &pivot.values {
+            let (constant, label) =
+                self.pivot_value(value, &key.data_type).map_err(|error| errors::locate(&value.origin, error))?;
+            let matches = Expr::compare(CompareOp::NullSafeEq, key.clone(), constant);
+            let mut filtered = |call: &AggregateCall| {
+                let filter = Some(Expr::and([matches.clone()].into_iter().chain(call.filter.clone())));
+                let call = AggregateCall { column: call.column.renewed(), filter, ..call.clone() };
+                calls.push(call.clone());
+                call.column.expr()
+            };
+            let results: HashMap<_, _> = templates.iter().map(|call| (call.column.id, filtered(call))).collect();
+            let present = null_if_absent
+                .then(|| Expr::compare(CompareOp::Gt, filtered(&AggregateCall::count_rows()), Expr::long(0)));
+            for (mut expr, name) in aggregates.iter().cloned() {
+                expr.substitute(&|id| results.get(&id).cloned());
+                if let Some(present) = &present {
+                    let null = Expr::null(expr.data_type.clone());
+                    expr = case(vec![(present.clone(), expr)], null);
+                }
+                exprs.push(NamedExpr::new(
+                    if aggregates.len() == 1 { label.clone() } else { format!("{label}_{name}") },
+                    expr,
+                ));
+            }
+        }
+        let plan = self.aggregate(input.plan, groups, calls, Vec::new())?;
+        Ok(self.attach(plan, exprs.iter_mut().map(|named| &mut named.expr).collect())?.project(exprs).into())
+    }
+
+    /// The value in the key's type, and the name of its column.
+    fn pivot_value(&self, value: &ast::Expr, key: &DataType) -> Result<(Expr, String)> {
+        let given = self.constant(value, Environment::default())?;
+        let mismatch = |_| {
+            errors::PIVOT_VALUE_TYPE.error(format!("A {} cannot be a value of a {}.", given.data_type.sql(), key.sql()))
+        };
+        let constant = fold(&self.typer.cast(given.clone(), key).map_err(mismatch)?)?;
+        let constant =
+            constant.ok_or_else(|| errors::PIVOT_VALUE_NOT_CONSTANT.error("A pivot's values must be constant."))?;
+        let label = match (&value.kind, fold(&self.typer.cast(given, &DataType::String)?)?) {
+            (ExprKind::Alias { name, .. }, _) => name.clone(),
+            (_, Some(Value::String(text))) => text.to_string(),
+            _ => "null".to_owned(),
+        };
+        Ok((Expr::literal(constant, key.clone()), label))
+    }
+
+    pub(super) fn unpivot(&self, input: Bound, unpivot: &ast::Unpivot) -> Result<Bound> {
+        let binder = Binder::new(self, Environment::default(), &input.scope, Clause::Other);
+        let mut sets = Vec::new();
+        for (columns, label) in &unpivot.sets {
+            if columns.len() != unpivot.value_names.len() {
+                return Err(
+                    errors::UNPIVOT_SIZE.error(format!("Each set must have {} columns.", unpivot.value_names.len()))
+                );
+            }
+            let values = columns.iter().map(|column| binder.bind(column)).collect::<Result<Vec<_>>>()?;
+            let names = columns.iter().map(|column| binder.name(column)).collect::<Result<Vec<_>>>()?;
+            sets.push((label.clone().unwrap_or_else(|| names.join("_")), values));
+        }
+        let mut value_columns = Vec::new();
+        for (index, name) in unpivot.value_names.iter().enumerate() {
+            let values = || sets.iter().map(|(_, values)| &values[index]);
+            let data_type = self.typer.wider_type_without_strings(values().map(|value| &value.data_type));
+            let data_type = data_type
+                .ok_or_else(|| errors::UNPIVOT_TYPES.error(format!("The columns for `{name}` have no common type.")))?;
+            value_columns.push(Column::new(name.as_str(), data_type, values().any(|value| value.nullable)));
+        }
+        let used: ColumnSet = sets.iter().flat_map(|(_, values)| values).filter_map(Expr::as_column).collect();
+        let kept: Vec<_> = input.scope.columns().filter(|column| !used.contains(&column.id)).collect();
+        let projection = |(label, values): (String, Vec<Expr>)| {
+            let label = Expr::literal(Value::String(label.into()), DataType::String);
+            let values = values
+                .into_iter()
+                .zip(&value_columns)
+                .map(|(value, column)| self.typer.coerce(value, &column.data_type));
+            kept.iter().map(|column| column.expr()).chain([label]).chain(values).collect()
+        };
+        let projections = sets.into_iter().map(projection).collect();
+        let has_value = Expr::or(value_columns.iter().map(|column| column.expr().is_not_null()));
+        let label = Column::new(unpivot.label_name.as_str(), DataType::String, false);
+        let columns = kept.into_iter().map(Column::renewed).chain([label]).chain(value_columns).collect();
+        let plan = Plan::from(Node::Expand(Expand { input: input.plan.into(), projections, columns }));
+        Ok(if unpivot.include_nulls { plan } else { plan.filter(has_value) }.into())
+    }
+}
