@@ -1,0 +1,56 @@
+//! Aggregates: in place, in two phases around a shuffle, or after a shuffle of their input.
+
+use fulmen_common::{Error, Result};
+use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnSet, Expr, NamedExpr, Node, Plan};
+
+use super::cut::{Cutter, with_inputs};
+use super::fragment::Fragment;
+
+/// A first phase that keeps more than this part of its input costs more than it saves.
+const MAX_GROUPS_PER_ROW: f64 = 0.7;
+
+impl Cutter {
+    pub(super) fn aggregate(&mut self, mut plan: Plan, reads: &ColumnSet) -> Result<Fragment> {
+        let mut input = self.input_of(&mut plan, reads)?;
+        let Node::Aggregate(aggregate) = &mut plan.node else { return Err(Error::internal("Not an aggregate.")) };
+        let keyless = aggregate.keys.is_empty();
+        let groups = if keyless { Some(1.0) } else { plan.estimated_rows };
+        let reduces = keyless || groups.is_none_or(|groups| groups <= input.rows * MAX_GROUPS_PER_ROW);
+        let mut reads = reads.clone();
+        if reduces
+            && !input.is_clustered_by(&key_exprs(aggregate))
+            && let Some((keys, calls)) = split(aggregate)
+        {
+            let rows = groups.map_or(input.rows, |groups| input.rows.min(groups * input.tasks as f64));
+            let partial = |input: Plan| Node::Aggregate(Aggregate { input: input.into(), keys, calls });
+            input = Fragment { rows, ..input.map(|input| self.node(partial(input), rows)) };
+            reads = input.plan.output_ids();
+        }
+        let mut input = self.cluster(input, &key_exprs(aggregate), &reads);
+        input.placement.define(&aggregate.keys);
+        input.rows = groups.unwrap_or(input.rows);
+        Ok(input.map(|input| with_inputs(plan, [input])))
+    }
+}
+
+fn key_exprs(aggregate: &Aggregate) -> Vec<Expr> {
+    aggregate.keys.iter().map(|key| key.expr.clone()).collect()
+}
+
+/// Turns `aggregate` into the second phase, and returns the keys and calls of the first.
+///
+/// Without keys every task outputs one row, even from no input. So a merged count is never null, but a merged
+/// `first` could take an empty task's null for a value.
+fn split(aggregate: &mut Aggregate) -> Option<(Vec<NamedExpr>, Vec<AggregateCall>)> {
+    let keeps_null = |call: &AggregateCall| call.function == AggregateFunction::First { ignore_nulls: false };
+    if aggregate.keys.is_empty() && aggregate.calls.iter().any(keeps_null) {
+        return None;
+    }
+    let (partial, merged) = aggregate.calls.iter().map(AggregateCall::split).collect::<Option<(Vec<_>, Vec<_>)>>()?;
+    aggregate.calls = merged;
+    let keys = aggregate.keys.iter_mut().map(|key| {
+        let column = key.column.renewed();
+        NamedExpr { expr: std::mem::replace(&mut key.expr, column.expr()), column }
+    });
+    Some((keys.collect(), partial))
+}

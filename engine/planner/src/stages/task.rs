@@ -1,0 +1,155 @@
+//! One task's share of a stage, as it travels to an executor.
+
+use std::sync::Arc;
+
+use fulmen_common::{Error, Result, Settings};
+use fulmen_plan::{DataFile, NamedExpr, Node, Plan, Scan, Table};
+use fulmen_shuffle::{ALL_PARTITIONS, Location, Partitioning, Source};
+use serde::{Deserialize, Serialize};
+
+use super::sizing::{extent, range_rows, stored_bytes};
+use super::{Read, Stage, StagedPlan};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Task {
+    pub plan: Plan,
+    /// What the plan's `Input` nodes read, by their index.
+    pub inputs: Vec<Source>,
+    pub partitioning: Partitioning,
+    pub settings: Settings,
+    /// Whether to report what each node did.
+    pub profiled: bool,
+}
+
+impl Task {
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        postcard::to_extend(self, Vec::new()).map_err(Error::internal)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        postcard::from_bytes(bytes).map_err(|error| Error::internal(format_args!("Cannot decode a task: {error}.")))
+    }
+}
+
+impl StagedPlan {
+    /// Task `index` of `stage`. `outputs` says where the output of each task of each earlier stage is.
+    pub fn task(
+        &self,
+        stage: usize,
+        index: usize,
+        outputs: &[Vec<Option<Location>>],
+        settings: &Settings,
+        profiled: bool,
+    ) -> Result<Task> {
+        let stage = &self.stages[stage];
+        let mut narrower = Narrower { staged: self, stage, outputs, inputs: Vec::new() };
+        let mut plan = stage.plan.clone();
+        narrower.narrow(&mut plan, Share { index, of: stage.tasks })?;
+        let (inputs, partitioning) = (narrower.inputs, stage.partitioning.clone());
+        Ok(Task { plan, inputs, partitioning, settings: settings.clone(), profiled })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Share {
+    index: usize,
+    of: usize,
+}
+
+impl Share {
+    /// Shares of one total are adjacent, and together cover it.
+    fn bounds(self, total: u128) -> (u128, u128) {
+        let bound = |index: usize| total * index as u128 / self.of as u128;
+        (bound(self.index), bound(self.index + 1))
+    }
+}
+
+struct Narrower<'a> {
+    staged: &'a StagedPlan,
+    stage: &'a Stage,
+    outputs: &'a [Vec<Option<Location>>],
+    inputs: Vec<Source>,
+}
+
+impl Narrower<'_> {
+    /// Leaves each leaf only its `share`. Literal rows are never in a fragment of several tasks.
+    #[recursive::recursive]
+    fn narrow(&mut self, plan: &mut Plan, mut share: Share) -> Result<()> {
+        plan.estimated_rows = plan.estimated_rows.map(|rows| rows / share.of as f64);
+        match &mut plan.node {
+            Node::Scan(scan) if share.of > 1 => scan.table = Arc::new(narrow_table(scan, share)),
+            Node::Range { start, end, step, .. } if share.of > 1 => {
+                let rows = range_rows(*start, *end, *step);
+                let (first, last) = share.bounds(rows);
+                let value = |row: u128| match row < rows {
+                    true => (i128::from(*start) + row as i128 * i128::from(*step)) as i64,
+                    false => *end,
+                };
+                (*start, *end) = (value(first), value(last));
+            }
+            Node::Input { index, columns } => {
+                let input = &self.stage.inputs[std::mem::replace(index, self.inputs.len())];
+                let all = &self.outputs[input.stage][..];
+                let (outputs, partitions) = match input.read {
+                    Read::Partition => (all, share.index as u32..share.index as u32 + 1),
+                    Read::SameTask => (&all[share.index..=share.index], ALL_PARTITIONS),
+                    Read::All => (all, ALL_PARTITIONS),
+                };
+                let mut locations: Vec<_> = (outputs.iter().cloned().collect::<Option<_>>())
+                    .ok_or_else(|| Error::internal("A task was started before its input was complete."))?;
+                locations.retain(|location| location.rows > 0);
+                let rows = locations.iter().map(|location| location.rows as f64).sum::<f64>();
+                plan.estimated_rows = Some(if input.read == Read::Partition { rows / share.of as f64 } else { rows });
+                let stored = self.staged.stages[input.stage].columns.clone();
+                let columns = columns.iter().cloned().zip(input.projection.iter().copied()).collect();
+                self.inputs.push(Source { locations, partitions, stored, columns });
+            }
+            Node::Union { inputs, columns } => {
+                if let Some(layout) = self.staged.unions.get(&plan.id) {
+                    let mut branch = 0;
+                    while share.index >= layout[branch] {
+                        share.index -= layout[branch];
+                        branch += 1;
+                    }
+                    share.of = layout[branch];
+                    let input = inputs.swap_remove(branch);
+                    let named = |(column, source): (_, fulmen_plan::Column)| NamedExpr { column, expr: source.expr() };
+                    let exprs = columns.drain(..).zip(input.output()).map(named).collect();
+                    plan.node = Node::Project { input: input.into(), exprs };
+                }
+            }
+            _ => {}
+        }
+        plan.children_mut().into_iter().try_for_each(|child| self.narrow(child, share))
+    }
+}
+
+/// Lays the files end to end and takes a stretch of bytes. A row group belongs to the stretch of its first byte.
+fn narrow_table(scan: &Scan, share: Share) -> Table {
+    let (from, to) = share.bounds(stored_bytes(scan).into());
+    let (from, to) = (from as u64, to as u64);
+    let (mut files, mut position) = (Vec::new(), 0);
+    for file in &scan.table.files {
+        let whole = extent(file);
+        let length = whole.end.saturating_sub(whole.start);
+        let (start, end) = (from.saturating_sub(position), to.saturating_sub(position).min(length));
+        // An empty file goes to one task too, which reports it if that is an error.
+        let takes_empty = file.size == 0 && from <= position && (position < to || share.index + 1 == share.of);
+        if takes_empty || (start == 0 && end == length && length > 0) {
+            files.push(file.clone());
+        } else if start < end {
+            files.push(DataFile { range: Some(whole.start + start..whole.start + end), ..file.clone() });
+        }
+        position += length;
+    }
+    let Table { name, format, fields, data_fields, case_sensitive, options, files: _ } = &*scan.table;
+    Table {
+        name: name.clone(),
+        format: *format,
+        fields: fields.clone(),
+        data_fields: *data_fields,
+        case_sensitive: *case_sensitive,
+        options: options.clone(),
+        files,
+    }
+}

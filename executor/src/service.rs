@@ -1,0 +1,63 @@
+//! The calls that Ballista's scheduler makes.
+
+use std::sync::Arc;
+
+use ballista_core::serde::protobuf::executor_grpc_server::{ExecutorGrpc, ExecutorGrpcServer};
+use ballista_core::serde::protobuf::{
+    CancelTasksParams, CancelTasksResult, LaunchMultiTaskParams, LaunchMultiTaskResult, LaunchTaskParams,
+    LaunchTaskResult, RemoveJobDataParams, RemoveJobDataResult, StopExecutorParams, StopExecutorResult,
+};
+use fulmen_shuffle::OutputId;
+use fulmen_shuffle::network::MAX_MESSAGE_BYTES;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status};
+
+use crate::worker::Worker;
+
+pub(crate) fn service(worker: Arc<Worker>, shutdown: CancellationToken) -> ExecutorGrpcServer<impl ExecutorGrpc> {
+    ExecutorGrpcServer::new(Service { worker, shutdown }).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+struct Service {
+    worker: Arc<Worker>,
+    shutdown: CancellationToken,
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl ExecutorGrpc for Service {
+    async fn launch_multi_task(&self, request: Request<LaunchMultiTaskParams>) -> Reply<LaunchMultiTaskResult> {
+        for definition in request.into_inner().multi_tasks {
+            let [id] = &definition.task_ids[..] else {
+                return Err(Status::invalid_argument("each task needs a definition of its own"));
+            };
+            let id = OutputId { stage: definition.stage_id, task: id.task_id };
+            self.worker.launch(definition.job_id.into(), id, definition.plan);
+        }
+        Ok(Response::new(LaunchMultiTaskResult::default()))
+    }
+
+    async fn launch_task(&self, _: Request<LaunchTaskParams>) -> Reply<LaunchTaskResult> {
+        Err(Status::unimplemented("tasks arrive through LaunchMultiTask"))
+    }
+
+    async fn cancel_tasks(&self, request: Request<CancelTasksParams>) -> Reply<CancelTasksResult> {
+        for task in request.into_inner().task_infos {
+            self.worker.cancel(task.job_id.into(), OutputId { stage: task.stage_id, task: task.task_id });
+        }
+        Ok(Response::new(CancelTasksResult { cancelled: true }))
+    }
+
+    async fn remove_job_data(&self, request: Request<RemoveJobDataParams>) -> Reply<RemoveJobDataResult> {
+        let (worker, job) = (self.worker.clone(), request.into_inner().job_id);
+        let removed = tokio::task::spawn_blocking(move || worker.end_job(job.into())).await;
+        removed.map(|()| Response::new(RemoveJobDataResult {})).map_err(|error| Status::internal(error.to_string()))
+    }
+
+    async fn stop_executor(&self, request: Request<StopExecutorParams>) -> Reply<StopExecutorResult> {
+        tracing::warn!("The driver stops this executor: {}", request.get_ref().reason);
+        self.shutdown.cancel();
+        Ok(Response::new(StopExecutorResult {}))
+    }
+}

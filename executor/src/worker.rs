@@ -1,0 +1,150 @@
+//! The tasks that are running: starting, cancelling and reporting them.
+
+use std::collections::{HashMap, VecDeque};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use fulmen_common::{Error, Result};
+use fulmen_proto::cluster::task_report::Outcome;
+use fulmen_proto::cluster::{Cancelled, Failure, FetchFailure, TaskReport};
+use fulmen_shuffle::{Blame, Fetcher, OutputId, Store, WRITE_FAILED};
+use futures::FutureExt;
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio_util::sync::CancellationToken;
+
+use crate::ExecutorConfig;
+use crate::task::Resources;
+
+/// Plans are decoded and dropped by recursion. Only the pages that are touched cost memory.
+const STACK_BYTES: usize = 256 << 20;
+const MAX_CORES: usize = 1024;
+/// How many ended jobs are remembered, to turn away a task that the news of its job's end has overtaken.
+const ENDED_JOBS: usize = 1024;
+
+pub(crate) struct Worker {
+    pub cores: usize,
+    resources: Resources,
+    /// The driver refills a cancelled task's slot at once, and the next task waits here until that one has stopped.
+    slots: Semaphore,
+    state: Mutex<State>,
+}
+
+struct State {
+    runtime: Option<Runtime>,
+    /// To the driver, while there is one.
+    reports: Option<UnboundedSender<TaskReport>>,
+    running: HashMap<(Arc<str>, OutputId), CancellationToken>,
+    ended_jobs: VecDeque<Arc<str>>,
+}
+
+impl Worker {
+    pub fn new(config: &ExecutorConfig, address: String, store: Arc<Store>) -> Result<Self> {
+        let cores = match config.cores {
+            0 => std::thread::available_parallelism().map_or(1, usize::from),
+            cores => cores.min(MAX_CORES),
+        };
+        let fetcher = Arc::new(Fetcher::new(Some((address, store.clone())), Handle::current()));
+        let resources = Resources::new(&config.settings, store, fetcher);
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(cores)
+            .thread_name("task")
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()
+            .map_err(Error::internal)?;
+        let state =
+            State { runtime: Some(runtime), reports: None, running: HashMap::new(), ended_jobs: VecDeque::new() };
+        Ok(Self { cores, resources, slots: Semaphore::new(cores), state: Mutex::new(state) })
+    }
+
+    pub fn attach(&self, reports: UnboundedSender<TaskReport>) {
+        self.state.lock().reports = Some(reports);
+    }
+
+    /// Drops all work and files, since the driver has forgotten them.
+    pub fn detach(&self) {
+        let mut state = self.state.lock();
+        state.reports = None;
+        state.running.values().for_each(CancellationToken::cancel);
+        drop(state);
+        self.resources.store.clear();
+    }
+
+    pub fn stop(&self) {
+        self.detach();
+        let runtime = self.state.lock().runtime.take();
+        if let Some(runtime) = runtime {
+            runtime.shutdown_background();
+        }
+    }
+
+    pub fn launch(self: &Arc<Self>, job: Arc<str>, id: OutputId, task: Vec<u8>) {
+        let mut state = self.state.lock();
+        let (Some(runtime), Some(reports)) = (&state.runtime, state.reports.clone()) else { return };
+        if state.ended_jobs.contains(&job) {
+            return;
+        }
+        let (worker, key, cancel) = (self.clone(), (job.clone(), id), CancellationToken::new());
+        let token = cancel.clone();
+        runtime.spawn(async move {
+            let outcome = worker.run(&job, id, task, cancel).await;
+            let report =
+                TaskReport { job_id: job.to_string(), stage_id: id.stage, task_id: id.task, outcome: Some(outcome) };
+            // Without a driver nobody waits for it.
+            let _ = reports.send(report);
+        });
+        state.running.insert(key, token);
+    }
+
+    pub fn cancel(&self, job: Arc<str>, id: OutputId) {
+        if let Some(task) = self.state.lock().running.get(&(job, id)) {
+            task.cancel();
+        }
+    }
+
+    pub fn end_job(&self, job: Arc<str>) {
+        let mut state = self.state.lock();
+        state.running.iter().filter(|((of, _), _)| *of == job).for_each(|(_, task)| task.cancel());
+        state.ended_jobs.truncate(ENDED_JOBS - 1);
+        state.ended_jobs.push_front(job.clone());
+        drop(state);
+        self.resources.store.remove_job(&job);
+    }
+
+    async fn run(&self, job: &Arc<str>, id: OutputId, task: Vec<u8>, cancel: CancellationToken) -> Outcome {
+        let blame = Blame::default();
+        // However the task ends, the threads that it started stop too.
+        let stop = cancel.child_token().drop_guard();
+        let work = async {
+            let _slot = self.slots.acquire().await;
+            let work = self.resources.run(job, task, stop.token().clone(), &blame);
+            AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|payload| Err(Error::from_panic(&*payload)))
+        };
+        let result = cancel.run_until_cancelled(work).await;
+
+        // Under the lock, so that no file is stored after its job's were removed.
+        let mut state = self.state.lock();
+        state.running.remove(&(job.clone(), id));
+        match (result.filter(|_| !cancel.is_cancelled()), blame.get()) {
+            (None, _) => Outcome::Cancelled(Cancelled {}),
+            (Some(Ok((output, written))), _) => {
+                self.resources.store.insert(job, id, output);
+                Outcome::Written(written)
+            }
+            (Some(Err(_)), Some((executor, error))) => {
+                tracing::warn!("{}", error.message());
+                Outcome::FetchFailure(FetchFailure {
+                    executor_id: executor.to_string(),
+                    reason: error.message().to_owned(),
+                })
+            }
+            (Some(Err(error)), None) => Outcome::Failure(Failure {
+                error: serde_json::to_string(&error).unwrap_or_default(),
+                retryable: *error.condition() == WRITE_FAILED,
+            }),
+        }
+    }
+}
