@@ -1,1 +1,22 @@
-//! The SIMD runtime.
+//! The SIMD runtime: push pipelines over vectors of its own, behind one DataFusion operator per region of a plan.
+
+mod aggregate;
+mod exec;
+mod expr;
+mod interner;
+mod join;
+mod layouts;
+mod pipeline;
+mod region;
+mod sample;
+mod scan;
+mod simd;
+mod sort;
+mod support;
+mod vector;
+mod window;
+mod word_table;
+
+pub use exec::NativeExec;
+pub use sample::sample;
+pub use support::supports;

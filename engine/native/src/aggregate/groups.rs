@@ -1,0 +1,150 @@
+//! Numbers groups in the order in which they first appear.
+//!
+//! Keys are packed into as few words as their ranges so far need. A narrow key indexes an array; others are hashed.
+
+use fulmen_common::Result;
+
+use super::key_column::KeyColumn;
+use crate::simd::{collect, gather, max_index, vectorized};
+use crate::vector::{BATCH_ROWS, Layout, Vector, ranges};
+use crate::word_table::{ABSENT, WordTable};
+
+/// An array this small is used however few groups it holds.
+const SMALL_ARRAY: usize = 1 << 17;
+/// A larger one is used up to this many slots per group.
+const SLOTS_PER_GROUP: usize = 48;
+
+pub struct GroupTable {
+    pub columns: Vec<KeyColumn>,
+    /// For each column's two fields, the word and shift.
+    places: Vec<[(usize, u32); 2]>,
+    words: usize,
+    bits: u32,
+    index: Option<Index>,
+    len: usize,
+    expected: usize,
+}
+
+enum Index {
+    Array(Vec<u32>),
+    Hash(WordTable),
+}
+
+impl GroupTable {
+    pub fn new(layouts: &[Layout], expected: usize) -> Self {
+        let columns = layouts.iter().map(|&layout| KeyColumn::new(layout)).collect();
+        Self { columns, places: Vec::new(), words: 0, bits: 0, index: None, len: 0, expected }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_hashed(&self) -> bool {
+        matches!(self.index, Some(Index::Hash(_)))
+    }
+
+    pub fn size(&self) -> usize {
+        let index = match &self.index {
+            Some(Index::Array(slots)) => size_of_val(&slots[..]),
+            Some(Index::Hash(table)) => table.size(),
+            None => 0,
+        };
+        index + self.columns.iter().map(KeyColumn::size).sum::<usize>()
+    }
+
+    /// The group of each row.
+    pub fn assign(&mut self, keys: &[Vector], rows: usize) -> Result<Vec<u32>> {
+        let (mut encoded, mut is_stale) = (Vec::with_capacity(keys.len()), self.index.is_none());
+        for (column, values) in self.columns.iter_mut().zip(keys) {
+            let flat = column.encode(values)?;
+            is_stale |= column.admit(&flat)?;
+            encoded.push(flat);
+        }
+        if is_stale || (self.is_hashed() && self.suits_array()) {
+            self.rebuild();
+        }
+        let values =
+            encoded.iter().map(|flat| Ok((flat.ints()?, flat.valid.as_deref()))).collect::<Result<Vec<_>>>()?;
+        let (packed, mut new_rows) = (self.pack(&values, rows), Vec::new());
+        let groups =
+            self.index.as_mut().map(|index| index.insert(&packed, self.len, &mut new_rows)).unwrap_or_default();
+        self.len += new_rows.len();
+        self.columns.iter_mut().zip(&encoded).try_for_each(|(column, flat)| column.hold(flat, &new_rows))?;
+        Ok(groups)
+    }
+
+    fn suits_array(&self) -> bool {
+        self.bits < 31 && 1 << self.bits <= SMALL_ARRAY.max(self.len.max(self.expected) * SLOTS_PER_GROUP)
+    }
+
+    fn rebuild(&mut self) {
+        let mut used = vec![0];
+        let mut place = |width: u32| {
+            let word = used.iter().position(|used| used + width <= u64::BITS).unwrap_or(used.len());
+            used.resize(used.len().max(word + 1), 0);
+            used[word] += width;
+            (word, (used[word] - width) % u64::BITS)
+        };
+        self.places = self.columns.iter().map(|column| column.widths().map(&mut place)).collect();
+        (self.words, self.bits) = (used.len(), used.iter().sum());
+        self.index = None;
+        let mut index = match self.suits_array() {
+            true => Index::Array(vec![ABSENT; 1 << self.bits]),
+            false => Index::Hash(WordTable::new(self.words, self.len.max(self.expected))),
+        };
+        for rows in ranges(self.len, BATCH_ROWS) {
+            let held = self.columns.iter().map(KeyColumn::held);
+            let held: Vec<_> =
+                held.map(|(values, valid)| (&values[rows.clone()], valid.map(|v| &v[rows.clone()]))).collect();
+            index.insert(&self.pack(&held, rows.len()), rows.start, &mut Vec::new());
+        }
+        self.index = Some(index);
+    }
+
+    /// The words of each row's key, row after row.
+    fn pack(&self, columns: &[(&[i64], Option<&[bool]>)], rows: usize) -> Vec<u64> {
+        let mut words: Vec<_> = (0..self.words).map(|_| vec![0; rows]).collect();
+        for ((column, &places), &(values, valid)) in self.columns.iter().zip(&self.places).zip(columns) {
+            column.pack(values, valid, places, &mut words);
+        }
+        if let [only] = &mut words[..] {
+            return std::mem::take(only);
+        }
+        let mut packed = vec![0; rows * words.len()];
+        for (index, word) in words.iter().enumerate() {
+            packed.chunks_exact_mut(words.len()).zip(word).for_each(|(key, &word)| key[index] = word);
+        }
+        packed
+    }
+
+    /// The groups' keys. The table starts afresh.
+    pub fn take(&mut self) -> Result<Vec<Vector>> {
+        (self.expected, self.len, self.index) = (self.len, 0, None);
+        self.columns.iter_mut().map(KeyColumn::take).collect()
+    }
+}
+
+impl Index {
+    fn insert(&mut self, keys: &[u64], groups: usize, new_rows: &mut Vec<u32>) -> Vec<u32> {
+        let slots = match self {
+            Self::Hash(table) => return table.insert(keys, new_rows),
+            Self::Array(slots) => slots,
+        };
+        let keys = vectorized!(collect(keys.iter().map(|&key| key as u32)));
+        let mut found = gather(slots, &keys);
+        if max_index(&found) == ABSENT as usize {
+            new_rows.resize(keys.len(), 0);
+            let mut added = 0;
+            for (row, (&key, found)) in keys.iter().zip(&mut found).enumerate() {
+                let slot = &mut slots[key as usize];
+                let is_new = *slot == ABSENT;
+                *slot = std::hint::select_unpredictable(is_new, (groups + added) as u32, *slot);
+                (*found, new_rows[added]) = (*slot, row as u32);
+                added += usize::from(is_new);
+            }
+            new_rows.truncate(added);
+        }
+        found
+    }
+}

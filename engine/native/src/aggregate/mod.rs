@@ -1,0 +1,238 @@
+//! Hash aggregation.
+//!
+//! ```text
+//! thread: keys ─► GroupTable ─► accumulators ─► parts ─┐
+//! thread: keys ─► GroupTable ─► accumulators ─► parts ─┴─► merge ─► output
+//! ```
+//! A distinct call first groups by the keys and its arguments, and is then fed those groups.
+
+mod accumulator;
+mod groups;
+mod key_column;
+mod library;
+mod merge;
+mod partial;
+mod pick;
+mod sum;
+
+use std::sync::OnceLock;
+
+pub use accumulator::{Accumulator, Groups, accumulator};
+use fulmen_common::Result;
+use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnId, Expr};
+use parking_lot::Mutex;
+
+use self::partial::{CallInput, Part, Partial};
+use crate::expr::{Expression, ExpressionList, Library};
+use crate::pipeline::{Chain, Consumer, Flow, Reservation, Sink, Turn, Workers};
+use crate::vector::{Batch, Codes, Layout};
+
+/// What the threads that group rows by one set of keys share.
+struct Grouping<'a> {
+    layouts: Vec<Layout>,
+    calls: &'a [AggregateCall],
+    library: Library,
+    /// A call's result depends on the order of rows other than each group's first.
+    is_order_sensitive: bool,
+    /// Partials that no thread is using. A union's next branch takes them up again.
+    idle: Mutex<Vec<Partial>>,
+    parts: Mutex<Vec<Part>>,
+    /// The columns of each call's state.
+    state_widths: OnceLock<Vec<usize>>,
+    memory: Reservation,
+}
+
+impl<'a> Grouping<'a> {
+    fn new<'k>(keys: impl Iterator<Item = &'k Expr>, calls: &'a [AggregateCall], workers: &Workers) -> Self {
+        let skips_rows = |call: &AggregateCall| match call.function {
+            AggregateFunction::First { ignore_nulls } => ignore_nulls || call.filter.is_some(),
+            _ => false,
+        };
+        Self {
+            layouts: keys.map(|key| Layout::of(&key.data_type)).collect(),
+            calls,
+            library: workers.context.library,
+            is_order_sensitive: calls.iter().any(skips_rows),
+            idle: Mutex::default(),
+            parts: Mutex::default(),
+            state_widths: OnceLock::new(),
+            memory: workers.reserve("aggregate"),
+        }
+    }
+
+    fn accumulators(&self) -> Result<Vec<Box<dyn Accumulator>>> {
+        let make = |call: &AggregateCall| accumulator(&call.function, &call.args, &call.column.data_type, self.library);
+        self.calls.iter().map(make).collect()
+    }
+
+    fn lease(&self) -> Result<Lease<'_>> {
+        let idle = self.idle.lock().pop();
+        Ok(Lease { grouping: self, partial: Some(idle.map_or_else(|| Partial::new(self), Ok)?) })
+    }
+
+    fn finish(self, workers: &Workers, sink: &dyn Sink) -> Flow {
+        for mut partial in std::mem::take(&mut *self.idle.lock()) {
+            partial.flush(&self)?;
+        }
+        let parts = std::mem::take(&mut *self.parts.lock());
+        self.merge(parts, workers, sink)
+    }
+}
+
+/// A thread's use of a [`Partial`].
+struct Lease<'a> {
+    grouping: &'a Grouping<'a>,
+    partial: Option<Partial>,
+}
+
+impl Lease<'_> {
+    fn update(&mut self, keys: Batch, inputs: &[CallInput], turn: &Turn) -> Result<()> {
+        self.partial
+            .iter_mut()
+            .try_for_each(|partial| partial.update(self.grouping, keys.clone(), inputs, turn.sequence))
+    }
+
+    fn end_morsel(&mut self) -> Result<()> {
+        self.partial.iter_mut().try_for_each(|partial| partial.end_morsel(self.grouping))
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        self.grouping.idle.lock().extend(self.partial.take());
+    }
+}
+
+/// The sink of an aggregate's input.
+pub struct Aggregation<'a> {
+    node: &'a Aggregate,
+    layout: &'a [ColumnId],
+    main: Grouping<'a>,
+    /// For each distinct call, its index and the grouping that removes its duplicates.
+    distinct: Vec<(usize, Grouping<'a>)>,
+}
+
+impl<'a> Aggregation<'a> {
+    pub fn new(node: &'a Aggregate, layout: &'a [ColumnId], workers: &Workers) -> Self {
+        let keys = || node.keys.iter().map(|key| &key.expr);
+        let distinct = node.calls.iter().enumerate().filter(|(_, call)| call.distinct);
+        let distinct = distinct.map(|(index, call)| (index, Grouping::new(keys().chain(&call.args), &[], workers)));
+        Self { node, layout, main: Grouping::new(keys(), &node.calls, workers), distinct: distinct.collect() }
+    }
+
+    pub fn finish(self, workers: &Workers, sink: &dyn Sink) -> Flow {
+        for (call, grouping) in self.distinct {
+            grouping.finish(workers, &DistinctFeed { main: &self.main, call })?;
+        }
+        self.main.finish(workers, sink)
+    }
+}
+
+impl Sink for Aggregation<'_> {
+    fn chain(&self) -> Flow<Chain<'_>> {
+        let (node, library) = (self.node, self.main.library);
+        // One list for everything that all rows need, so that what it has in common is computed once.
+        let is_eager = |call: &AggregateCall| call.filter.is_none();
+        let eager_args = node.calls.iter().filter(|call| is_eager(call)).flat_map(|call| &call.args);
+        let eager = ExpressionList::new(node.keys.iter().map(|key| &key.expr).chain(eager_args), self.layout, library)?;
+        let mut filters: Vec<&Expr> = Vec::new();
+        let mut filtered = Vec::new();
+        for call in &node.calls {
+            filtered.push(match &call.filter {
+                None => None,
+                Some(filter) => {
+                    let index = filters.iter().position(|&known| known == filter).unwrap_or(filters.len());
+                    filters.extend((index == filters.len()).then_some(filter));
+                    let args = call.args.iter().map(|arg| Expression::new(arg, self.layout, library));
+                    Some((index, args.collect::<Result<_>>()?))
+                }
+            });
+        }
+        Ok(Box::new(Aggregating {
+            node,
+            eager,
+            filters: filters
+                .iter()
+                .map(|filter| Expression::new(filter, self.layout, library))
+                .collect::<Result<_>>()?,
+            filtered,
+            main: self.main.lease()?,
+            distinct: self.distinct.iter().map(|(_, grouping)| grouping.lease()).collect::<Result<_>>()?,
+        }))
+    }
+}
+
+struct Aggregating<'a> {
+    node: &'a Aggregate,
+    /// The keys, then the arguments of the calls that have no filter.
+    eager: ExpressionList,
+    filters: Vec<Expression>,
+    /// For each call that has one, its filter and its arguments.
+    filtered: Vec<Option<(usize, Vec<Expression>)>>,
+    main: Lease<'a>,
+    distinct: Vec<Lease<'a>>,
+}
+
+impl Consumer for Aggregating<'_> {
+    fn push(&mut self, batch: Batch, turn: &Turn) -> Flow {
+        let mut eager = self.eager.evaluate(&batch)?.into_iter();
+        let keys = Batch::new(eager.by_ref().take(self.node.keys.len()).collect(), batch.rows);
+        let chosen = self.filters.iter_mut().map(|filter| filter.select(&batch).map(Codes::from));
+        let chosen = chosen.collect::<Result<Vec<_>>>()?;
+        let (mut inputs, mut distinct) = (Vec::with_capacity(self.filtered.len()), self.distinct.iter_mut());
+        for (call, filtered) in self.node.calls.iter().zip(&mut self.filtered) {
+            let input = match filtered {
+                None => CallInput::All(eager.by_ref().take(call.args.len()).collect()),
+                Some((filter, _)) if chosen[*filter].is_empty() => CallInput::Nothing,
+                Some((filter, args)) => {
+                    let args = args.iter_mut().map(|arg| arg.evaluate_rows(&batch, &chosen[*filter]));
+                    CallInput::Rows(chosen[*filter].clone(), args.collect::<Result<_>>()?)
+                }
+            };
+            let Some(lease) = call.distinct.then(|| distinct.next()).flatten() else {
+                inputs.push(input);
+                continue;
+            };
+            inputs.push(CallInput::Nothing);
+            let (mut keys, args) = match input {
+                CallInput::Nothing => continue,
+                CallInput::All(args) => (keys.clone(), args),
+                CallInput::Rows(rows, args) => (keys.take(rows), args),
+            };
+            keys.columns.extend(args);
+            lease.update(keys, &[], turn)?;
+        }
+        let calls = &self.node.calls;
+        let all_come_later = calls.iter().all(|call| call.distinct) && calls.iter().any(|call| call.filter.is_none());
+        if all_come_later { Ok(()) } else { Ok(self.main.update(keys, &inputs, turn)?) }
+    }
+
+    fn flush(&mut self, _: &Turn) -> Flow {
+        Ok(self.distinct.iter_mut().chain([&mut self.main]).try_for_each(Lease::end_morsel)?)
+    }
+}
+
+/// Gives one call its distinct keys and arguments.
+struct DistinctFeed<Main> {
+    main: Main,
+    call: usize,
+}
+
+impl Sink for DistinctFeed<&Grouping<'_>> {
+    fn chain(&self) -> Flow<Chain<'_>> {
+        Ok(Box::new(DistinctFeed { main: self.main.lease()?, call: self.call }))
+    }
+}
+
+impl Consumer for DistinctFeed<Lease<'_>> {
+    fn push(&mut self, mut batch: Batch, turn: &Turn) -> Flow {
+        let grouping = self.main.grouping;
+        let mut inputs: Vec<_> = grouping.calls.iter().map(|_| CallInput::Nothing).collect();
+        inputs[self.call] = CallInput::All(batch.columns.split_off(grouping.layouts.len()));
+        Ok(self.main.update(batch, &inputs, turn)?)
+    }
+
+    fn flush(&mut self, _: &Turn) -> Flow {
+        Ok(self.main.end_morsel()?)
+    }
+}

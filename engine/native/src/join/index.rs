@@ -1,0 +1,184 @@
+//! Finds the build rows that have a key.
+//!
+//! ```text
+//! key ─► KeySet ─► its number: its rank in a bitmap, or from a hash table ─► Rows
+//! ```
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use fulmen_common::Result;
+
+use super::key_set::KeySet;
+use crate::simd::{collect, gather, keep, positions_of};
+use crate::vector::{BATCH_ROWS, Flat};
+use crate::word_table::{ABSENT, WordTable};
+
+pub struct KeyIndex {
+    pub set: Arc<KeySet>,
+    numbering: Numbering,
+    pub rows: Rows,
+}
+
+enum Numbering {
+    Ranks(Vec<u32>),
+    Table(WordTable),
+}
+
+/// The build rows of each key number.
+pub enum Rows {
+    /// The number is the row.
+    Same,
+    One(Vec<u32>),
+    /// Those of number `n` are `rows[starts[n]..starts[n + 1]]`.
+    Many {
+        starts: Vec<u32>,
+        rows: Vec<u32>,
+    },
+    /// The join only asks whether a key is there.
+    Unneeded,
+}
+
+/// The keys that are not null, and their rows if those are not all.
+type Present<'a> = (Cow<'a, [i64]>, Option<Vec<u32>>);
+
+pub fn present(keys: &Flat) -> Result<Present<'_>> {
+    let (values, rows) = (keys.ints()?, keys.valid.as_deref().map(positions_of));
+    Ok((rows.as_ref().map_or(Cow::Borrowed(values), |rows| gather(values, rows).into()), rows))
+}
+
+/// For each key, whether it is not null and may be in `set`.
+pub fn candidates(set: &KeySet, keys: &Flat) -> Result<Vec<bool>> {
+    let mut flags = set.test(keys.ints()?);
+    if let Some(valid) = &keys.valid {
+        flags.iter_mut().zip(valid).for_each(|(flag, valid)| *flag &= valid);
+    }
+    Ok(flags)
+}
+
+impl KeyIndex {
+    pub fn new(keys: &Flat, needs_rows: bool) -> Result<Self> {
+        let (keys, key_rows) = present(keys)?;
+        let set = Arc::new(KeySet::new(&keys));
+        let (numbering, numbers, distinct) = if set.is_exact() {
+            let ranks = set.word_ranks();
+            let numbers = if needs_rows { set.ranks(&ranks, &keys) } else { Vec::new() };
+            let distinct = ranks[ranks.len() - 1] as usize;
+            (Numbering::Ranks(ranks), numbers, distinct)
+        } else {
+            let (mut table, mut numbers) = (WordTable::new(1, keys.len()), Vec::with_capacity(keys.len()));
+            for keys in keys.chunks(BATCH_ROWS) {
+                numbers.extend(table.insert(bytemuck::cast_slice(keys), &mut Vec::with_capacity(keys.len())));
+            }
+            let distinct = table.len();
+            (Numbering::Table(table), numbers, distinct)
+        };
+        let rows = if needs_rows { Rows::new(&numbers, key_rows, distinct) } else { Rows::Unneeded };
+        Ok(Self { set, numbering, rows })
+    }
+
+    pub fn distinct_keys(&self) -> usize {
+        match &self.numbering {
+            Numbering::Ranks(ranks) => ranks[ranks.len() - 1] as usize,
+            Numbering::Table(table) => table.len(),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        let numbering = match &self.numbering {
+            Numbering::Ranks(ranks) => size_of_val(&ranks[..]),
+            Numbering::Table(table) => table.size(),
+        };
+        let rows = match &self.rows {
+            Rows::Same | Rows::Unneeded => 0,
+            Rows::One(rows) => rows.len(),
+            Rows::Many { starts, rows } => starts.len() + rows.len(),
+        };
+        self.set.size() + numbering + rows * size_of::<u32>()
+    }
+
+    /// The positions of the keys that the build side has.
+    pub fn hits(&self, keys: &Flat) -> Result<Vec<u32>> {
+        if self.set.is_exact() { Ok(positions_of(&candidates(&self.set, keys)?)) } else { Ok(self.find(keys)?.0) }
+    }
+
+    /// The positions of the keys that the build side has, and their numbers.
+    pub fn find(&self, keys: &Flat) -> Result<(Vec<u32>, Vec<u32>)> {
+        let (hits, keys) = (positions_of(&candidates(&self.set, keys)?), keys.ints()?);
+        let keys = if hits.len() == keys.len() { Cow::Borrowed(keys) } else { gather(keys, &hits).into() };
+        Ok(match &self.numbering {
+            Numbering::Ranks(ranks) => (hits, self.set.ranks(ranks, &keys)),
+            Numbering::Table(table) => {
+                let numbers = table.find(bytemuck::cast_slice(&keys));
+                let found =
+                    |values: &[u32]| keep(values.iter().zip(&numbers).map(|(&v, &number)| (v, number != ABSENT)));
+                (found(&hits), found(&numbers))
+            }
+        })
+    }
+}
+
+impl Rows {
+    fn new(numbers: &[u32], key_rows: Option<Vec<u32>>, distinct: usize) -> Self {
+        if distinct == numbers.len() && numbers.is_sorted() {
+            return key_rows.map_or(Self::Same, Self::One);
+        }
+        let key_rows = key_rows.unwrap_or_else(|| collect(0..numbers.len() as u32));
+        let mut rows = vec![0; numbers.len()];
+        if distinct == numbers.len() {
+            numbers.iter().zip(key_rows).for_each(|(&number, row)| rows[number as usize] = row);
+            return Self::One(rows);
+        }
+        let mut starts = vec![0u32; distinct + 1];
+        numbers.iter().for_each(|&number| starts[number as usize] += 1);
+        (1..=distinct).for_each(|number| starts[number] += starts[number - 1]);
+        for (&number, &row) in numbers.iter().zip(&key_rows).rev() {
+            starts[number as usize] -= 1;
+            rows[starts[number as usize] as usize] = row;
+        }
+        Self::Many { starts, rows }
+    }
+
+    /// Calls `emit` with probe rows and the build rows that they pair with, a batch at a time.
+    pub fn pairs<E>(
+        &self,
+        hits: Vec<u32>,
+        numbers: Vec<u32>,
+        mut emit: impl FnMut(Vec<u32>, Vec<u32>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        /// Short runs are copied at this fixed length, which needs no branch.
+        const STRIDE: usize = 8;
+        let (starts, rows) = match self {
+            Self::Same | Self::Unneeded => return emit(hits, numbers),
+            Self::One(rows) => return emit(hits, gather(rows, &numbers)),
+            Self::Many { starts, rows } => (starts, rows),
+        };
+        let buffer = || Vec::with_capacity(BATCH_ROWS + STRIDE);
+        let (mut probe, mut build) = (buffer(), buffer());
+        let runs = collect(numbers.iter().map(|&number| (starts[number as usize], starts[number as usize + 1])));
+        for (&hit, &(start, end)) in hits.iter().zip(&runs) {
+            let (mut start, end) = (start as usize, end as usize);
+            while start < end {
+                let count = (end - start).min(BATCH_ROWS - probe.len());
+                let len = probe.len() + count;
+                match rows[start..].first_chunk::<STRIDE>() {
+                    Some(run) if count <= STRIDE => {
+                        build.extend_from_slice(run);
+                        probe.extend_from_slice(&[hit; STRIDE]);
+                        build.truncate(len);
+                        probe.truncate(len);
+                    }
+                    _ => {
+                        build.extend_from_slice(&rows[start..start + count]);
+                        probe.resize(len, hit);
+                    }
+                }
+                start += count;
+                if len == BATCH_ROWS {
+                    emit(std::mem::replace(&mut probe, buffer()), std::mem::replace(&mut build, buffer()))?;
+                }
+            }
+        }
+        emit(probe, build)
+    }
+}

@@ -1,0 +1,146 @@
+//! Which 64-bit keys a join's build side holds. Probes test this first, and scans use it as a runtime filter.
+
+use crate::simd::{collect, min_max, vectorized};
+use crate::vector::mix;
+
+/// A bitmap this small is used however few keys it holds.
+const SMALL_RANGE: u64 = 1 << 23;
+/// A larger one is used up to this many bits per key.
+const BITS_PER_KEY: u64 = 256;
+/// Or this many, when the keys arrive in order, since probes then tend to as well.
+const BITS_PER_SORTED_KEY: u64 = 2048;
+
+pub struct KeySet {
+    min: i64,
+    /// The largest key less the smallest.
+    span: u64,
+    words: Vec<u64>,
+    form: Form,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// A bit for each key in the range, and at least one clear bit after them.
+    Bitmap,
+    /// A Bloom filter whose bits for a key are all in one word, which this shift takes a hash to.
+    Bloom(u32),
+}
+
+#[inline(always)]
+fn bloom_bits(hash: u64) -> u64 {
+    1 << (hash >> 8 & 63) | 1 << (hash >> 14 & 63) | 1 << (hash >> 20 & 63)
+}
+
+impl KeySet {
+    pub fn new(keys: &[i64]) -> Self {
+        let (min, max) = min_max(keys, None).unwrap_or_default();
+        let (span, count) = (max.abs_diff(min), keys.len() as u64);
+        let is_dense = span < SMALL_RANGE.max(count * BITS_PER_KEY)
+            || (span < (count * BITS_PER_SORTED_KEY).min(1 << 28) && keys.is_sorted());
+        if is_dense && span < u64::from(u32::MAX) {
+            let mut words = vec![0u64; (span as usize + 1) / 64 + 1];
+            keys.iter().map(|key| key.abs_diff(min) as usize).for_each(|bit| words[bit / 64] |= 1 << (bit % 64));
+            return Self { min, span, words, form: Form::Bitmap };
+        }
+        let mut words = vec![0; (keys.len() / 4).max(512).next_power_of_two()];
+        let shift = u64::BITS - words.len().ilog2();
+        keys.iter().map(|&key| mix(key as u64)).for_each(|hash| words[(hash >> shift) as usize] |= bloom_bits(hash));
+        Self { min, span, words, form: Form::Bloom(shift) }
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.form == Form::Bitmap
+    }
+
+    pub fn size(&self) -> usize {
+        size_of_val(&self.words[..])
+    }
+
+    /// False only for keys that are absent.
+    pub fn test(&self, keys: &[i64]) -> Vec<bool> {
+        let (min, beyond, words) = (self.min, self.span.wrapping_add(1), &self.words[..]);
+        match self.form {
+            Form::Bitmap => vectorized!(collect(keys.iter().map(|key| {
+                let bit = (key.wrapping_sub(min) as u64).min(beyond);
+                // SAFETY: the bitmap has a bit for `beyond`.
+                (unsafe { *words.get_unchecked((bit / 64) as usize) }) >> (bit % 64) & 1 != 0
+            }))),
+            Form::Bloom(shift) => vectorized!(collect(keys.iter().map(|&key| {
+                let hash = mix(key as u64);
+                // SAFETY: the shift leaves as many bits as index the words.
+                bloom_bits(hash) & !(unsafe { *words.get_unchecked((hash >> shift) as usize) }) == 0
+            }))),
+        }
+    }
+
+    /// False only if no key lies in `low..=high`.
+    pub fn overlaps(&self, low: i64, high: i64) -> bool {
+        let (low, high) = (low.max(self.min), high.min(self.min.wrapping_add_unsigned(self.span)));
+        if low > high || !self.is_exact() {
+            return low <= high;
+        }
+        let (first, last) = (low.abs_diff(self.min) as usize, high.abs_diff(self.min) as usize);
+        (first / 64..=last / 64).any(|index| {
+            let from = if index == first / 64 { u64::MAX << (first % 64) } else { u64::MAX };
+            let to = if index == last / 64 { u64::MAX >> (63 - last % 64) } else { u64::MAX };
+            self.words[index] & from & to != 0
+        })
+    }
+
+    /// For each word of a bitmap, how many keys come before it; then how many there are.
+    pub(super) fn word_ranks(&self) -> Vec<u32> {
+        let mut keys = 0;
+        let mut ranks = Vec::with_capacity(self.words.len() + 1);
+        vectorized!(crate::simd::extend(
+            &mut ranks,
+            self.words.iter().map(|word| {
+                keys += word.count_ones();
+                keys - word.count_ones()
+            })
+        ));
+        ranks.push(keys);
+        ranks
+    }
+
+    /// For keys that a bitmap holds, how many smaller ones it holds.
+    pub(super) fn ranks(&self, word_ranks: &[u32], keys: &[i64]) -> Vec<u32> {
+        let (min, words) = (self.min, &self.words[..]);
+        if word_ranks.last().is_some_and(|&keys| u64::from(keys) > self.span) {
+            return vectorized!(collect(keys.iter().map(|key| key.wrapping_sub(min) as u32)));
+        }
+        vectorized!(collect(keys.iter().map(|key| {
+            let bit = key.wrapping_sub(min) as usize;
+            word_ranks[bit / 64] + (words[bit / 64] & !(u64::MAX << (bit % 64))).count_ones()
+        })))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bitmap_is_exact() {
+        let set = KeySet::new(&[-5, 58, 200, 58]);
+        assert_eq!(set.test(&[-6, -5, 0, 58, 200, 201, i64::MIN]), [false, true, false, true, true, false, false]);
+        assert_eq!(set.ranks(&set.word_ranks(), &[200, -5, 58]), [2, 0, 1]);
+        assert_eq!(
+            [(-4, 57), (59, 199), (201, 900), (58, 58)].map(|(a, b)| set.overlaps(a, b)),
+            [false, false, false, true]
+        );
+    }
+
+    #[test]
+    fn no_keys_match_nothing() {
+        let set = KeySet::new(&[]);
+        assert_eq!((set.test(&[0]), set.overlaps(i64::MIN, i64::MAX)), (vec![false], false));
+    }
+
+    #[test]
+    fn a_bloom_filter_keeps_every_key_and_drops_most_others() {
+        let keys: Vec<i64> = (0..5000).map(|key| key << 40).chain([i64::MIN, i64::MAX]).collect();
+        let set = KeySet::new(&keys);
+        assert!(set.test(&keys).iter().all(|&kept| kept));
+        assert!(set.test(&(1..5000).collect::<Vec<_>>()).iter().filter(|&&kept| kept).count() < 150);
+    }
+}

@@ -1,0 +1,180 @@
+//! Joins of every kind, built on either side.
+//!
+//! ```text
+//! build side ─► columns + KeyIndex ─► runtime filters ─► scans
+//!                    ▲
+//! probe side ─► find keys ─► pairs ─► condition ─► output, and flags on the rows that matched
+//! ```
+//! Output columns are codes into the build columns and the probe batch, so a join copies no values.
+
+mod filter;
+mod index;
+mod key_set;
+mod keys;
+mod probe;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use filter::KeyFilter;
+use fulmen_common::{Error, Result};
+use fulmen_plan::{Column, ColumnId, Expr, FilterId, Join, JoinKind, Side};
+pub use probe::Prober;
+
+use self::index::KeyIndex;
+use self::keys::KeyEncoding;
+use crate::pipeline::{Flow, Reservation, Sink, Workers};
+use crate::simd::{collect, gather, keep};
+use crate::vector::{Batch, Codes, Flat, Vector};
+
+/// Which of one side's rows are output on their own, apart from pairs.
+#[derive(Clone, Copy, PartialEq)]
+enum Alone {
+    None,
+    Matched,
+    Unmatched,
+    /// All, with whether they matched.
+    Marked,
+}
+
+pub struct JoinTable<'a> {
+    join: &'a Join,
+    /// The build columns. If probe rows can be output without a match, one more row is all nulls.
+    columns: Batch,
+    layout: Vec<ColumnId>,
+    rows: usize,
+    keys: Vec<Vector>,
+    encoding: KeyEncoding,
+    encoded: Arc<Flat>,
+    index: KeyIndex,
+    outputs_pairs: bool,
+    /// Equal encoded keys settle a match, and no pairs are output: none need to be made.
+    by_key: bool,
+    probe_alone: Alone,
+    build_alone: Alone,
+    /// Per key number if `by_key`, otherwise per build row.
+    matched: Vec<AtomicBool>,
+    _memory: Reservation,
+}
+
+impl<'a> JoinTable<'a> {
+    /// `batches` hold `columns`, then the keys.
+    pub fn new(
+        join: &'a Join,
+        columns: &[Column],
+        mut batches: Vec<Batch>,
+        memory: Reservation,
+        workers: &Workers,
+    ) -> Flow<Self> {
+        let (left, right) = match join.kind {
+            JoinKind::Inner => (Alone::None, Alone::None),
+            JoinKind::Left | JoinKind::Anti => (Alone::Unmatched, Alone::None),
+            JoinKind::Right => (Alone::None, Alone::Unmatched),
+            JoinKind::Full => (Alone::Unmatched, Alone::Unmatched),
+            JoinKind::Semi => (Alone::Matched, Alone::None),
+            JoinKind::Mark(_) => (Alone::Marked, Alone::None),
+        };
+        let (build_alone, probe_alone) = if join.build == Side::Left { (left, right) } else { (right, left) };
+        let outputs_pairs = matches!(join.kind, JoinKind::Inner | JoinKind::Left | JoinKind::Right | JoinKind::Full);
+        let rows = batches.iter().map(|batch| batch.rows).sum();
+        let padded = outputs_pairs && probe_alone == Alone::Unmatched;
+        if padded || batches.is_empty() {
+            let keys = join.keys.iter().map(|key| &key.left.data_type);
+            let types = columns.iter().map(|column| &column.data_type).chain(keys);
+            let nulls = types.map(|data_type| Vector::nulls(data_type, 1)).collect::<Result<_>>()?;
+            batches.push(Batch::new(nulls, 1));
+        }
+        memory.grow(batches.iter().map(Batch::size).sum())?;
+        let mut all = workers.concat(batches)?;
+        let keys = Batch::new(all.columns.split_off(columns.len()), all.rows).slice(0..rows).columns;
+        for column in all.columns.iter_mut().filter(|column| column.codes.is_none()) {
+            Arc::make_mut(&mut column.base).shared = true;
+        }
+        let encoding = KeyEncoding::new(&join.keys, &keys)?;
+        let encoded = encoding.encode(&keys, rows)?;
+        let by_key = !outputs_pairs && join.condition.is_none() && encoding.is_exact();
+        let index = KeyIndex::new(&encoded, !by_key)?;
+        let flags = match build_alone {
+            Alone::None => 0,
+            _ if by_key => index.distinct_keys(),
+            _ => rows,
+        };
+        memory.resize(all.size() + keys.iter().map(Vector::size).sum::<usize>() + index.size() + flags)?;
+        Ok(Self {
+            join,
+            columns: all,
+            layout: columns.iter().map(|column| column.id).collect(),
+            rows,
+            keys,
+            encoding,
+            encoded,
+            index,
+            outputs_pairs,
+            by_key,
+            probe_alone,
+            build_alone,
+            matched: (0..flags).map(|_| AtomicBool::new(false)).collect(),
+            _memory: memory,
+        })
+    }
+
+    pub fn build_keys(join: &Join) -> impl Iterator<Item = &Expr> {
+        join.keys.iter().map(|key| key.sides(join.build).0)
+    }
+
+    /// Whether the probe side can make any difference to the output.
+    pub fn needs_probe(&self) -> bool {
+        self.index.distinct_keys() > 0 || matches!(self.probe_alone, Alone::Unmatched | Alone::Marked)
+    }
+
+    pub fn filter(&self, id: FilterId) -> Result<KeyFilter> {
+        let found = self.join.keys.iter().zip(&self.keys).find(|(key, _)| key.filter == Some(id));
+        let (key, values) = found.ok_or_else(|| Error::internal("A join does not have a runtime filter."))?;
+        match self.encoding {
+            KeyEncoding::Plain => Ok(KeyFilter { encoding: KeyEncoding::Plain, set: self.index.set.clone() }),
+            _ => KeyFilter::new(KeyEncoding::for_filter(key), values),
+        }
+    }
+
+    fn mark(&self, matches: &[u32]) {
+        for flag in matches.iter().map(|&index| &self.matched[index as usize]) {
+            // A store would take the cache line from the other threads.
+            if !flag.load(Ordering::Relaxed) {
+                flag.store(true, Ordering::Relaxed);
+            }
+        }
+    }
+
+    /// After the probe: outputs the build rows that the join's kind keeps on their own.
+    pub fn finish(&self, output: &[Column], workers: &Workers, sink: &dyn Sink) -> Flow {
+        if self.build_alone == Alone::None {
+            return Ok(());
+        }
+        let flags = collect(self.matched.iter().map(|flag| flag.load(Ordering::Relaxed)));
+        let batch = |rows: std::ops::Range<usize>| {
+            let matched = if self.by_key {
+                let (hits, numbers) = self.index.find(&self.encoded.slice(rows.clone()))?;
+                let mut matched = vec![false; rows.len()];
+                hits.iter().zip(gather(&flags, &numbers)).for_each(|(&row, flag)| matched[row as usize] = flag);
+                matched
+            } else {
+                flags[rows.clone()].to_vec()
+            };
+            let kept: Codes = self.build_alone.choose(rows.start as u32..rows.end as u32, &matched).into();
+            let column = |column: &Column| match self.layout.iter().position(|&id| id == column.id) {
+                Some(position) => Ok(self.columns.columns[position].take(&kept)),
+                None if self.build_alone == Alone::Marked => Ok(Flat::from_flags(&matched, None).into()),
+                None => Vector::nulls(&column.data_type, kept.len()),
+            };
+            Ok(Batch::new(output.iter().map(column).collect::<Result<_>>()?, kept.len()))
+        };
+        workers.run_rows(self.rows, batch, sink)
+    }
+}
+
+impl Alone {
+    fn choose(self, rows: std::ops::Range<u32>, matched: &[bool]) -> Vec<u32> {
+        let is_kept = |&matched: &bool| self == Self::Marked || matched == (self == Self::Matched);
+        keep(rows.zip(matched.iter().map(is_kept)))
+    }
+}

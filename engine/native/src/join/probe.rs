@@ -1,0 +1,136 @@
+//! One thread's probe of a join table.
+
+use fulmen_common::Result;
+use fulmen_plan::{Column, ColumnId};
+
+use super::index::Rows;
+use super::{Alone, JoinTable};
+use crate::expr::{Expression, ExpressionList, Library, equal_rows, positions_in};
+use crate::pipeline::{Emit, Flow, Transform};
+use crate::simd::{gather, positions_of};
+use crate::vector::{Batch, Codes, Flat, Vector};
+
+pub struct Prober<'a> {
+    table: &'a JoinTable<'a>,
+    keys: ExpressionList,
+    condition: Option<(Picker, Expression)>,
+    output: Picker,
+    /// Where the mark goes in the output, if anything reads it.
+    mark: Option<usize>,
+}
+
+/// Makes a batch of some columns of both sides.
+struct Picker {
+    probe: Vec<usize>,
+    /// Only the picked columns.
+    build: Batch,
+    /// For each picked column, its place among the probe's followed by the build's.
+    order: Vec<usize>,
+}
+
+impl Picker {
+    fn new(table: &JoinTable, probe_layout: &[ColumnId], columns: &[ColumnId]) -> Result<Self> {
+        let (probe, build): (Vec<_>, Vec<_>) = columns.iter().partition(|column| probe_layout.contains(column));
+        Ok(Self {
+            order: positions_in(&[&probe[..], &build[..]].concat(), columns)?,
+            probe: positions_in(probe_layout, &probe)?,
+            build: table.columns.project(&positions_in(&table.layout, &build)?),
+        })
+    }
+
+    /// Without `probe_rows`, each probe row once.
+    fn pick(&self, batch: &Batch, probe_rows: Option<&Codes>, build_rows: &Codes) -> Batch {
+        let probe = batch.project(&self.probe);
+        let mut both = match probe_rows {
+            Some(rows) => probe.take(rows.clone()),
+            None => probe,
+        };
+        both.columns.extend(self.build.take(build_rows.clone()).columns);
+        both.project(&self.order)
+    }
+}
+
+impl<'a> Prober<'a> {
+    pub fn new(table: &'a JoinTable<'a>, layout: &[ColumnId], output: &[Column], library: Library) -> Result<Self> {
+        let join = table.join;
+        let condition = join.condition.as_ref().map(|condition| {
+            let columns: Vec<_> = condition.columns().into_iter().collect();
+            Ok((Picker::new(table, layout, &columns)?, Expression::new(condition, &columns, library)?))
+        });
+        let mut output: Vec<_> = output.iter().map(|column| column.id).collect();
+        let mark = output.iter().position(|id| !layout.contains(id) && !table.layout.contains(id));
+        mark.into_iter().for_each(|position| _ = output.remove(position));
+        Ok(Self {
+            table,
+            keys: ExpressionList::new(join.keys.iter().map(|key| key.sides(join.build).1), layout, library)?,
+            condition: condition.transpose()?,
+            output: Picker::new(table, layout, &output)?,
+            mark,
+        })
+    }
+
+    /// Drops the pairs whose keys only hashed alike, and those that fail the condition.
+    fn confirm(&mut self, batch: &Batch, keys: &[Vector], probe: &mut Codes, build: &mut Codes) -> Result<()> {
+        let narrow = |kept: Vec<u32>, probe: &mut Codes, build: &mut Codes| {
+            if kept.len() < probe.len() {
+                (*probe, *build) = (gather(probe, &kept).into(), gather(build, &kept).into());
+            }
+        };
+        if !self.table.encoding.is_exact() {
+            for (probe_key, build_key) in keys.iter().zip(&self.table.keys) {
+                narrow(positions_of(&equal_rows(&probe_key.take(probe), &build_key.take(build))?), probe, build);
+            }
+        }
+        if let Some((picker, condition)) = &mut self.condition
+            && !probe.is_empty()
+        {
+            narrow(condition.select(&picker.pick(batch, Some(probe), build))?, probe, build);
+        }
+        Ok(())
+    }
+
+    fn emit_alone(&self, batch: &Batch, matched: &[bool], emit: Emit) -> Flow {
+        let table = self.table;
+        let kept: Codes = table.probe_alone.choose(0..batch.rows as u32, matched).into();
+        let null_rows = if table.outputs_pairs { vec![table.rows as u32; kept.len()] } else { Vec::new() };
+        let mut output = self.output.pick(batch, (kept.len() < batch.rows).then_some(&kept), &null_rows.into());
+        if let Some(position) = self.mark {
+            output.columns.insert(position, Flat::from_flags(matched, None).into());
+        }
+        emit(output)
+    }
+}
+
+impl Transform for Prober<'_> {
+    fn apply(&mut self, batch: Batch, emit: Emit) -> Flow {
+        let table = self.table;
+        let keys = self.keys.evaluate(&batch)?;
+        let encoded = table.encoding.encode(&keys, batch.rows)?;
+        let mut matched = vec![false; if table.probe_alone == Alone::None { 0 } else { batch.rows }];
+        if table.by_key && table.probe_alone == Alone::None {
+            table.mark(&table.index.find(&encoded)?.1);
+        } else if table.by_key {
+            table.index.hits(&encoded)?.iter().for_each(|&row| matched[row as usize] = true);
+        } else {
+            let (hits, numbers) = table.index.find(&encoded)?;
+            let is_unique = !matches!(table.index.rows, Rows::Many { .. });
+            table.index.rows.pairs(hits, numbers, |probe, build| {
+                let (mut probe, mut build) = (probe.into(), build.into());
+                self.confirm(&batch, &keys, &mut probe, &mut build)?;
+                if table.probe_alone != Alone::None {
+                    probe.iter().for_each(|&row| matched[row as usize] = true);
+                }
+                if table.build_alone != Alone::None {
+                    table.mark(&build);
+                }
+                let each_once = is_unique && probe.len() == batch.rows;
+                // An empty batch still lets a long run of rejected pairs notice a cancellation.
+                emit(match table.outputs_pairs {
+                    true => self.output.pick(&batch, (!each_once).then_some(&probe), &build),
+                    false => Batch::default(),
+                })
+            })?;
+        }
+        if table.probe_alone == Alone::None { Ok(()) } else { self.emit_alone(&batch, &matched, emit) }
+    }
+}

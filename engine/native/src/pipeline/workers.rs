@@ -1,0 +1,179 @@
+//! A query's threads and memory.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use fulmen_common::{Error, Result};
+use fulmen_exec::QueryContext;
+use fulmen_plan::OrFulmen;
+use parking_lot::Mutex;
+
+use super::turn::Turnstile;
+use super::{Flow, Halt, Sink, Stopwatch, Turn};
+use crate::simd::Level;
+use crate::vector::{BATCH_ROWS, Batch, ranges};
+
+/// Dropping a deep chain or expression recurses, and cannot grow the stack as it goes.
+pub const STACK_BYTES: usize = 32 << 20;
+
+/// The rows of a materialised source that a thread takes at a time.
+const MORSEL_ROWS: usize = 8 * BATCH_ROWS;
+
+pub type Emit<'a> = &'a mut dyn FnMut(Batch) -> Flow;
+
+pub struct Workers<'a> {
+    pub context: &'a QueryContext,
+    level: Level,
+    sources_run: AtomicU64,
+}
+
+impl<'a> Workers<'a> {
+    /// The calling thread is one of them.
+    pub fn new(context: &'a QueryContext) -> Self {
+        let level = Level::allowed_by(&context.settings);
+        level.apply();
+        Self { context, level, sources_run: AtomicU64::new(0) }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.context.threads.max(1)
+    }
+
+    pub fn stopwatch(&self) -> Stopwatch<'a> {
+        Stopwatch(self.context.profile.as_deref())
+    }
+
+    pub fn reserve(&self, purpose: &str) -> Reservation {
+        Reservation(MemoryConsumer::new(purpose).register(&self.context.memory))
+    }
+
+    /// Runs `work` on up to `wanted` threads. The first halt is the outcome, and `on_halt` stops the others.
+    fn on_threads(&self, wanted: usize, on_halt: &(dyn Fn() + Sync), work: &(dyn Fn() -> Flow + Sync)) -> Flow {
+        let (stopwatch, outcome) = (self.stopwatch(), Mutex::new(Ok(())));
+        let node = stopwatch.running();
+        let guarded = || {
+            self.level.apply();
+            let result = catch_unwind(AssertUnwindSafe(|| stopwatch.charge(node, work)));
+            if let Err(halt) = result.unwrap_or_else(|panic| Err(Error::from_panic(&*panic).into())) {
+                let mut outcome = outcome.lock();
+                if outcome.is_ok() {
+                    *outcome = Err(halt);
+                }
+                on_halt();
+            }
+        };
+        stopwatch.charge(None, || {
+            std::thread::scope(|scope| {
+                for _ in 1..wanted.min(self.threads()) {
+                    // Without another thread the work is only slower.
+                    let _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, guarded);
+                }
+                guarded();
+            });
+        });
+        outcome.into_inner()
+    }
+
+    /// Maps `items` in parallel if there are enough `rows` behind them to pay for a thread.
+    pub fn map<T: Send, R: Send>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        rows: usize,
+        work: impl Fn(T) -> Result<R> + Sync,
+    ) -> Flow<Vec<R>> {
+        let items: Vec<T> = items.into_iter().collect();
+        let threads = if rows < MORSEL_ROWS { 1 } else { items.len() };
+        let (queue, results) = (Mutex::new(items.into_iter().enumerate()), Mutex::new(Vec::new()));
+        let next = || queue.lock().next();
+        self.on_threads(threads, &|| queue.lock().by_ref().for_each(drop), &|| {
+            while let Some((index, item)) = next() {
+                let result = work(item)?;
+                results.lock().push((index, result));
+            }
+            Ok(())
+        })?;
+        let mut results = results.into_inner();
+        results.sort_by_key(|(index, _)| *index);
+        Ok(results.into_iter().map(|(_, result)| result).collect())
+    }
+
+    /// Runs a pipeline. Each thread makes a reader, which turns the morsels that it is given into batches.
+    pub fn run<M, R: FnMut(M, Emit) -> Flow>(
+        &self,
+        morsels: impl Iterator<Item = M> + Send,
+        make_reader: impl Fn() -> Result<R> + Sync,
+        sink: &dyn Sink,
+    ) -> Flow {
+        let threads = morsels.size_hint().1.unwrap_or(usize::MAX);
+        if threads == 0 {
+            return Ok(());
+        }
+        let source = self.sources_run.fetch_add(1, Ordering::Relaxed);
+        let (queue, turnstile) = (Mutex::new(morsels.fuse().enumerate()), Turnstile::default());
+        let next = || queue.lock().next();
+        self.on_threads(threads, &|| turnstile.halt(), &|| {
+            let (mut reader, mut chain) = (make_reader()?, sink.chain()?);
+            while let Some((morsel, work)) = next() {
+                let sequence = (source << 40) + morsel as u64;
+                let turn = Turn { turnstile: &turnstile, context: self.context, morsel, sequence };
+                turn.check()?;
+                reader(work, &mut |batch| {
+                    turn.check()?;
+                    if batch.rows == 0 { Ok(()) } else { chain.push(batch, &turn) }
+                })?;
+                chain.flush(&turn)?;
+                turnstile.complete(morsel);
+            }
+            Ok(())
+        })
+    }
+
+    /// Runs a pipeline over the rows `0..rows`, which `batch` makes a range at a time.
+    pub fn run_rows(
+        &self,
+        rows: usize,
+        batch: impl Fn(std::ops::Range<usize>) -> Result<Batch> + Sync,
+        sink: &dyn Sink,
+    ) -> Flow {
+        let read = |morsel: std::ops::Range<usize>, emit: Emit| {
+            ranges(morsel.len(), BATCH_ROWS)
+                .try_for_each(|rows| emit(batch(morsel.start + rows.start..morsel.start + rows.end)?))
+        };
+        self.run(ranges(rows, MORSEL_ROWS), || Ok(&read), sink)
+    }
+
+    /// Runs a pipeline over batches of at most [`BATCH_ROWS`].
+    pub fn run_batches(&self, batches: &[Batch], sink: &dyn Sink) -> Flow {
+        let read = |morsel: &[Batch], emit: Emit| morsel.iter().cloned().try_for_each(emit);
+        self.run(batches.chunks(MORSEL_ROWS / BATCH_ROWS), || Ok(&read), sink)
+    }
+
+    /// Joins `batches` into one, a column per thread.
+    pub fn concat(&self, batches: Vec<Batch>) -> Flow<Batch> {
+        let rows: usize = batches.iter().map(|batch| batch.rows).sum();
+        if rows >= u32::MAX as usize {
+            return Err(Halt::Failed(Error::unsupported("holding over four billion rows in one operator")));
+        }
+        let width = batches.first().map_or(0, |batch| batch.columns.len());
+        Ok(Batch::new(self.map(0..width, rows, |column| Batch::concat_column(&batches, column))?, rows))
+    }
+}
+
+/// Bytes taken from the process's pool until this is dropped.
+pub struct Reservation(MemoryReservation);
+
+impl Reservation {
+    /// An empty reservation for the same purpose.
+    pub fn sibling(&self) -> Self {
+        Self(self.0.new_empty())
+    }
+
+    pub fn grow(&self, bytes: usize) -> Result<()> {
+        self.0.try_grow(bytes).or_fulmen()
+    }
+
+    pub fn resize(&self, bytes: usize) -> Result<()> {
+        self.0.try_resize(bytes).or_fulmen()
+    }
+}

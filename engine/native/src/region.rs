@@ -1,0 +1,351 @@
+//! Runs a region of a plan: each node puts its operator in front of a sink, and asks its input to feed that.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use datafusion::execution::SendableRecordBatchStream;
+use fulmen_common::{Error, Result};
+use fulmen_plan::{
+    Aggregate, Column, ColumnId, CteId, Expand, Expr, FilterId, Join, Node, OrFulmen, Plan, Scan, SortKey, Value,
+    Window,
+};
+use futures::StreamExt;
+use hashbrown::HashMap;
+use tokio::runtime::Handle;
+
+use crate::aggregate::Aggregation;
+use crate::expr::{Expression, ExpressionList, Library, positions_in};
+use crate::join::{JoinTable, KeyFilter, Prober};
+use crate::layouts::{Layouts, address};
+use crate::pipeline::{Collector, Emit, Flow, Halt, InOrder, Reservation, Sink, Through, Transform, Workers};
+use crate::scan::TableScan;
+use crate::simd::collect;
+use crate::sort::{self, Direction, TopRows, sort_rows};
+use crate::vector::{BATCH_ROWS, Batch, Flat, ranges};
+use crate::window;
+
+/// Opens the stream of a [`Node::Input`].
+pub type OpenInput<'a> = &'a dyn Fn(usize) -> Result<(SendableRecordBatchStream, Handle)>;
+
+type Materialized = (Vec<Batch>, Reservation);
+
+pub struct Region<'a> {
+    workers: &'a Workers<'a>,
+    library: Library,
+    layouts: Layouts,
+    open_input: OpenInput<'a>,
+    /// The join that makes each runtime filter, and each CTE's definition.
+    producers: HashMap<FilterId, &'a Plan>,
+    definitions: HashMap<CteId, &'a Plan>,
+    /// Each of these is computed when it is first needed.
+    tables: RefCell<HashMap<usize, Arc<JoinTable<'a>>>>,
+    filters: RefCell<HashMap<FilterId, Arc<KeyFilter>>>,
+    ctes: RefCell<HashMap<CteId, Arc<Materialized>>>,
+    /// The scans that are waiting for their runtime filters.
+    waiting: RefCell<Vec<usize>>,
+}
+
+impl<'a> Region<'a> {
+    pub fn new(root: &'a Plan, workers: &'a Workers<'a>, open_input: OpenInput<'a>) -> Self {
+        let (mut producers, mut definitions) = (HashMap::new(), HashMap::new());
+        root.visit(&mut |plan| match &plan.node {
+            Node::Join(join) => producers.extend(join.keys.iter().filter_map(|key| Some((key.filter?, plan)))),
+            Node::With { id, definition, .. } => drop(definitions.insert(*id, &**definition)),
+            _ => {}
+        });
+        let (tables, filters, ctes, waiting) = Default::default();
+        let (library, layouts) = (workers.context.library, Layouts::new(root));
+        Self { workers, library, layouts, open_input, producers, definitions, tables, filters, ctes, waiting }
+    }
+
+    fn ids(&self, plan: &Plan) -> &[ColumnId] {
+        &self.layouts.of(plan).ids
+    }
+
+    /// Pushes all of a node's rows to `sink`, with the columns of its layout.
+    #[recursive::recursive]
+    pub fn produce(&self, plan: &'a Plan, sink: &dyn Sink) -> Flow {
+        let (layout, library) = (self.layouts.of(plan), self.library);
+        self.workers.stopwatch().measure(plan.id, sink, |sink| match &plan.node {
+            Node::Scan(scan) => self.scan(plan, scan, sink),
+            Node::Values { columns, rows } => self.values(plan, columns, rows, sink),
+            &Node::Range { start, end, step, .. } => self.range(start, end, step, !layout.ids.is_empty(), sink),
+            Node::Input { index, columns } => self.input(plan, *index, columns, sink),
+            Node::Filter { input, predicate } => {
+                let (ids, output) = (self.ids(input), &positions_in(self.ids(input), &layout.ids)?);
+                let make = || {
+                    let mut predicate = Expression::new(predicate, ids, library)?;
+                    Ok(move |batch: Batch| Ok(batch.project(output).select(predicate.select(&batch)?)))
+                };
+                self.produce(input, &Through::new(sink, make))
+            }
+            Node::Project { input, exprs } => {
+                let wanted = exprs.iter().filter(|named| layout.ids.contains(&named.column.id));
+                self.compute(input, &wanted.map(|named| &named.expr).collect::<Vec<_>>(), sink)
+            }
+            Node::Join(join) => self.join(plan, join, sink),
+            Node::Aggregate(aggregate) => self.aggregate(plan, aggregate, sink),
+            Node::Expand(expand) => self.expand(plan, expand, sink),
+            Node::Window(window) => self.window(plan, window, sink),
+            Node::Sort { input, keys, limit } => self.sort(plan, input, keys, *limit, sink),
+            Node::Limit { input, offset, limit } => self.limit(input, *offset, *limit, sink),
+            Node::Union { inputs, .. } => inputs.iter().try_for_each(|input| self.produce(input, sink)),
+            Node::With { id, body, .. } => self.produce(body, sink).map(|()| drop(self.ctes.borrow_mut().remove(id))),
+            Node::CteRef { id, columns } => self.cte(plan, *id, columns, sink),
+        })
+    }
+
+    /// Pushes `exprs` of each of `input`'s rows.
+    fn compute(&self, input: &'a Plan, exprs: &[&Expr], sink: &dyn Sink) -> Flow {
+        let (ids, library) = (self.ids(input), self.library);
+        let make = || {
+            let mut list = ExpressionList::new(exprs.iter().copied(), ids, library)?;
+            Ok(move |batch: Batch| Ok(Batch::new(list.evaluate(&batch)?, batch.rows)))
+        };
+        self.produce(input, &Through::new(sink, make))
+    }
+
+    /// Pushes `columns`, then `exprs`, of each of `input`'s rows.
+    fn extend<'e>(
+        &self,
+        input: &'a Plan,
+        columns: &[Column],
+        exprs: impl Iterator<Item = &'e Expr>,
+        sink: &dyn Sink,
+    ) -> Flow {
+        let columns: Vec<Expr> = columns.iter().map(Column::expr).collect();
+        self.compute(input, &columns.iter().chain(exprs.collect::<Vec<_>>()).collect::<Vec<_>>(), sink)
+    }
+
+    /// Runs `produce`, whose batches have the columns `produced`, and passes on those of `plan`'s layout.
+    fn narrowed(
+        &self,
+        plan: &Plan,
+        produced: &[ColumnId],
+        sink: &dyn Sink,
+        produce: impl FnOnce(&dyn Sink) -> Flow,
+    ) -> Flow {
+        let output = &positions_in(produced, self.ids(plan))?;
+        produce(&Through::new(sink, || Ok(|batch: Batch| Ok(batch.project(output)))))
+    }
+
+    fn scan(&self, plan: &'a Plan, scan: &'a Scan, sink: &dyn Sink) -> Flow {
+        self.waiting.borrow_mut().push(address(plan));
+        let filters =
+            scan.runtime_filters.iter().map(|filter| Ok(self.filter(filter.id)?.map(|keys| (filter.column, keys))));
+        let filters = filters.filter_map(Flow::transpose).collect::<Flow<_>>();
+        self.waiting.borrow_mut().pop();
+        let scan = TableScan::new(scan, filters?, self.ids(plan), self.library)?;
+        scan.run(scan.morsels(self.workers.threads()), self.workers, sink)
+    }
+
+    /// A runtime filter, unless its join is elsewhere or depends on a scan that is waiting.
+    fn filter(&self, id: FilterId) -> Flow<Option<Arc<KeyFilter>>> {
+        if let Some(filter) = self.filters.borrow().get(&id) {
+            return Ok(Some(filter.clone()));
+        }
+        let Some(plan @ Plan { node: Node::Join(join), .. }) = self.producers.get(&id).copied() else {
+            return Ok(None);
+        };
+        if !self.tables.borrow().contains_key(&address(plan)) && self.needs_waiting_scan(join.sides().0) {
+            return Ok(None);
+        }
+        let make = || Flow::Ok(Arc::new(self.table(plan, join)?.filter(id)?));
+        let filter = self.workers.stopwatch().charge(Some(plan.id), make)?;
+        self.filters.borrow_mut().insert(id, filter.clone());
+        Ok(Some(filter))
+    }
+
+    fn needs_waiting_scan(&self, plan: &'a Plan) -> bool {
+        let (mut unvisited, mut seen) = (vec![plan], Vec::new());
+        while let Some(plan) = unvisited.pop() {
+            match &plan.node {
+                Node::Scan(_) if self.waiting.borrow().contains(&address(plan)) => return true,
+                Node::CteRef { id, .. } if !seen.contains(id) => {
+                    seen.push(*id);
+                    unvisited.extend(self.definitions.get(id));
+                }
+                _ => unvisited.extend(plan.children()),
+            }
+        }
+        false
+    }
+
+    fn table(&self, plan: &'a Plan, join: &'a Join) -> Flow<Arc<JoinTable<'a>>> {
+        if let Some(table) = self.tables.borrow().get(&address(plan)) {
+            return Ok(table.clone());
+        }
+        let (build, memory) = (join.sides().0, self.workers.reserve("join"));
+        let read =
+            join.condition.iter().flat_map(Expr::columns).chain(self.ids(plan).iter().copied()).collect::<Vec<_>>();
+        let columns: Vec<_> =
+            self.layouts.of(build).columns.iter().filter(|column| read.contains(&column.id)).cloned().collect();
+        let collector = Collector::new(&memory);
+        self.extend(build, &columns, JoinTable::build_keys(join), &collector)?;
+        let batches = collector.finish();
+        let table = Arc::new(JoinTable::new(join, &columns, batches, memory, self.workers)?);
+        self.tables.borrow_mut().insert(address(plan), table.clone());
+        Ok(table)
+    }
+
+    fn join(&self, plan: &'a Plan, join: &'a Join, sink: &dyn Sink) -> Flow {
+        let (table, probe, library) = (self.table(plan, join)?, join.sides().1, self.library);
+        let (ids, output) = (self.ids(probe), &self.layouts.of(plan).columns);
+        if table.needs_probe() {
+            self.produce(probe, &Through::new(sink, || Prober::new(&table, ids, output, library)))?;
+        }
+        // Scans elsewhere may still ask for the filters, which outlive the table.
+        for id in join.keys.iter().filter_map(|key| key.filter) {
+            self.filter(id)?;
+        }
+        self.tables.borrow_mut().remove(&address(plan));
+        table.finish(output, self.workers, sink)
+    }
+
+    fn aggregate(&self, plan: &'a Plan, aggregate: &'a Aggregate, sink: &dyn Sink) -> Flow {
+        let aggregation = Aggregation::new(aggregate, self.ids(&aggregate.input), self.workers);
+        self.produce(&aggregate.input, &aggregation)?;
+        let produced: Vec<_> = plan.output().iter().map(|column| column.id).collect();
+        self.narrowed(plan, &produced, sink, |sink| aggregation.finish(self.workers, sink))
+    }
+
+    fn expand(&self, plan: &'a Plan, expand: &'a Expand, sink: &dyn Sink) -> Flow {
+        struct Projections(Vec<ExpressionList>);
+        impl Transform for Projections {
+            fn apply(&mut self, batch: Batch, emit: Emit) -> Flow {
+                self.0.iter_mut().try_for_each(|list| emit(Batch::new(list.evaluate(&batch)?, batch.rows)))
+            }
+        }
+        let all: Vec<_> = expand.columns.iter().map(|column| column.id).collect();
+        let (wanted, ids, library) = (positions_in(&all, self.ids(plan))?, self.ids(&expand.input), self.library);
+        let list = |exprs: &Vec<Expr>| ExpressionList::new(wanted.iter().map(|&index| &exprs[index]), ids, library);
+        let make = || expand.projections.iter().map(list).collect::<Result<_>>().map(Projections);
+        self.produce(&expand.input, &Through::new(sink, make))
+    }
+
+    /// All of `input`'s rows as one batch of `columns` and then `exprs`, with the memory for sorting it.
+    fn gather(&self, input: &'a Plan, columns: &[Column], exprs: &[&Expr], memory: &Reservation) -> Flow<Batch> {
+        let collector = Collector::new(memory);
+        self.extend(input, columns, exprs.iter().copied(), &collector)?;
+        let batches = collector.finish();
+        memory.grow(batches.iter().map(Batch::size).sum())?;
+        let all = self.workers.concat(batches)?;
+        memory.resize(all.size() + sort::working_size(&all, exprs.len()))?;
+        Ok(all)
+    }
+
+    fn sort(&self, plan: &'a Plan, input: &'a Plan, keys: &[SortKey], limit: Option<u64>, sink: &dyn Sink) -> Flow {
+        let (columns, memory) = (&self.layouts.of(plan).columns, self.workers.reserve("sort"));
+        let exprs: Vec<_> = keys.iter().map(|key| &key.expr).collect();
+        let mut sorted = match limit {
+            _ if keys.is_empty() => return self.limit(input, 0, limit, sink),
+            Some(0) => return Ok(()),
+            Some(limit @ ..=sort::LARGEST_LIMIT) => {
+                let top = TopRows::new(keys, limit as usize, self.library);
+                self.extend(input, columns, exprs.into_iter(), &top)?;
+                top.finish()?
+            }
+            _ => {
+                let mut all = self.gather(input, columns, &exprs, &memory)?;
+                let key_columns = all.columns.split_off(columns.len().min(all.columns.len()));
+                let fields = sort::fields(&key_columns, keys.iter().map(Direction::of), self.workers)?;
+                all.take(sort_rows(&fields, all.rows, limit.unwrap_or(u64::MAX) as usize, Some(self.workers))?)
+            }
+        };
+        sorted.columns.truncate(columns.len());
+        self.workers.run_rows(sorted.rows, |rows| Ok(sorted.slice(rows)), sink)
+    }
+
+    fn window(&self, plan: &'a Plan, window: &'a Window, sink: &dyn Sink) -> Flow {
+        let is_call = |column: &Column| window.calls.iter().any(|call| call.column == *column);
+        let passed: Vec<_> = self.layouts.of(plan).columns.iter().filter(|column| !is_call(column)).cloned().collect();
+        let memory = self.workers.reserve("window");
+        let all = self.gather(&window.input, &passed, &plan.expressions(), &memory)?;
+        let produced: Vec<_> =
+            passed.iter().chain(window.calls.iter().map(|call| &call.column)).map(|c| c.id).collect();
+        self.narrowed(plan, &produced, sink, |sink| window::run(window, all, passed.len(), self.workers, sink))
+    }
+
+    fn limit(&self, input: &'a Plan, offset: u64, limit: Option<u64>, sink: &dyn Sink) -> Flow {
+        struct Limit<'a> {
+            wanted: std::ops::Range<u64>,
+            seen: &'a AtomicU64,
+        }
+        impl Transform for Limit<'_> {
+            fn apply(&mut self, batch: Batch, emit: Emit) -> Flow {
+                let start = self.seen.fetch_add(batch.rows as u64, Ordering::Relaxed);
+                let end = start + batch.rows as u64;
+                let within = |row: u64| (row.clamp(start, end) - start) as usize;
+                emit(batch.slice(within(self.wanted.start)..within(self.wanted.end)))?;
+                if end >= self.wanted.end { Err(Halt::Enough) } else { Ok(()) }
+            }
+        }
+        let (wanted, seen) = (offset..limit.map_or(u64::MAX, |limit| offset.saturating_add(limit)), AtomicU64::new(0));
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let limited = Through::new(sink, || Ok(Limit { wanted: wanted.clone(), seen: &seen }));
+        match self.produce(input, &InOrder(&limited)) {
+            Err(Halt::Enough) if seen.load(Ordering::Relaxed) >= wanted.end => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn cte(&self, plan: &'a Plan, id: CteId, columns: &[(Column, ColumnId)], sink: &dyn Sink) -> Flow {
+        let definition = *self.definitions.get(&id).ok_or_else(|| Error::internal("A CTE is outside its region."))?;
+        let known = self.ctes.borrow().get(&id).cloned();
+        let held = match known {
+            Some(held) => held,
+            None => {
+                let memory = self.workers.reserve("CTE");
+                let collector = Collector::new(&memory);
+                self.produce(definition, &collector)?;
+                let held = Arc::new((collector.finish(), memory));
+                self.ctes.borrow_mut().entry(id).or_insert(held).clone()
+            }
+        };
+        let wanted = columns.iter().filter(|(column, _)| self.ids(plan).contains(&column.id));
+        let output = &positions_in(self.ids(definition), &wanted.map(|(_, source)| *source).collect::<Vec<_>>())?;
+        self.workers.run_batches(&held.0, &Through::new(sink, || Ok(|batch: Batch| Ok(batch.project(output)))))
+    }
+
+    fn wanted_of(&self, plan: &Plan, columns: &[Column]) -> Result<Vec<usize>> {
+        positions_in(&columns.iter().map(|column| column.id).collect::<Vec<_>>(), self.ids(plan))
+    }
+
+    fn values(&self, plan: &Plan, columns: &[Column], rows: &[Vec<Value>], sink: &dyn Sink) -> Flow {
+        let wanted = self.wanted_of(plan, columns)?;
+        let batch = |range: std::ops::Range<usize>| {
+            let column = |&index: &usize| {
+                let values: Vec<_> = rows[range.clone()].iter().map(|row| row[index].clone()).collect();
+                Ok(Flat::from_values(&values, &columns[index].data_type)?.into())
+            };
+            Ok(Batch::new(wanted.iter().map(column).collect::<Result<_>>()?, range.len()))
+        };
+        self.workers.run_rows(rows.len(), batch, sink)
+    }
+
+    fn range(&self, start: i64, end: i64, step: i64, is_read: bool, sink: &dyn Sink) -> Flow {
+        let is_empty = step == 0 || (end > start) != (step > 0);
+        let rows = if is_empty { 0 } else { end.abs_diff(start).div_ceil(step.unsigned_abs()) as usize };
+        let batch = |rows: std::ops::Range<usize>| {
+            let values = || collect(rows.clone().map(|row| start.wrapping_add((row as i64).wrapping_mul(step))));
+            Ok(Batch::new(is_read.then(|| Flat::from_ints(values()).into()).into_iter().collect(), rows.len()))
+        };
+        self.workers.run_rows(rows, batch, sink)
+    }
+
+    fn input(&self, plan: &Plan, index: usize, columns: &[Column], sink: &dyn Sink) -> Flow {
+        let (wanted, (mut stream, runtime)) = (self.wanted_of(plan, columns)?, (self.open_input)(index)?);
+        let read = |batch: Result<arrow::array::RecordBatch>, emit: Emit| {
+            let batch = batch?;
+            ranges(batch.num_rows(), BATCH_ROWS).try_for_each(|rows| {
+                let part = batch.slice(rows.start, rows.len());
+                emit(Batch::from_arrow(wanted.iter().map(|&column| part.column(column)), rows.len()))
+            })
+        };
+        let batches = std::iter::from_fn(move || runtime.block_on(stream.next()).map(OrFulmen::or_fulmen));
+        self.workers.run(batches, || Ok(&read), sink)
+    }
+}

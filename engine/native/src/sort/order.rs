@@ -1,0 +1,156 @@
+//! Sorts rows by turning their keys into as few bits as keep their order.
+
+use fulmen_common::{Error, Result};
+
+use crate::interner::Interner;
+use crate::pipeline::{Flow, Workers};
+use crate::simd::{collect, min_max};
+use crate::vector::{Values, Vector, float_order};
+
+#[derive(Clone, Copy)]
+pub struct Direction {
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+impl Direction {
+    pub const ASCENDING: Self = Self { descending: false, nulls_first: true };
+}
+
+/// Part of a key: a number for each row, which sorts upwards.
+pub struct Field {
+    codes: Vec<u64>,
+    bits: u32,
+}
+
+impl Field {
+    fn new(values: &[i64], valid: Option<&[bool]>, descending: bool) -> Self {
+        let (min, max) = min_max(values, valid).unwrap_or_default();
+        let mut codes = collect(values.iter().map(|value| value.abs_diff(if descending { max } else { min })));
+        valid
+            .iter()
+            .for_each(|valid| codes.iter_mut().zip(*valid).for_each(|(code, &valid)| *code *= u64::from(valid)));
+        Self { codes, bits: u64::BITS - max.abs_diff(min).leading_zeros() }
+    }
+
+    /// The fields of a key column, most significant first.
+    pub fn of(column: &Vector, direction: Direction) -> Result<Vec<Self>> {
+        let valid = column.valid();
+        let field = |values: &[i64]| Self::new(values, valid.as_deref(), direction.descending);
+        let nulls = valid.as_ref().map(|valid| Self {
+            codes: collect(valid.iter().map(|&valid| u64::from(valid == direction.nulls_first))),
+            bits: 1,
+        });
+        let values = if let Values::Text(_) = column.base.values {
+            vec![field(&string_ranks(column)?)]
+        } else {
+            match &column.flat().values {
+                Values::Int(values) => vec![field(values)],
+                Values::Float(values) => vec![field(&collect(values.iter().map(|&value| float_order(value))))],
+                Values::Wide(values) => vec![
+                    field(&collect(values.iter().map(|value| (value >> 64) as i64))),
+                    field(&collect(values.iter().map(|&value| value as i64 ^ i64::MIN))),
+                ],
+                _ => return Err(Error::internal("The native runtime cannot sort nested values.")),
+            }
+        };
+        Ok(nulls.into_iter().chain(values).filter(|field| field.bits > 0).collect())
+    }
+
+    /// Flags each place in `order` whose row differs here from the row before.
+    pub fn mark_changes(&self, order: &[u32], changes: &mut [bool]) {
+        for (pair, changed) in order.windows(2).zip(changes.iter_mut().skip(1)) {
+            *changed |= self.codes[pair[0] as usize] != self.codes[pair[1] as usize];
+        }
+    }
+}
+
+fn string_ranks(column: &Vector) -> Result<Vec<i64>> {
+    let mut interner = Interner::default();
+    let mut numbers = interner.numbers(column)?;
+    let distinct = interner.finish();
+    // Most comparisons are settled by the first eight bytes, without following a pointer.
+    let prefix =
+        |value: &[u8]| value.iter().zip((0..8).rev()).fold(0, |all, (&byte, at)| all | u64::from(byte) << (8 * at));
+    let mut sorted = collect(distinct.text()?.iter().enumerate().map(|(number, value)| (prefix(value), value, number)));
+    sorted.sort_unstable();
+    let mut ranks = vec![0; sorted.len()];
+    sorted.iter().zip(0..).for_each(|(&(.., number), rank)| ranks[number] = rank);
+    numbers.iter_mut().for_each(|number| *number = ranks[*number as usize]);
+    Ok(numbers)
+}
+
+/// The first `limit` of `0..rows` in the order of `fields`. Equal rows keep their order.
+pub fn sort_rows(mut fields: &[Field], rows: usize, limit: usize, workers: Option<&Workers>) -> Flow<Vec<u32>> {
+    let row_bits = usize::BITS - rows.leading_zeros();
+    // The order so far, when the fields do not all fit one integer.
+    let mut ranks = Field { codes: Vec::new(), bits: 0 };
+    loop {
+        let mut bits = row_bits + ranks.bits;
+        let count = fields
+            .iter()
+            .take_while(|field| {
+                bits + field.bits <= u128::BITS && {
+                    bits += field.bits;
+                    true
+                }
+            })
+            .count();
+        let packed = || [&ranks].into_iter().filter(|ranks| ranks.bits > 0).chain(&fields[..count]);
+        let row_of = |entry: u128| (entry & ((1 << row_bits) - 1)) as u32;
+        if count == fields.len() && bits <= u64::BITS {
+            let entries = sorted::<u64>(packed(), rows, row_bits, limit, workers)?;
+            return Ok(collect(entries.iter().map(|&entry| row_of(entry.into()))));
+        }
+        let entries =
+            sorted::<u128>(packed(), rows, row_bits, if count == fields.len() { limit } else { rows }, workers)?;
+        if count == fields.len() {
+            return Ok(collect(entries.iter().map(|&entry| row_of(entry))));
+        }
+        let mut codes = vec![0; rows];
+        for (rank, equals) in (0..).zip(entries.chunk_by(|a, b| a >> row_bits == b >> row_bits)) {
+            equals.iter().for_each(|&entry| codes[row_of(entry) as usize] = rank);
+        }
+        (ranks, fields) = (Field { codes, bits: row_bits }, &fields[count..]);
+    }
+}
+
+/// Each row's fields followed by the row itself, as one integer; sorted, and cut to `limit`.
+fn sorted<'a, T>(
+    fields: impl Iterator<Item = &'a Field>,
+    rows: usize,
+    row_bits: u32,
+    limit: usize,
+    workers: Option<&Workers>,
+) -> Flow<Vec<T>>
+where
+    T: Copy + Ord + Send + From<u64> + std::ops::Shl<u32, Output = T> + std::ops::BitOr<Output = T>,
+{
+    const SMALLEST_SHARE: usize = 1 << 15;
+    let mut entries = vec![T::from(0); rows];
+    for field in fields {
+        entries.iter_mut().zip(&field.codes).for_each(|(entry, &code)| *entry = *entry << field.bits | code.into());
+    }
+    entries.iter_mut().zip(0..).for_each(|(entry, row)| *entry = *entry << row_bits | T::from(row));
+    if limit < rows {
+        entries.select_nth_unstable(limit);
+        entries.truncate(limit);
+    }
+    let Some(workers) = workers else {
+        entries.sort_unstable();
+        return Ok(entries);
+    };
+    let mut shares = vec![&mut entries[..]];
+    while shares.len() < workers.threads() && shares[0].len() >= 2 * SMALLEST_SHARE {
+        let halves = workers.map(shares, rows, |share| {
+            let (lower, _, upper) = share.select_nth_unstable(share.len() / 2);
+            Ok([lower, upper])
+        })?;
+        shares = halves.into_iter().flatten().collect();
+    }
+    workers.map(shares, rows, |share| {
+        share.sort_unstable();
+        Ok(())
+    })?;
+    Ok(entries)
+}

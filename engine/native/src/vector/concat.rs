@@ -1,0 +1,123 @@
+//! Joining vectors end to end.
+
+use std::sync::Arc;
+
+use arrow::array::Array;
+use fulmen_common::{Error, Result};
+use fulmen_plan::OrFulmen;
+use hashbrown::HashMap;
+
+use super::{Batch, Flat, Span, Text, Values, Vector};
+use crate::simd::extend;
+
+impl Vector {
+    /// Keeps codes wherever that is smaller than copying values. There must be at least one piece.
+    pub fn concat(pieces: &[&Self]) -> Result<Self> {
+        let [first, rest @ ..] = pieces else { return Err(Error::internal("No vectors to concatenate.")) };
+        if rest.is_empty() {
+            return Ok((*first).clone());
+        }
+        let rows = pieces.iter().map(|piece| piece.len()).sum();
+        let one_base = pieces.iter().all(|piece| piece.codes.is_some() && Arc::ptr_eq(&piece.base, &first.base));
+        if one_base {
+            let codes: Vec<&[u32]> = pieces.iter().flat_map(|piece| &piece.codes).map(|codes| &codes[..]).collect();
+            return Ok(Self::coded(first.base.clone(), codes.concat()));
+        }
+        if let Some(coded) = concat_dictionaries(pieces, rows)? {
+            return Ok(coded);
+        }
+        let flats: Vec<_> = pieces.iter().map(|piece| piece.flat()).collect();
+        Ok(concat_flats(&flats, rows)?.into())
+    }
+}
+
+fn concat_dictionaries(pieces: &[&Vector], rows: usize) -> Result<Option<Vector>> {
+    if !pieces.iter().any(|piece| piece.is_shared_text()) {
+        return Ok(None);
+    }
+    let (mut offsets, mut bases, mut entries) = (HashMap::new(), Vec::new(), 0);
+    for piece in pieces {
+        offsets.entry(Arc::as_ptr(&piece.base)).or_insert_with(|| {
+            bases.push(piece.base.clone());
+            entries += piece.base.len();
+            (entries - piece.base.len()) as u32
+        });
+    }
+    if entries * 2 > rows {
+        return Ok(None);
+    }
+    let mut codes = Vec::with_capacity(rows);
+    for piece in pieces {
+        let offset = offsets[&Arc::as_ptr(&piece.base)];
+        match &piece.codes {
+            Some(own) => extend(&mut codes, own.iter().map(|code| code + offset)),
+            None => codes.extend(offset..offset + piece.len() as u32),
+        }
+    }
+    Ok(Some(Vector::coded(concat_flats(&bases, entries)?.into_shared(), codes)))
+}
+
+fn concat_flats(flats: &[Arc<Flat>], rows: usize) -> Result<Flat> {
+    let any_wide = flats.iter().any(|flat| matches!(flat.values, Values::Wide(_)));
+    let values = match &flats[0].values {
+        Values::Int(_) if !any_wide => Values::Int(each(flats, Flat::ints)?.concat()),
+        Values::Int(_) | Values::Wide(_) => Values::Wide(each(flats, Flat::wides)?.concat()),
+        Values::Float(_) => Values::Float(each(flats, Flat::floats)?.concat()),
+        Values::Text(_) => Values::Text(concat_text(&each(flats, Flat::text)?, rows)),
+        Values::Opaque(first) => {
+            let arrays = each(flats, |flat| flat.to_arrow(first.data_type()))?;
+            let arrays: Vec<&dyn Array> = arrays.iter().map(AsRef::as_ref).collect();
+            Values::Opaque(arrow::compute::concat(&arrays).or_fulmen()?)
+        }
+    };
+    let valid = flats.iter().any(|flat| flat.valid.is_some()).then(|| {
+        let mut valid = Vec::with_capacity(rows);
+        for flat in flats {
+            match &flat.valid {
+                Some(own) => valid.extend_from_slice(own),
+                None => valid.resize(valid.len() + flat.len(), true),
+            }
+        }
+        valid
+    });
+    Ok(Flat::new(values, valid))
+}
+
+fn each<'a, T>(flats: &'a [Arc<Flat>], view: impl Fn(&'a Flat) -> Result<T>) -> Result<Vec<T>> {
+    flats.iter().map(|flat| view(flat)).collect()
+}
+
+fn concat_text(texts: &[&Text], rows: usize) -> Text {
+    let mut spans = Vec::with_capacity(rows);
+    if texts.iter().all(|text| Arc::ptr_eq(&text.bytes, &texts[0].bytes)) {
+        texts.iter().for_each(|text| spans.extend_from_slice(&text.spans));
+        return texts[0].with_spans(spans);
+    }
+    let mut bytes = Vec::with_capacity(texts.iter().map(|text| text.used_bytes()).sum());
+    for text in texts {
+        if text.is_sparse() {
+            extend(&mut spans, text.iter().map(|value| Span::append(&mut bytes, value)));
+        } else {
+            let offset = Span::append(&mut bytes, &text.bytes).start;
+            extend(
+                &mut spans,
+                text.spans.iter().map(|span| Span { start: span.start + offset, end: span.end + offset }),
+            );
+        }
+    }
+    Text { spans, bytes: Arc::new(bytes) }
+}
+
+impl Batch {
+    /// One column of all the batches, of which there must be at least one.
+    pub fn concat_column(batches: &[Self], column: usize) -> Result<Vector> {
+        Vector::concat(&batches.iter().map(|batch| &batch.columns[column]).collect::<Vec<_>>())
+    }
+
+    /// No batches give one without columns.
+    pub fn concat(batches: &[Self]) -> Result<Self> {
+        let width = batches.first().map_or(0, |batch| batch.columns.len());
+        let columns = (0..width).map(|column| Self::concat_column(batches, column)).collect::<Result<_>>()?;
+        Ok(Self::new(columns, batches.iter().map(|batch| batch.rows).sum()))
+    }
+}

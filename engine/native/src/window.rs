@@ -1,0 +1,102 @@
+//! Window functions: ranks, and aggregates over a whole partition or from its start to the current row.
+
+use fulmen_common::{Error, Result};
+use fulmen_plan::{AggregateFunction, Frame, FrameBound, FrameUnits, Window, WindowCall, WindowFunction};
+
+use crate::aggregate::{Groups, accumulator};
+use crate::expr::Library;
+use crate::pipeline::{Flow, Sink, Workers};
+use crate::simd::{collect, gather, positions};
+use crate::sort::{Direction, fields, sort_rows};
+use crate::vector::{Batch, Codes, Flat, Vector};
+
+pub fn supports(call: &WindowCall) -> bool {
+    match (&call.function, &call.frame) {
+        (WindowFunction::RowNumber | WindowFunction::Rank | WindowFunction::DenseRank, _) => true,
+        (WindowFunction::Aggregate(function), Frame { start: FrameBound::Unbounded, end, .. }) => {
+            *end == FrameBound::Unbounded
+                || (*end == FrameBound::CurrentRow && !matches!(function, AggregateFunction::Library(_)))
+        }
+        _ => false,
+    }
+}
+
+/// The sorted rows, and for each whether it starts a partition, and whether it starts a run of equal sort keys.
+struct Sorted {
+    order: Codes,
+    partitions: Vec<bool>,
+    peers: Vec<bool>,
+}
+
+/// `all` holds the columns that pass through, the partition keys, the sort keys, and each call's arguments.
+pub fn run(window: &Window, mut all: Batch, passed: usize, workers: &Workers, sink: &dyn Sink) -> Flow {
+    if all.rows == 0 {
+        return Ok(());
+    }
+    let mut args = all.columns.split_off(passed + window.partition_by.len() + window.order_by.len()).into_iter();
+    let keys = all.columns.split_off(passed);
+    let (partition_keys, sort_keys) = keys.split_at(window.partition_by.len());
+    let mut all_fields = fields(partition_keys, std::iter::repeat(Direction::ASCENDING), workers)?;
+    let partition_fields = all_fields.len();
+    all_fields.extend(fields(sort_keys, window.order_by.iter().map(Direction::of), workers)?);
+    let order = sort_rows(&all_fields, all.rows, all.rows, Some(workers))?;
+    let mut partitions = collect((0..all.rows).map(|place| place == 0));
+    all_fields[..partition_fields].iter().for_each(|field| field.mark_changes(&order, &mut partitions));
+    let mut peers = partitions.clone();
+    all_fields[partition_fields..].iter().for_each(|field| field.mark_changes(&order, &mut peers));
+    drop(all_fields);
+    let sorted = Sorted { order: order.into(), partitions, peers };
+    let calls = window.calls.iter().map(|call| (call, args.by_ref().take(call.args.len()).collect::<Vec<_>>()));
+    let results = workers.map(calls, all.rows, |(call, args)| sorted.compute(call, &args, workers.context.library))?;
+    let mut output = all.take(sorted.order.clone());
+    output.columns.extend(results);
+    if let (Some(limit), Some(_)) = (window.rank_limit, window.calls.first()) {
+        // A dense rank is never above another rank.
+        let dense = window.calls.iter().any(|call| call.function == WindowFunction::DenseRank);
+        let ranks = sorted.ranks(if dense { &WindowFunction::DenseRank } else { &WindowFunction::Rank });
+        output = output.select(positions(ranks.iter().map(|&rank| rank as u64 <= limit)));
+    }
+    workers.run_rows(output.rows, |rows| Ok(output.slice(rows)), sink)
+}
+
+impl Sorted {
+    fn ranks(&self, function: &WindowFunction) -> Vec<i64> {
+        let (mut row, mut rank, mut dense) = (0, 0, 0);
+        collect(self.partitions.iter().zip(&self.peers).map(|(&partition, &peers)| {
+            (row, dense) = if partition { (1, 1) } else { (row + 1, dense + i64::from(peers)) };
+            rank = if peers { row } else { rank };
+            match function {
+                WindowFunction::Rank => rank,
+                WindowFunction::DenseRank => dense,
+                _ => row,
+            }
+        }))
+    }
+
+    fn compute(&self, call: &WindowCall, args: &[Vector], library: Library) -> Result<Vector> {
+        let function = match &call.function {
+            WindowFunction::Aggregate(function) => function,
+            ranking if supports(call) => return Ok(Flat::from_ints(self.ranks(ranking)).into()),
+            other => return Err(Error::internal(format_args!("The native runtime has no {other:?}."))),
+        };
+        // Rows that share a frame form a group.
+        let (rows, is_running) = (self.order.len(), call.frame.end == FrameBound::CurrentRow);
+        let starts = match (is_running, call.frame.units) {
+            (false, _) => &self.partitions,
+            (true, FrameUnits::Range) => &self.peers,
+            (true, FrameUnits::Rows) => &vec![true; rows],
+        };
+        let mut total = 0;
+        let ids = collect(starts.iter().map(|&starts| {
+            total += u32::from(starts);
+            total - 1
+        }));
+        let mut accumulator = accumulator(function, &call.args, &call.column.data_type, library)?;
+        let args: Vec<_> = args.iter().map(|arg| arg.take(&self.order)).collect();
+        accumulator.update(Groups { ids: Some(&ids), rows, total: total as usize, covers_new: true }, &args)?;
+        if is_running {
+            accumulator.carry(&gather(&self.partitions, &positions(starts.iter().copied())))?;
+        }
+        Ok(accumulator.finish()?.take(&ids.into()))
+    }
+}
