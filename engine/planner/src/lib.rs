@@ -1,1 +1,12 @@
 //! Physical planning, choice of runtime and stages.
+
+mod explain;
+mod lower;
+mod optimize;
+mod placement;
+pub mod stages;
+
+pub use explain::{Explainer, explain, explain_logical};
+pub use fulmen_exec::execute;
+pub use lower::lower;
+pub use optimize::optimize;

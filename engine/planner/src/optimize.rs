@@ -1,0 +1,25 @@
+//! Runs the optimizer with samples from the native scan.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use fulmen_common::Result;
+use fulmen_exec::QueryContext;
+use fulmen_optimizer::{Context, Sampler};
+use fulmen_plan::{Plan, Scan};
+
+/// Rewrites `plan` for the session's mode, and numbers its nodes.
+pub fn optimize(plan: Plan, context: &Arc<QueryContext>) -> Result<Plan> {
+    let optimizer = Context { settings: &context.settings, library: context.library, sampler: &NativeSampler(context) };
+    let mut plan = fulmen_optimizer::optimize(plan, &optimizer)?;
+    plan.number(&mut 0);
+    Ok(plan)
+}
+
+struct NativeSampler<'a>(&'a Arc<QueryContext>);
+
+impl Sampler for NativeSampler<'_> {
+    fn sample(&self, scan: &Scan, max_rows: usize) -> Result<(u64, Vec<RecordBatch>)> {
+        fulmen_native::sample(scan, max_rows, self.0)
+    }
+}
