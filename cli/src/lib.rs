@@ -1,1 +1,94 @@
-//! The fulmen command and the server binaries.
+//! The `fulmen` command and the server binaries.
+
+mod datagen;
+mod executor;
+mod options;
+mod serve;
+mod sql;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Operators poll their inputs recursively, so a deep plan needs a deep stack. Untouched pages take no memory.
+const STACK_BYTES: usize = 64 << 20;
+
+/// Spark SQL and PySpark without a JVM
+#[derive(Parser)]
+#[command(
+    name = "fulmen",
+    version,
+    after_help = "\
+Examples:
+  fulmen datagen tpch --scale 1 --out data/tpch
+  fulmen sql --tables data/tpch -e 'SELECT count(*) FROM lineitem'
+  fulmen serve --executors 2"
+)]
+struct Fulmen {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run SQL from the arguments, a file or standard input, or open a shell
+    #[command(after_help = "\
+Examples:
+  fulmen sql
+  fulmen sql -e 'SELECT * FROM parquet.`data/tpch/nation`'
+  fulmen sql --tables data/tpch -f report.sql --format csv
+  fulmen sql --remote sc://localhost:15002 -e 'SHOW TABLES'")]
+    Sql(sql::Sql),
+    /// Serve Spark Connect clients such as PySpark
+    #[command(after_help = "\
+Examples:
+  fulmen serve
+  fulmen serve --port 0 --tables data/tpch
+  fulmen serve --executors 2 --conf spark.fulmen.execution=staged")]
+    Serve(serve::Serve),
+    /// Write the TPC-H or TPC-DS tables as Parquet
+    #[command(after_help = "\
+Examples:
+  fulmen datagen tpch --scale 0.1 --out data/tpch
+  fulmen datagen tpcds --scale 10 --out data/tpcds")]
+    Datagen(datagen::Datagen),
+}
+
+pub fn main() -> ExitCode {
+    exit_code(match Fulmen::parse().command {
+        Command::Sql(sql) => block_on(sql.run()),
+        Command::Serve(serve) => block_on(serve.run()),
+        Command::Datagen(datagen) => datagen.run(),
+    })
+}
+
+pub fn driver_main() -> ExitCode {
+    exit_code(block_on(serve::Driver::parse().run()))
+}
+
+pub fn executor_main() -> ExitCode {
+    exit_code(block_on(executor::Executor::parse().run()))
+}
+
+fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
+    fulmen_common::logging::init("warn");
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
+    let outcome = runtime.block_on(runtime.spawn(work));
+    // Nothing that still runs matters, and a thread that reads standard input may never return.
+    runtime.shutdown_background();
+    outcome?
+}
+
+fn exit_code(outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // A reader such as `head` has had all that it wants.
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    if error.is::<sql::Interrupted>() { ExitCode::from(130) } else { ExitCode::FAILURE }
+}

@@ -1,1 +1,4 @@
 //! The Spark Connect server and the stage scheduler.
+
+pub mod cluster;
+pub mod connect;

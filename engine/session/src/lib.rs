@@ -1,1 +1,17 @@
-//! Session state and commands.
+//! Session state and commands, and the path from a statement to its rows.
+//!
+//! Whatever parses, analyzes or plans may block and may recurse deeply, so async callers wrap it in [`off_thread`].
+
+mod catalog;
+mod commands;
+mod query;
+mod session;
+pub mod show;
+pub mod text;
+mod threads;
+
+pub use catalog::{CURRENT_CATALOG, CURRENT_DATABASE, GLOBAL_NAMESPACE, ListedView};
+pub use commands::Outcome;
+pub use query::{Batches, Query, values};
+pub use session::Session;
+pub use threads::{catch_panics, off_thread};

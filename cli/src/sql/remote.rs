@@ -1,0 +1,160 @@
+//! A Spark Connect client that runs SQL.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use arrow::array::RecordBatch;
+use fulmen_common::settings::TIME_ZONE;
+use fulmen_common::{Field, Settings};
+use fulmen_driver::connect::status::ERROR_ID;
+use fulmen_driver::connect::{MAX_MESSAGE_BYTES, batches, types};
+use futures::{StreamExt, TryStreamExt};
+use proto::command::CommandType;
+use proto::config_request::operation::OpType as ConfigOperation;
+use proto::execute_plan_response::ResponseType;
+use proto::plan::OpType;
+use proto::relation::RelType;
+use proto::spark_connect_service_client::SparkConnectServiceClient;
+use spark_connect_proto as proto;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Status, Streaming};
+use tonic_types::StatusExt;
+
+use super::Rows;
+use crate::options::SessionOptions;
+
+const DEFAULT_PORT: u16 = 15002;
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub struct Remote {
+    client: SparkConnectServiceClient<Channel>,
+    session_id: String,
+}
+
+/// A request in this session, with the given fields.
+macro_rules! request {
+    ($remote:ident, $type:ident { $($field:ident: $value:expr),* }) => {
+        proto::$type {
+            session_id: $remote.session_id.clone(),
+            user_context: Some(proto::UserContext::default()),
+            $($field: $value,)*
+            ..Default::default()
+        }
+    };
+}
+
+impl Remote {
+    pub async fn connect(url: &str, options: &SessionOptions) -> Result<Self> {
+        let channel = endpoint(url)?.connect_timeout(TIMEOUT).connect().await;
+        let channel = channel.map_err(|error| anyhow!("cannot connect to {url}: {}", anyhow!(error).root_cause()))?;
+        let client = SparkConnectServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let remote = Self { client, session_id: uuid::Uuid::new_v4().to_string() };
+        let pair = |(key, value): &(String, String)| proto::KeyValue { key: key.clone(), value: Some(value.clone()) };
+        let pairs = options.conf.pairs.iter().map(pair).collect();
+        remote.config(ConfigOperation::Set(proto::config_request::Set { pairs, silent: None })).await?;
+        for (name, path) in options.table_paths()? {
+            let (name, path) = (name.replace('`', "``"), path.replace('\\', "\\\\").replace('\'', "\\'"));
+            remote
+                .prepare(&format!("CREATE OR REPLACE TEMP VIEW `{name}` USING parquet OPTIONS (path '{path}')"))
+                .await?;
+        }
+        Ok(remote)
+    }
+
+    pub(super) async fn run(&self, statement: &str) -> Result<Rows> {
+        let relation = self.prepare(statement).await?;
+        let mut settings = Settings::default();
+        let get = proto::config_request::Get { keys: vec![TIME_ZONE.key.into()] };
+        for pair in self.config(ConfigOperation::Get(get)).await? {
+            settings.set(&pair.key, pair.value())?;
+        }
+
+        let mut responses = self.execute(OpType::Root(relation)).await?;
+        let first = self.next(&mut responses).await?.context("the server sent no result")?;
+        let fields =
+            types::into_fields(types::from_proto(first.schema.as_ref().context("the server sent no schema")?)?);
+        let rest = futures::stream::try_unfold((self.clone(), responses), async |(remote, mut responses)| {
+            Ok(remote.next(&mut responses).await?.map(|response| (response, (remote, responses))))
+        });
+        let columns = fields.clone();
+        let batches = futures::stream::iter([anyhow::Ok(first)]).chain(rest).and_then(move |response| {
+            let batches = decode(response, &columns);
+            std::future::ready(batches.map(|batches| futures::stream::iter(batches).map(Ok)))
+        });
+        Ok(Rows { fields, batches: batches.try_flatten().boxed(), settings })
+    }
+
+    /// Frees the session now. If this fails, the server frees it when it has been idle.
+    pub async fn close(mut self) {
+        let request = request!(self, ReleaseSessionRequest {});
+        let _ = tokio::time::timeout(TIMEOUT, self.client.release_session(request)).await;
+    }
+
+    /// Carries out a command or checks a query, and returns the relation that gives its rows.
+    async fn prepare(&self, statement: &str) -> Result<proto::Relation> {
+        let sql = proto::Sql { query: statement.to_owned(), ..Default::default() };
+        let mut relation = proto::Relation { common: None, rel_type: Some(RelType::Sql(sql)) };
+        let command =
+            CommandType::SqlCommand(proto::SqlCommand { input: Some(relation.clone()), ..Default::default() });
+        let mut responses = self.execute(OpType::Command(proto::Command { command_type: Some(command) })).await?;
+        while let Some(response) = self.next(&mut responses).await? {
+            if let Some(ResponseType::SqlCommandResult(result)) = response.response_type {
+                relation = result.relation.unwrap_or(relation);
+            }
+        }
+        Ok(relation)
+    }
+
+    /// The execution is not reattachable, so dropping the responses stops it.
+    async fn execute(&self, plan: OpType) -> Result<Streaming<proto::ExecutePlanResponse>> {
+        let request = request!(self, ExecutePlanRequest { plan: Some(proto::Plan { op_type: Some(plan) }) });
+        Ok(self.check(self.client.clone().execute_plan(request).await).await?.into_inner())
+    }
+
+    async fn next(
+        &self,
+        responses: &mut Streaming<proto::ExecutePlanResponse>,
+    ) -> Result<Option<proto::ExecutePlanResponse>> {
+        self.check(responses.message().await).await
+    }
+
+    async fn config(&self, operation: ConfigOperation) -> Result<Vec<proto::KeyValue>> {
+        let operation = proto::config_request::Operation { op_type: Some(operation) };
+        let response = self.client.clone().config(request!(self, ConfigRequest { operation: Some(operation) })).await;
+        Ok(self.check(response).await?.into_inner().pairs)
+    }
+
+    /// Fetches the whole of a message that the server cut short.
+    async fn check<T>(&self, result: Result<T, Status>) -> Result<T> {
+        let status = match result {
+            Ok(value) => return Ok(value),
+            Err(status) => status,
+        };
+        let Some(info) = status.get_details_error_info() else {
+            return Err(anyhow!("the request to the server failed: {} ({:?})", status.message(), status.code()));
+        };
+        if let Some(id) = info.metadata.get(ERROR_ID) {
+            let request = request!(self, FetchErrorDetailsRequest { error_id: id.clone() });
+            if let Ok(details) = self.client.clone().fetch_error_details(request).await
+                && let Some(error) = details.into_inner().errors.into_iter().next()
+            {
+                return Err(anyhow!(error.message));
+            }
+        }
+        Err(anyhow!(status.message().to_owned()))
+    }
+}
+
+fn decode(response: proto::ExecutePlanResponse, fields: &[Field]) -> Result<Vec<RecordBatch>> {
+    let Some(ResponseType::ArrowBatch(batch)) = response.response_type else { return Ok(Vec::new()) };
+    Ok(batches::decode(&batch.data, Some(fields.to_vec()))?.1)
+}
+
+fn endpoint(text: &str) -> Result<Endpoint> {
+    let expected = || format!("{text} is not a Spark Connect URL such as sc://localhost:{DEFAULT_PORT}");
+    let url = url::Url::parse(text).ok().filter(|url| url.scheme() == "sc").with_context(expected)?;
+    ensure!(matches!(url.path(), "" | "/"), "parameters such as use_ssl and token are not supported in --remote");
+    let (host, port) = (url.host_str().with_context(expected)?, url.port().unwrap_or(DEFAULT_PORT));
+    Ok(Endpoint::from_shared(format!("http://{host}:{port}"))?)
+}

@@ -1,0 +1,131 @@
+//! The `AnalyzePlan` RPC.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use fulmen_ast::ExplainMode;
+use fulmen_common::{DataType, Field, Result};
+use fulmen_plan::{Node, Plan};
+use fulmen_session::{Query, Session, off_thread};
+use itertools::Itertools;
+use tokio_util::sync::CancellationToken;
+
+use super::conditions::{invalid_plan, required, unsupported_variant};
+use super::proto::analyze_plan_request::Analyze;
+use super::proto::analyze_plan_request::explain::ExplainMode as WireMode;
+use super::proto::analyze_plan_response::{self as response, Result as Answer};
+use super::proto::plan::OpType;
+use super::types::{into_fields, parse_type, schema_to_proto, to_proto};
+use super::{lower, proto};
+
+/// The release whose behaviour Fulmen has.
+const SPARK_VERSION: &str = "4.3.0";
+
+pub async fn answer(session: &Arc<Session>, question: Analyze) -> Result<Answer> {
+    let (session, cancel) = (session.clone(), CancellationToken::new());
+    let _stop_if_abandoned = cancel.clone().drop_guard();
+    off_thread(move || answer_now(&session, question, &cancel)).await
+}
+
+fn answer_now(session: &Session, question: Analyze, cancel: &CancellationToken) -> Result<Answer> {
+    let analyze = |plan: Option<proto::Plan>| -> Result<Query> {
+        match required(plan.and_then(|plan| plan.op_type), "plan")? {
+            OpType::Root(relation) => session.analyze(&lower::relation(&relation)?),
+            _ => Err(invalid_plan("only a relation can be analyzed")),
+        }
+    };
+    Ok(match question {
+        Analyze::Schema(request) => {
+            Answer::Schema(response::Schema { schema: Some(schema_to_proto(&analyze(request.plan)?.fields())) })
+        }
+        Analyze::Explain(request) => {
+            let mode = match request.explain_mode() {
+                WireMode::Unspecified | WireMode::Simple => ExplainMode::Simple,
+                WireMode::Extended => ExplainMode::Extended,
+                WireMode::Codegen => ExplainMode::Codegen,
+                WireMode::Cost => ExplainMode::Cost,
+                WireMode::Formatted => ExplainMode::Formatted,
+            };
+            Answer::Explain(response::Explain { explain_string: analyze(request.plan)?.explain(mode, cancel)? })
+        }
+        Analyze::TreeString(request) => {
+            let levels = request.level.filter(|&level| level > 0).map_or(usize::MAX, |level| level as usize);
+            let mut tree_string = "root\n".to_owned();
+            describe_parts(&DataType::Struct(analyze(request.plan)?.fields().into()), " |", levels, &mut tree_string);
+            Answer::TreeString(response::TreeString { tree_string })
+        }
+        Analyze::IsLocal(request) => {
+            let is_local = matches!(analyze(request.plan)?.plan().node, Node::Values { .. });
+            Answer::IsLocal(response::IsLocal { is_local })
+        }
+        Analyze::IsStreaming(request) => {
+            analyze(request.plan)?;
+            Answer::IsStreaming(response::IsStreaming { is_streaming: false })
+        }
+        Analyze::InputFiles(request) => {
+            Answer::InputFiles(response::InputFiles { files: input_files(analyze(request.plan)?.plan()) })
+        }
+        Analyze::SparkVersion(_) => Answer::SparkVersion(response::SparkVersion { version: SPARK_VERSION.into() }),
+        Analyze::DdlParse(request) => {
+            Answer::DdlParse(response::DdlParse { parsed: Some(to_proto(&parse_type(&request.ddl_string)?)) })
+        }
+        Analyze::JsonToDdl(request) => {
+            let fields = into_fields(parse_type(&request.json_string)?);
+            Answer::JsonToDdl(response::JsonToDdl { ddl_string: fields.iter().map(field_ddl).join(",") })
+        }
+        other => return Err(unsupported_variant("analysis", &other)),
+    })
+}
+
+fn input_files(plan: &Plan) -> Vec<String> {
+    let mut files = BTreeSet::new();
+    plan.visit(&mut |plan| {
+        if let Node::Scan(scan) = &plan.node {
+            files.extend(scan.table.files.iter().filter_map(|file| url::Url::from_file_path(&*file.path).ok()));
+        }
+    });
+    files.into_iter().map(String::from).collect()
+}
+
+fn field_ddl(field: &Field) -> String {
+    let name = &*field.name;
+    let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
+    let name = if is_plain { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) };
+    format!("{name} {}{}", field.data_type.sql(), if field.nullable { "" } else { " NOT NULL" })
+}
+
+/// Appends the lines of `printSchema` for what a nested type holds.
+fn describe_parts(data_type: &DataType, prefix: &str, levels: usize, text: &mut String) {
+    let parts = match data_type {
+        _ if levels == 0 => return,
+        DataType::Struct(fields) => {
+            fields.iter().map(|field| (&*field.name, &field.data_type, Some(("nullable", field.nullable)))).collect()
+        }
+        DataType::Array { element, contains_null } => {
+            vec![("element", &**element, Some(("containsNull", *contains_null)))]
+        }
+        DataType::Map { key, value, value_contains_null } => {
+            vec![("key", &**key, None), ("value", &**value, Some(("valueContainsNull", *value_contains_null)))]
+        }
+        _ => return,
+    };
+    for (name, data_type, nullability) in parts {
+        let note = nullability.map(|(label, nullable)| format!(" ({label} = {nullable})")).unwrap_or_default();
+        text.push_str(&format!("{prefix}-- {name}: {}{note}\n", type_name(data_type)));
+        describe_parts(data_type, &format!("{prefix}    |"), levels - 1, text);
+    }
+}
+
+fn type_name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Byte => "byte".into(),
+        DataType::Short => "short".into(),
+        DataType::Int => "integer".into(),
+        DataType::Long => "long".into(),
+        DataType::Array { .. } => "array".into(),
+        DataType::Map { .. } => "map".into(),
+        DataType::Struct(_) => "struct".into(),
+        other => other.to_string(),
+    }
+}

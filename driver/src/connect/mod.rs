@@ -1,0 +1,51 @@
+//! The Spark Connect server.
+//!
+//! ```text
+//! request ─ service ─ sessions ─ execute ─ lower ─► fulmen_session ─ batches ─ operation ─► response stream
+//! ```
+
+mod analyze;
+pub mod batches;
+mod catalog;
+mod conditions;
+mod config;
+mod execute;
+mod lower;
+mod operation;
+mod service;
+mod sessions;
+pub mod status;
+pub mod types;
+
+use std::sync::Arc;
+
+use fulmen_common::{Error, Result};
+use fulmen_session::Session;
+use spark_connect_proto as proto;
+use tokio::net::TcpListener;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+
+use self::generated::spark_connect_service_server::SparkConnectServiceServer;
+use self::service::Service;
+use self::sessions::Sessions;
+
+mod generated {
+    #![allow(clippy::unwrap_used)]
+    include!(concat!(env!("OUT_DIR"), "/spark.connect.SparkConnectService.rs"));
+}
+
+/// The limit that Spark's clients put on messages in both directions.
+pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
+
+/// Serves clients until the future is dropped. Each new session starts as a copy of `template`.
+pub async fn serve(listener: TcpListener, template: Arc<Session>) -> Result<()> {
+    let sessions = Arc::new(Sessions::new(template));
+    let service =
+        SparkConnectServiceServer::new(Service::new(sessions.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
+    tokio::select! {
+        served = Server::builder().serve_with_incoming(service, connections) => served.map_err(Error::internal),
+        never = sessions.expire_idle() => match never {},
+    }
+}

@@ -1,0 +1,151 @@
+//! Spark's types as Connect's messages, and back.
+
+use std::sync::Arc;
+
+use fulmen_common::{DataType, DayTimeField, Error, Field, MAX_DECIMAL_PRECISION, Result, YearMonthField};
+
+use super::conditions::{invalid_plan, required, unsupported_variant};
+use super::proto;
+use super::proto::data_type::{self as message, Kind};
+
+/// In the order of their numbers on the wire.
+const YEAR_MONTH_FIELDS: [YearMonthField; 2] = [YearMonthField::Year, YearMonthField::Month];
+const DAY_TIME_FIELDS: [DayTimeField; 4] =
+    [DayTimeField::Day, DayTimeField::Hour, DayTimeField::Minute, DayTimeField::Second];
+
+pub fn schema_to_proto(fields: &[Field]) -> proto::DataType {
+    let field = |field: &Field| message::StructField {
+        name: field.name.to_string(),
+        data_type: Some(to_proto(&field.data_type)),
+        nullable: field.nullable,
+        metadata: None,
+    };
+    let fields = fields.iter().map(field).collect();
+    proto::DataType { kind: Some(Kind::Struct(message::Struct { fields, ..Default::default() })) }
+}
+
+pub fn to_proto(data_type: &DataType) -> proto::DataType {
+    let boxed = |data_type: &DataType| Some(Box::new(to_proto(data_type)));
+    let kind = match data_type {
+        DataType::Null => Kind::Null(Default::default()),
+        DataType::Boolean => Kind::Boolean(Default::default()),
+        DataType::Byte => Kind::Byte(Default::default()),
+        DataType::Short => Kind::Short(Default::default()),
+        DataType::Int => Kind::Integer(Default::default()),
+        DataType::Long => Kind::Long(Default::default()),
+        DataType::Float => Kind::Float(Default::default()),
+        DataType::Double => Kind::Double(Default::default()),
+        DataType::Decimal(precision, scale) => Kind::Decimal(message::Decimal {
+            precision: Some((*precision).into()),
+            scale: Some((*scale).into()),
+            ..Default::default()
+        }),
+        DataType::String => Kind::String(message::String { collation: "UTF8_BINARY".into(), ..Default::default() }),
+        DataType::Binary => Kind::Binary(Default::default()),
+        DataType::Date => Kind::Date(Default::default()),
+        DataType::Timestamp => Kind::Timestamp(Default::default()),
+        DataType::TimestampNtz => Kind::TimestampNtz(Default::default()),
+        DataType::YearMonthInterval(start, end) => Kind::YearMonthInterval(message::YearMonthInterval {
+            start_field: Some(*start as i32),
+            end_field: Some(*end as i32),
+            ..Default::default()
+        }),
+        DataType::DayTimeInterval(start, end) => Kind::DayTimeInterval(message::DayTimeInterval {
+            start_field: Some(*start as i32),
+            end_field: Some(*end as i32),
+            ..Default::default()
+        }),
+        DataType::CalendarInterval => Kind::CalendarInterval(Default::default()),
+        DataType::Array { element, contains_null } => Kind::Array(Box::new(message::Array {
+            element_type: boxed(element),
+            contains_null: *contains_null,
+            ..Default::default()
+        })),
+        DataType::Map { key, value, value_contains_null } => Kind::Map(Box::new(message::Map {
+            key_type: boxed(key),
+            value_type: boxed(value),
+            value_contains_null: *value_contains_null,
+            ..Default::default()
+        })),
+        DataType::Struct(fields) => return schema_to_proto(fields),
+    };
+    proto::DataType { kind: Some(kind) }
+}
+
+pub fn from_proto(data_type: &proto::DataType) -> Result<DataType> {
+    let nested = |data_type: Option<&proto::DataType>| from_proto(required(data_type, "data type")?);
+    Ok(match required(data_type.kind.as_ref(), "data type")? {
+        Kind::Null(_) => DataType::Null,
+        Kind::Boolean(_) => DataType::Boolean,
+        Kind::Byte(_) => DataType::Byte,
+        Kind::Short(_) => DataType::Short,
+        Kind::Integer(_) => DataType::Int,
+        Kind::Long(_) => DataType::Long,
+        Kind::Float(_) => DataType::Float,
+        Kind::Double(_) => DataType::Double,
+        Kind::Decimal(decimal) => checked_decimal(decimal.precision.unwrap_or(10), decimal.scale.unwrap_or(0))?,
+        Kind::String(string) if matches!(string.collation.as_str(), "" | "UTF8_BINARY") => DataType::String,
+        Kind::String(string) => return Err(Error::unsupported(format_args!("the collation {}", string.collation))),
+        Kind::Binary(_) => DataType::Binary,
+        Kind::Date(_) => DataType::Date,
+        Kind::Timestamp(_) => DataType::Timestamp,
+        Kind::TimestampNtz(_) => DataType::TimestampNtz,
+        Kind::CalendarInterval(_) => DataType::CalendarInterval,
+        Kind::YearMonthInterval(interval) => {
+            let (start, end) = interval_fields(&YEAR_MONTH_FIELDS, interval.start_field, interval.end_field)?;
+            DataType::YearMonthInterval(start, end)
+        }
+        Kind::DayTimeInterval(interval) => {
+            let (start, end) = interval_fields(&DAY_TIME_FIELDS, interval.start_field, interval.end_field)?;
+            DataType::DayTimeInterval(start, end)
+        }
+        Kind::Array(array) => DataType::Array {
+            element: Arc::new(nested(array.element_type.as_deref())?),
+            contains_null: array.contains_null,
+        },
+        Kind::Map(map) => DataType::Map {
+            key: Arc::new(nested(map.key_type.as_deref())?),
+            value: Arc::new(nested(map.value_type.as_deref())?),
+            value_contains_null: map.value_contains_null,
+        },
+        Kind::Struct(message) => {
+            let field = |field: &message::StructField| {
+                Ok(Field::new(field.name.as_str(), nested(field.data_type.as_ref())?, field.nullable))
+            };
+            DataType::Struct(message.fields.iter().map(field).collect::<Result<_>>()?)
+        }
+        Kind::Unparsed(unparsed) => parse_type(&unparsed.data_type_string)?,
+        other => return Err(unsupported_variant("data type", other)),
+    })
+}
+
+pub(super) fn checked_decimal(precision: i32, scale: i32) -> Result<DataType> {
+    if !(1..=MAX_DECIMAL_PRECISION.into()).contains(&precision) || !(0..=precision).contains(&scale) {
+        return Err(invalid_plan(format_args!("decimal({precision},{scale}) is not a type")));
+    }
+    Ok(DataType::Decimal(precision as u8, scale as u8))
+}
+
+fn interval_fields<F: Copy>(all: &[F], start: Option<i32>, end: Option<i32>) -> Result<(F, F)> {
+    let range = start.unwrap_or(0) as usize..=end.or(start).map_or(all.len() - 1, |end| end as usize);
+    match all.get(range) {
+        Some(fields @ [first, ..]) => Ok((*first, fields[fields.len() - 1])),
+        _ => Err(invalid_plan("an interval type has invalid fields")),
+    }
+}
+
+/// Reads a type in JSON or in DDL, or a DDL list of fields.
+pub(super) fn parse_type(text: &str) -> Result<DataType> {
+    if text.trim_start().starts_with(['{', '"']) {
+        return fulmen_storage::spark_json::parse_type(text);
+    }
+    fulmen_parser::parse_data_type(text)
+}
+
+/// The fields of a struct. Any other type is one field named `value`.
+pub fn into_fields(data_type: DataType) -> Vec<Field> {
+    match data_type {
+        DataType::Struct(fields) => fields.to_vec(),
+        other => vec![Field::new("value", other, true)],
+    }
+}

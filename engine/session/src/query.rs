@@ -1,0 +1,179 @@
+//! From an analyzed plan to its rows: optimise, then run here or on executors.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::execution::SendableRecordBatchStream;
+use fulmen_ast::ExplainMode;
+use fulmen_common::conditions::OPERATION_CANCELED;
+use fulmen_common::settings::EXECUTION;
+use fulmen_common::{Condition, Error, ErrorKind, Field, Result, Settings};
+use fulmen_exec::QueryContext;
+use fulmen_plan::arrow_types::to_schema;
+use fulmen_plan::scalar::to_array;
+use fulmen_plan::{Column, Node, OrFulmen, Plan, Value};
+use fulmen_planner::stages::{self, StageRunner, StagedPlan};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use crate::catch_panics;
+
+const NO_EXECUTORS: Condition = Condition::new("NO_EXECUTORS", "57P03", ErrorKind::Execution);
+
+/// Columns have the types that `fulmen_plan::arrow_types` gives. Dropping the stream stops the query.
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// An analyzed plan, with the settings that held when it was analyzed.
+pub struct Query {
+    pub(crate) plan: Plan,
+    pub(crate) settings: Settings,
+    pub(crate) stages: Option<Arc<dyn StageRunner>>,
+    /// The count of changes to settings and views before it was analyzed.
+    pub(crate) changes: u64,
+}
+
+/// An optimised plan, and where it runs.
+enum Planned {
+    Local(Box<Plan>),
+    Staged(Arc<StagedPlan>, Arc<dyn StageRunner>),
+}
+
+/// A plan of literal rows.
+pub fn values(fields: &[Field], rows: Vec<Vec<Value>>) -> Plan {
+    let column = |field: &Field| Column::new(field.name.clone(), field.data_type.clone(), field.nullable);
+    Node::Values { columns: fields.iter().map(column).collect(), rows: rows.into() }.into()
+}
+
+impl Query {
+    pub fn constant(fields: &[Field], rows: Vec<Vec<Value>>) -> Self {
+        Self { plan: values(fields, rows), settings: Settings::default(), stages: None, changes: 0 }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn fields(&self) -> Vec<Field> {
+        self.plan.output().iter().map(Column::field).collect()
+    }
+
+    /// Keeps only the first `rows`.
+    pub fn limit(mut self, rows: u64) -> Self {
+        self.plan = match self.plan.node {
+            Node::Values { columns, rows: all } => {
+                Node::Values { columns, rows: all.iter().take(rows as usize).cloned().collect() }.into()
+            }
+            _ => Node::Limit { input: self.plan.into(), offset: 0, limit: Some(rows) }.into(),
+        };
+        self
+    }
+
+    /// Plans the query. It runs as the stream is read.
+    pub fn start(self, cancel: &CancellationToken) -> Result<Batches> {
+        // These need no engine, so a command's result can be read whatever the settings are.
+        if let Node::Values { columns, rows } = &self.plan.node {
+            return Ok(futures::stream::iter([constant_batch(columns, rows)]).boxed());
+        }
+        let context = self.context(cancel, false);
+        self.optimize(&context)?.start(&context)
+    }
+
+    /// Runs the query to its end, blocking the thread.
+    pub fn collect(self, cancel: &CancellationToken) -> Result<Vec<RecordBatch>> {
+        Handle::current().block_on(self.start(cancel)?.try_collect())
+    }
+
+    pub fn explain(self, mode: ExplainMode, cancel: &CancellationToken) -> Result<String> {
+        let context = self.context(cancel, mode == ExplainMode::Analyze);
+        let mut text = String::new();
+        if mode == ExplainMode::Extended {
+            let fields = self.fields().iter().map(|field| format!("{}: {}", field.name, field.data_type)).join(", ");
+            let plan = fulmen_planner::explain_logical(&self.plan);
+            text = format!("== Analyzed Logical Plan ==\n{fields}\n{plan}\n");
+        }
+        let began = Instant::now();
+        let planned = self.optimize(&context)?;
+        let planning = began.elapsed();
+        if mode != ExplainMode::Analyze {
+            return Ok(text + &planned.explain(&context));
+        }
+        let count = planned.start(&context)?.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows()));
+        let rows = Handle::current().block_on(count)?;
+        let running = began.elapsed() - planning;
+        text = planned.explain(&context);
+        writeln!(text, "\nRows: {rows}, planning: {planning:.1?}, execution: {running:.1?}")
+            .map_err(Error::internal)?;
+        Ok(text)
+    }
+
+    fn context(&self, cancel: &CancellationToken, profiled: bool) -> Arc<QueryContext> {
+        Arc::new(QueryContext {
+            settings: self.settings.clone(),
+            library: fulmen_functions::library(),
+            memory: fulmen_exec::memory::pool(),
+            threads: self.settings.threads(),
+            profile: profiled.then(Arc::default),
+            cancel: cancel.child_token(),
+        })
+    }
+
+    fn optimize(self, context: &Arc<QueryContext>) -> Result<Planned> {
+        if self.stages.is_none() && self.settings.is(&EXECUTION, "staged") {
+            return Err(NO_EXECUTORS.error(format!(
+                "\"{}\" is staged, but this driver takes no executors. Set it to auto or local, or start a driver with \
+                 `fulmen serve --executors N`.",
+                EXECUTION.key
+            )));
+        }
+        let plan = fulmen_planner::optimize(self.plan, context)?;
+        if let Some(runner) = self.stages
+            && let Some(staged) = stages::choose(&plan, &*runner, &self.settings)?
+        {
+            return Ok(Planned::Staged(staged, runner));
+        }
+        Ok(Planned::Local(plan.into()))
+    }
+}
+
+impl Planned {
+    fn start(&self, context: &Arc<QueryContext>) -> Result<Batches> {
+        let stream = match self {
+            Self::Local(plan) => fulmen_planner::execute(fulmen_planner::lower(plan, &[], context)?, context)?,
+            Self::Staged(plan, runner) => runner.run(plan.clone(), context)?,
+        };
+        Ok(supervise(stream, context.cancel.clone()))
+    }
+
+    fn explain(&self, context: &Arc<QueryContext>) -> String {
+        let plan = match self {
+            Self::Local(plan) => fulmen_planner::explain(plan, context),
+            Self::Staged(plan, _) => stages::explain(plan, context),
+        };
+        format!("== Physical Plan ==\n{plan}")
+    }
+}
+
+/// Ends the stream at a panic or a cancellation, and cancels whatever still runs when it is dropped.
+fn supervise(stream: SendableRecordBatchStream, cancel: CancellationToken) -> Batches {
+    let guard = cancel.clone().drop_guard();
+    let batches = futures::stream::try_unfold((stream, cancel, guard), |(mut stream, cancel, guard)| async move {
+        let next = cancel.run_until_cancelled(catch_panics(async { stream.try_next().await.or_fulmen() })).await;
+        let batch = next.ok_or_else(|| OPERATION_CANCELED.error("The query was cancelled."))??;
+        Ok(batch.map(|batch| (batch, (stream, cancel, guard))))
+    });
+    batches.boxed()
+}
+
+fn constant_batch(columns: &[Column], rows: &[Vec<Value>]) -> Result<RecordBatch> {
+    let array = |(index, column): (usize, &Column)| {
+        to_array(&rows.iter().map(|row| row[index].clone()).collect_vec(), &column.data_type)
+    };
+    let arrays = columns.iter().enumerate().map(array).try_collect()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+    RecordBatch::try_new_with_options(to_schema(columns), arrays, &options).or_fulmen()
+}

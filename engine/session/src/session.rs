@@ -1,0 +1,141 @@
+//! What a session remembers between statements.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use fulmen_ast as ast;
+use fulmen_common::settings::{DETACHED_TIMEOUT, DRIVER_MEMORY, EXECUTOR_MEMORY, SESSION_TIMEOUT, TIME_ZONE};
+use fulmen_common::{Condition, ErrorKind, Result, Settings};
+use fulmen_plan::kernels::Zone;
+use fulmen_planner::stages::StageRunner;
+use parking_lot::Mutex;
+
+use crate::Query;
+use crate::catalog::{Names, Views};
+
+const STATIC_SETTING: Condition = Condition::new("CANNOT_MODIFY_CONFIG", "46110", ErrorKind::Analysis);
+const INVALID_TIME_ZONE: Condition =
+    Condition::new("INVALID_CONF_VALUE.TIME_ZONE", "22022", ErrorKind::IllegalArgument);
+
+/// An analyzed plan has fixed the current time and the list of its files, so it is reused only this soon.
+const REUSE_WINDOW: Duration = Duration::from_secs(1);
+
+pub struct Session {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) state: Mutex<State>,
+    checked: Mutex<Option<CheckedQuery>>,
+}
+
+/// What all sessions of a driver have in common.
+pub(crate) struct Shared {
+    defaults: Settings,
+    pub stages: Option<Arc<dyn StageRunner>>,
+    pub global_views: Mutex<Views>,
+    /// Counts the changes to any setting or view.
+    changes: AtomicU64,
+}
+
+#[derive(Clone)]
+pub(crate) struct State {
+    pub settings: Settings,
+    pub views: Views,
+}
+
+struct CheckedQuery {
+    text: String,
+    query: Query,
+    time: Instant,
+}
+
+impl Session {
+    /// `RESET` returns to `defaults`. Without `stages`, queries run in this process.
+    pub fn new(defaults: Settings, stages: Option<Arc<dyn StageRunner>>) -> Result<Arc<Self>> {
+        check_time_zone(defaults.text(&TIME_ZONE))?;
+        let state = State { settings: defaults.clone(), views: Views::default() };
+        let shared = Shared { defaults, stages, global_views: Mutex::default(), changes: AtomicU64::new(0) };
+        Ok(Arc::new(Self { shared: Arc::new(shared), state: Mutex::new(state), checked: Mutex::default() }))
+    }
+
+    /// A session that starts with this one's settings and views, and shares only global views with it.
+    pub fn fork(&self) -> Arc<Self> {
+        let state = Mutex::new(self.state.lock().clone());
+        Arc::new(Self { shared: self.shared.clone(), state, checked: Mutex::default() })
+    }
+
+    pub fn settings(&self) -> Settings {
+        self.state.lock().settings.clone()
+    }
+
+    /// Whether a setting is read only at start-up.
+    pub fn is_static(key: &str) -> bool {
+        [DRIVER_MEMORY.key, EXECUTOR_MEMORY.key, SESSION_TIMEOUT.key, DETACHED_TIMEOUT.key].contains(&key)
+    }
+
+    pub fn set(&self, key: &str, value: &str) -> Result<()> {
+        check_modifiable(key)?;
+        if key == TIME_ZONE.key {
+            check_time_zone(value.trim())?;
+        }
+        self.state.lock().settings.set(key, value)?;
+        self.note_change();
+        Ok(())
+    }
+
+    /// Returns one setting, or all, to the value that the driver started with.
+    pub fn reset(&self, key: Option<&str>) -> Result<()> {
+        key.map(check_modifiable).transpose()?;
+        let defaults = &self.shared.defaults;
+        let settings = &mut self.state.lock().settings;
+        match (key, defaults.iter().find(|(default, _)| Some(*default) == key)) {
+            (None, _) => *settings = defaults.clone(),
+            (Some(key), None) => settings.unset(key),
+            (Some(key), Some((_, value))) => settings.set(key, value)?,
+        }
+        self.note_change();
+        Ok(())
+    }
+
+    pub fn analyze(&self, relation: &ast::Relation) -> Result<Query> {
+        self.analyze_with(relation, None)
+    }
+
+    /// `defining` is the view that `relation` is about to become, and so may not refer to.
+    pub(crate) fn analyze_with(&self, relation: &ast::Relation, defining: Option<&[String]>) -> Result<Query> {
+        let changes = self.shared.changes.load(Ordering::SeqCst);
+        let State { settings, views } = self.state.lock().clone();
+        let global_views = self.shared.global_views.lock().clone();
+        let names = Names { settings: &settings, views: &views, global_views: &global_views, defining };
+        let plan = fulmen_analyzer::analyze(relation, &names, &settings)?;
+        Ok(Query { plan, settings, stages: self.shared.stages.clone(), changes })
+    }
+
+    /// Holds the analysis of `text` for [`Self::take_checked`]. A client sends each query twice: once to learn of
+    /// its errors, and at once again for its rows.
+    pub fn keep_checked(&self, text: String, query: Query) {
+        *self.checked.lock() = Some(CheckedQuery { text, query, time: Instant::now() });
+    }
+
+    pub fn take_checked(&self, text: &str) -> Option<Query> {
+        let checked = self.checked.lock().take_if(|checked| checked.text == text)?;
+        let unchanged = checked.query.changes == self.shared.changes.load(Ordering::SeqCst);
+        (unchanged && checked.time.elapsed() < REUSE_WINDOW).then_some(checked.query)
+    }
+
+    pub(crate) fn note_change(&self) {
+        self.shared.changes.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+fn check_modifiable(key: &str) -> Result<()> {
+    if Session::is_static(key) {
+        return Err(STATIC_SETTING.error(format!("\"{key}\" is read at start-up; give it there with --conf.")));
+    }
+    Ok(())
+}
+
+fn check_time_zone(name: &str) -> Result<()> {
+    let invalid =
+        || INVALID_TIME_ZONE.error(format!("The value '{name}' of \"{}\" is not a time zone.", TIME_ZONE.key));
+    Zone::parse(name).map(drop).ok_or_else(invalid)
+}
