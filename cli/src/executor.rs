@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
@@ -41,6 +42,9 @@ pub struct Executor {
     /// The folder for shuffle files, instead of the system's temporary folder
     #[arg(long, value_name = "DIR")]
     work_dir: Option<PathBuf>,
+    /// For how long to try to reach the driver, at first and after losing it, before exiting
+    #[arg(long, value_name = "SECONDS", default_value_t = ExecutorConfig::new("").driver_timeout.as_secs())]
+    driver_wait: u64,
     /// Stop when standard input closes, as it does when the process that holds it dies
     #[arg(long)]
     exit_with_stdin: bool,
@@ -56,6 +60,7 @@ impl Executor {
             allow_insecure_network: self.allow_insecure_network,
             cores: self.cores,
             work_dir: self.work_dir,
+            driver_timeout: Duration::from_secs(self.driver_wait),
             settings: self.conf.settings()?,
             ..ExecutorConfig::new(self.driver)
         };

@@ -63,6 +63,9 @@ pub struct Driver {
     /// The port at which executors register; 0 picks a free one
     #[arg(long, value_name = "PORT", default_value_t = 15003)]
     scheduler_port: u16,
+    /// For how long a staged query waits while there is no executor
+    #[arg(long, value_name = "SECONDS", default_value_t = ClusterConfig::default().no_executor_timeout.as_secs())]
+    executor_wait: u64,
 }
 
 impl Serve {
@@ -90,7 +93,9 @@ impl Driver {
         let listener = self.server.listen().await?;
         let bind = (self.server.host, self.scheduler_port).into();
         let allow_insecure_network = self.server.allow_insecure_network;
-        let cluster = start_cluster(ClusterConfig { bind, allow_insecure_network, ..Default::default() }).await?;
+        let no_executor_timeout = Duration::from_secs(self.executor_wait);
+        let config = ClusterConfig { bind, allow_insecure_network, no_executor_timeout, ..Default::default() };
+        let cluster = start_cluster(config).await?;
         let served = self.server.serve(listener, Some(cluster.clone())).await;
         cluster.shutdown();
         served

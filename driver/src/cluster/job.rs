@@ -1,0 +1,120 @@
+//! One staged query: what has been computed, and how it ended.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ballista_core::JobId;
+use fulmen_common::{Error, Result, Settings};
+use fulmen_exec::QueryContext;
+use fulmen_plan::{NodeId, NodeProfile, Profile};
+use fulmen_planner::stages::{StagedPlan, Task};
+use fulmen_proto::cluster;
+use fulmen_shuffle::{OutputId, Spool, Spooled};
+use parking_lot::Mutex;
+use tokio::sync::SetOnce;
+
+use super::outputs::Outputs;
+
+/// How much of a compressed result the driver keeps in memory before it uses a file.
+const RESULT_MEMORY_BYTES: usize = 32 << 20;
+
+/// A task of our plan, whichever attempt runs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct TaskRef {
+    pub stage: usize,
+    pub index: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Job {
+    pub id: JobId,
+    pub plan: Arc<StagedPlan>,
+    pub spool: Spool,
+    pub state: Mutex<JobState>,
+    settings: Settings,
+    profiled: bool,
+    outcome: SetOnce<Result<()>>,
+}
+
+#[derive(Debug)]
+pub(super) struct JobState {
+    pub outputs: Outputs,
+    pub round: Round,
+    /// The copies of the last stage's outputs.
+    pub results: HashMap<OutputId, Spooled>,
+    /// Of each task's latest attempt.
+    pub profiles: HashMap<TaskRef, Vec<cluster::NodeProfile>>,
+}
+
+/// The tasks that Ballista's current graph runs. Each recovery starts a round, whose stages have new ids, so that
+/// news of an earlier round's task is never taken for news of this one's.
+#[derive(Debug, Default)]
+pub(super) struct Round {
+    pub first_stage_id: usize,
+    /// For each stage, the task that each of Ballista's partitions stands for.
+    pub tasks: Vec<Vec<usize>>,
+}
+
+impl Round {
+    pub fn task(&self, stage_id: usize, partition: usize) -> Option<TaskRef> {
+        let stage = stage_id.checked_sub(self.first_stage_id)?;
+        Some(TaskRef { stage, index: *self.tasks.get(stage)?.get(partition)? })
+    }
+}
+
+impl Job {
+    pub fn new(plan: Arc<StagedPlan>, context: &QueryContext) -> Self {
+        let state = JobState {
+            outputs: Outputs::new(&plan.stages),
+            round: Round::default(),
+            results: HashMap::new(),
+            profiles: HashMap::new(),
+        };
+        Self {
+            id: JobId::new(uuid::Uuid::new_v4().simple().to_string()),
+            plan,
+            spool: Spool::new(RESULT_MEMORY_BYTES),
+            state: Mutex::new(state),
+            settings: context.settings.clone(),
+            profiled: context.profile.is_some(),
+            outcome: SetOnce::new(),
+        }
+    }
+
+    /// The task that a partition of one of Ballista's stages stands for.
+    pub fn task(&self, stage_id: usize, partition: usize) -> Result<(TaskRef, Task)> {
+        let state = self.state.lock();
+        let task = state.round.task(stage_id, partition).ok_or_else(|| Error::internal("No such task."))?;
+        Ok((task, self.plan.task(task.stage, task.index, &state.outputs.0, &self.settings, self.profiled)?))
+    }
+
+    pub fn is_last(&self, task: TaskRef) -> bool {
+        task.stage + 1 == self.plan.stages.len()
+    }
+
+    /// The first outcome stays.
+    pub fn end(&self, outcome: Result<()>) {
+        let _ = self.outcome.set(outcome);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.outcome.initialized()
+    }
+
+    pub async fn outcome(&self) -> Result<()> {
+        self.outcome.wait().await.clone()
+    }
+
+    pub fn take_result(&self, profile: Option<&Profile>) -> Result<Vec<Spooled>> {
+        let mut state = self.state.lock();
+        if let Some(profile) = profile {
+            for node in state.profiles.values().flatten() {
+                profile.add(NodeId(node.node), NodeProfile { rows: node.rows, nanos: node.nanos });
+            }
+        }
+        let mut results = std::mem::take(&mut state.results);
+        let last = state.outputs.0.last().into_iter().flatten();
+        let parts = last.map(|location| results.remove(&location.as_ref()?.output));
+        parts.collect::<Option<_>>().ok_or_else(|| Error::internal("A part of the result is missing."))
+    }
+}
