@@ -1,7 +1,9 @@
 //! Questions about expressions that several rules ask.
 
 use fulmen_common::DataType;
-use fulmen_plan::{ColumnId, ColumnSet, CompareOp, EvalMode, Expr, ExprKind, NamedExpr, Value};
+use fulmen_plan::{
+    AggregateCall, AggregateFunction, ColumnId, ColumnSet, CompareOp, EvalMode, Expr, ExprKind, NamedExpr, Value,
+};
 
 /// Substitution stops at this many nodes, since a chain of projections can double an expression at each step.
 pub const MAX_INLINED_SIZE: usize = 256;
@@ -177,4 +179,19 @@ pub fn implied_on(predicate: &Expr, columns: &ColumnSet) -> Option<Expr> {
         }
         _ => (reads_only(predicate, columns) && is_harmless(predicate)).then(|| predicate.clone()),
     }
+}
+
+/// Whether the call may be computed over any rows without raising an error.
+pub fn is_harmless_call(call: &AggregateCall) -> bool {
+    /// A sum with this many spare digits holds more rows than any group has.
+    const SPARE_DIGITS: u8 = 9;
+    let cannot_overflow = match (&call.function, call.args.first()) {
+        (AggregateFunction::Sum(EvalMode::Ansi), Some(arg)) if !arg.data_type.is_floating() => {
+            let widths = digits(&unwidened(arg).data_type).zip(digits(&call.column.data_type));
+            widths.is_some_and(|(value, total)| value.0 + SPARE_DIGITS <= total.0)
+        }
+        (AggregateFunction::Library(function), _) => !function.fallible && function.deterministic,
+        _ => true,
+    };
+    cannot_overflow && call.expressions().all(is_harmless)
 }

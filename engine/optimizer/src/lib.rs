@@ -10,6 +10,8 @@ mod passes;
 mod plans;
 mod rules;
 mod statistics;
+#[cfg(test)]
+mod tests;
 
 use arrow::array::RecordBatch;
 use fulmen_common::settings::DISABLED_RULES;

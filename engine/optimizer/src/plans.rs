@@ -223,3 +223,10 @@ pub fn renew(plan: &mut Plan) -> Renames {
     walk(plan, &mut renames, &mut HashMap::default());
     renames
 }
+
+/// A reference to all of a shared definition, and the column under which it reads each of the definition's.
+pub fn reference_to(id: CteId, definition: &Plan) -> (Plan, Renames) {
+    let columns: Vec<_> = definition.output().iter().map(|column| (column.renewed(), column.id)).collect();
+    let renames = columns.iter().map(|(own, read)| (*read, own.clone())).collect();
+    (Node::CteRef { id, columns }.into(), renames)
+}

@@ -102,7 +102,7 @@ fn take_inlined(predicates: &mut Vec<Expr>, definitions: &[NamedExpr]) -> Vec<Ex
 }
 
 /// The columns that every projection computes alike.
-fn common_definitions(expand: &Expand) -> Vec<NamedExpr> {
+pub fn common_definitions(expand: &Expand) -> Vec<NamedExpr> {
     let Some((first, others)) = expand.projections.split_first() else { return Vec::new() };
     let is_common = |index: &usize| others.iter().all(|other| other[*index] == first[*index]);
     let named = |index: usize| NamedExpr { column: expand.columns[index].clone(), expr: first[index].clone() };

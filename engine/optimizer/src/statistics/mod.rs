@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use fulmen_common::Result;
 use fulmen_plan::{
     Aggregate, AggregateCall, AggregateFunction, ArithmeticOp, Column, ColumnId, CteId, Expand, Expr, ExprKind, Node,
-    Plan,
+    Plan, Scan,
 };
 use itertools::Itertools;
 
@@ -51,6 +51,11 @@ impl<'a> Estimator<'a> {
         }
         let inputs = plan.children().into_iter().map(|child| self.estimate(child)).try_collect()?;
         self.derive(plan, inputs)
+    }
+
+    /// The rows of the scan's table, before any filter.
+    pub fn table_rows(&self, scan: &Scan) -> Result<f64> {
+        Ok(footers::TableStatistics::of(&scan.table)?.rows)
     }
 
     /// Records what the references to a shared definition will read.

@@ -1,0 +1,138 @@
+//! Computes subplans of one shape once, where that costs less. They may differ in filters, columns and aggregate
+//! calls, so this covers the references to a common table expression as well as subqueries over the same tables.
+
+mod fuse;
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+use foldhash::{HashMap, HashSet};
+use fulmen_common::Result;
+use fulmen_plan::{Column, CteId, Expr, NamedExpr, Node, NodeId, Plan};
+use itertools::Itertools;
+
+use self::fuse::{Fused, fuse};
+use crate::Optimizer;
+use crate::cost::{self, Rows, row_width};
+use crate::plans::{filtered, is_deterministic_node, reference_to, renamed, renew, rewrite_nodes};
+use crate::statistics::{Estimate, Estimator};
+
+/// Sharing keeps runtime filters out and fixes part of the join order, so it must save more than it seems to need.
+const MAX_RELATIVE_COST: f64 = 0.75;
+const MAX_MEMBERS: usize = 64;
+/// Each shared subplan takes one more search of the plan.
+const MAX_SHARED: usize = 32;
+
+pub fn run(plan: &mut Plan, optimizer: &Optimizer) -> Result<()> {
+    let mut refused = HashSet::default();
+    for _ in 0..MAX_SHARED {
+        plan.number(&mut 0);
+        let Some((members, fused)) = find(plan, &mut refused, &optimizer.estimator)? else { break };
+        share(plan, &members, fused)?;
+    }
+    Ok(())
+}
+
+/// The largest subplans that are worth sharing. `refused` remembers the shapes that are not.
+fn find(plan: &Plan, refused: &mut HashSet<Shape>, estimator: &Estimator) -> Result<Option<(Vec<NodeId>, Fused)>> {
+    let mut by_shape = HashMap::default();
+    shape(plan, &mut by_shape);
+    let repeated = by_shape.into_iter().filter(|(_, plans)| plans.len() > 1);
+    for (shape, mut plans) in repeated.sorted_by_key(|(shape, plans)| (std::cmp::Reverse(shape.nodes), plans[0].id)) {
+        plans.truncate(MAX_MEMBERS);
+        while plans.len() > 1 && !refused.contains(&shape) {
+            let Some((members, fused)) = take_compatible(&mut plans) else { continue };
+            if is_cheaper(&members, &fused.plan, estimator)? {
+                return Ok(Some((members.iter().map(|member| member.id).collect(), fused)));
+            }
+        }
+        refused.insert(shape);
+    }
+    Ok(None)
+}
+
+/// Equal for subplans that might fuse.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Shape {
+    hash: u64,
+    nodes: usize,
+}
+
+#[recursive::recursive]
+fn shape<'p>(plan: &'p Plan, by_shape: &mut HashMap<Shape, Vec<&'p Plan>>) -> Option<Shape> {
+    let inputs: Vec<_> = plan.children().into_iter().map(|child| shape(child, by_shape)).collect();
+    let inputs: Vec<Shape> = inputs.into_iter().collect::<Option<_>>().filter(|_| is_deterministic_node(plan))?;
+    let hasher = FixedState::default();
+    let detail = match &plan.node {
+        Node::Filter { .. } | Node::Project { .. } => return inputs.first().copied(),
+        Node::Scan(scan) => return Some(Shape { hash: hasher.hash_one(scan.table.files.first()), nodes: 1 }),
+        Node::Aggregate(aggregate) => aggregate.keys.len(),
+        Node::Join(_) | Node::Window(_) | Node::Union { .. } => 0,
+        _ => return None,
+    };
+    let hash = hasher.hash_one((std::mem::discriminant(&plan.node), detail, &inputs));
+    let shape = Shape { hash, nodes: 1 + inputs.iter().map(|input| input.nodes).sum::<usize>() };
+    by_shape.entry(shape).or_default().push(plan);
+    Some(shape)
+}
+
+/// Removes the first plan and those that fuse with it.
+fn take_compatible<'p>(plans: &mut Vec<&'p Plan>) -> Option<(Vec<&'p Plan>, Fused)> {
+    if let Some(fused) = fuse(plans) {
+        return Some((std::mem::take(plans), fused));
+    }
+    let mut members = vec![plans.remove(0)];
+    let first = members[0];
+    members.extend(plans.extract_if(.., |other| fuse(&[first, other]).is_some()));
+    let fused = (members.len() > 1).then(|| fuse(&members))??;
+    Some((members, fused))
+}
+
+fn is_cheaper(members: &[&Plan], fused: &Plan, estimator: &Estimator) -> Result<bool> {
+    let mut separate = 0.0;
+    for member in members {
+        separate += work(member, false, estimator)?.0;
+    }
+    let (shared, estimate) = work(fused, false, estimator)?;
+    let width = members.iter().map(|member| row_width(&member.output())).fold(0.0, f64::max);
+    let copies = cost::copy(Rows { count: estimate.rows, width }) * (members.len() + 2) as f64;
+    Ok(shared + copies < MAX_RELATIVE_COST * separate)
+}
+
+/// The cost of a plan whose joins are yet to be ordered: of those, only inputs and the last output count.
+#[recursive::recursive]
+fn work(plan: &Plan, is_joined: bool, estimator: &Estimator) -> Result<(f64, Estimate)> {
+    let is_join = matches!(plan.node, Node::Join(_));
+    let inputs: Vec<_> = plan.children().into_iter().map(|child| work(child, is_join, estimator)).try_collect()?;
+    let (costs, inputs): (Vec<f64>, Vec<Estimate>) = inputs.into_iter().unzip();
+    let consumed = inputs.first().map_or(0.0, |input| input.rows);
+    let estimate = estimator.derive(plan, inputs)?;
+    let own = match &plan.node {
+        Node::Scan(scan) => cost::scan(Rows { count: estimator.table_rows(scan)?, width: row_width(&plan.output()) }),
+        Node::Join(_) if !is_joined => cost::copy(Rows { count: estimate.rows, width: 1.0 }),
+        Node::Aggregate(aggregate) => {
+            let key_width = row_width(aggregate.keys.iter().map(|key| &key.column));
+            cost::aggregate(consumed, estimate.rows, key_width, aggregate.calls.len())
+        }
+        Node::Window(_) => cost::sort(Rows { count: consumed, width: row_width(&plan.output()) }),
+        _ => 0.0,
+    };
+    Ok((own + costs.iter().sum::<f64>(), estimate))
+}
+
+fn share(plan: &mut Plan, members: &[NodeId], Fused { plan: mut definition, members: views, .. }: Fused) -> Result<()> {
+    let id = CteId::fresh();
+    let defined = renew(&mut definition);
+    rewrite_nodes(plan, |member| {
+        let Some(view) = members.iter().position(|id| *id == member.id).map(|position| &views[position]) else {
+            return;
+        };
+        let (reference, own) = reference_to(id, &definition);
+        let read = |expr: &Expr| renamed(&renamed(expr, &defined), &own);
+        let rows = filtered(reference, view.mask.iter().map(read).collect());
+        let alias = |column: Column| NamedExpr { expr: read(&renamed(&column.expr(), &view.renames)), column };
+        *member = rows.project(member.output().into_iter().map(alias).collect());
+    })?;
+    *plan = Node::With { id, definition: definition.into(), body: plan.take().into() }.into();
+    Ok(())
+}
