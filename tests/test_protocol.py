@@ -1,0 +1,192 @@
+"""Sessions and operations: streaming, reattaching, interrupting and expiry."""
+
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pyarrow as pa
+import pyspark.sql.connect.proto as pb
+import pytest
+from conftest import DEADLINE, Server, eventually, raises, rows
+from pyspark.errors import AnalysisException
+from pyspark.errors.exceptions.connect import SparkException
+
+ENDLESS = "SELECT count(*) FROM range(1000000000000000) WHERE id % 1000003 = 5"
+State = pb.GetStatusResponse.OperationStatus
+
+
+class RawSession:
+    """Makes the calls that PySpark makes only when its connection fails."""
+
+    def __init__(self, server):
+        self.stub = pb.SparkConnectServiceStub(grpc.insecure_channel(server.url.removeprefix("sc://")))
+        self.id = str(uuid.uuid4())
+
+    def call(self, method, **fields):
+        request = getattr(pb, f"{method}Request")(**{"session_id": self.id} | fields)
+        return getattr(self.stub, method)(request, timeout=DEADLINE)
+
+    def execute(self, sql, reattachable=True, operation=None):
+        operation = operation or str(uuid.uuid4())
+        options = [{"reattach_options": {"reattachable": reattachable}}]
+        plan = {"root": {"sql": {"query": sql}}}
+        return operation, self.call("ExecutePlan", plan=plan, operation_id=operation, request_options=options)
+
+    def state(self, operation):
+        return self.call("GetStatus", operation_status={"operation_ids": [operation]}).operation_statuses[0].state
+
+
+def first_column(responses):
+    batches = [response.arrow_batch.data for response in responses if response.HasField("arrow_batch")]
+    return pa.concat_tables(pa.ipc.open_stream(batch).read_all() for batch in batches)[0]
+
+
+def running_operations(spark):
+    statuses = spark.client._get_operation_statuses().operation_statuses
+    return [status.operation_id for status in statuses if status.state == State.OPERATION_STATE_RUNNING]
+
+
+def test_a_large_result_arrives_whole_and_in_order(server, mode):
+    table = server.session(mode).sql("SELECT id, concat('number ', id) FROM range(1500000)").toArrow()
+    assert table[0].num_chunks > 1
+    assert table[0].to_pylist() == list(range(1500000))
+    assert table[1][-1].as_py() == "number 1499999"
+
+
+def test_a_huge_value_arrives_in_chunks(spark):
+    assert spark.sql("SELECT repeat('ab', 20000000 + CAST(id AS INT)) FROM range(1)").first()[0] == "ab" * 20000000
+
+
+def test_an_endless_result_streams_and_stops_with_its_reader(server, mode):
+    spark = server.session(mode)
+    iterator = spark.range(10**15).toLocalIterator()
+    assert [next(iterator).id for _ in range(3)] == [0, 1, 2]
+    iterator.close()
+    del iterator
+    eventually(lambda: not running_operations(spark))
+
+
+def test_a_client_reattaches_where_it_left_off(server):
+    client = RawSession(server)
+    operation, stream = client.execute("SELECT id FROM range(3000000)")
+    received = [next(stream), next(stream)]
+    stream.cancel()
+    client.call("ReleaseExecute", operation_id=operation, release_until={"response_id": received[0].response_id})
+    with pytest.raises(grpc.RpcError, match="POSITION_NOT_AVAILABLE"):
+        next(client.call("ReattachExecute", operation_id=operation))
+
+    received += client.call("ReattachExecute", operation_id=operation, last_response_id=received[-1].response_id)
+    assert received[-1].HasField("result_complete")
+    assert first_column(received).to_pylist() == list(range(3000000))
+
+    client.call("ReleaseExecute", operation_id=operation, release_all={})
+    assert client.state(operation) == State.OPERATION_STATE_SUCCEEDED
+    with pytest.raises(grpc.RpcError, match="OPERATION_NOT_FOUND"):
+        next(client.call("ReattachExecute", operation_id=operation))
+    with pytest.raises(grpc.RpcError, match="OPERATION_ALREADY_EXISTS"):
+        next(client.execute("SELECT 1", operation=operation)[1])
+
+
+def test_a_query_that_is_not_reattachable_ends_with_its_stream(server):
+    client = RawSession(server)
+    operation, stream = client.execute(ENDLESS, reattachable=False)
+    stream.initial_metadata()
+    assert client.state(operation) == State.OPERATION_STATE_RUNNING
+    stream.cancel()
+    eventually(lambda: client.state(operation) == State.OPERATION_STATE_CANCELLED)
+
+
+@pytest.mark.parametrize("by", ["all", "tag", "id"])
+def test_interrupt(server, mode, by):
+    spark = server.session(mode)
+    assert spark.interruptAll() == []
+
+    def run():
+        spark.addTag("slow")
+        spark.sql(ENDLESS).collect()
+
+    def endless_operation():
+        # The first operation, which only checks the query, ends by itself.
+        known = spark.client._get_operation_statuses().operation_statuses
+        return len(known) == 2 and running_operations(spark)
+
+    with ThreadPoolExecutor() as pool:
+        query = pool.submit(run)
+        try:
+            [operation] = eventually(endless_operation)
+            assert spark.interruptTag("other") == server.session().interruptAll() == []
+            interrupt = {
+                "all": spark.interruptAll,
+                "tag": lambda: spark.interruptTag("slow"),
+                "id": lambda: spark.interruptOperation(operation),
+            }
+            assert interrupt[by]() == [operation]
+            with raises(SparkException, "OPERATION_CANCELED"):
+                query.result(DEADLINE)
+        finally:
+            spark.interruptAll()
+    assert spark.range(3).count() == 3
+
+
+def test_sessions_share_only_global_views(server):
+    first, second = server.session({"my.key": "first"}), server.session()
+    first.range(1).createTempView("mine")
+    first.range(2).createGlobalTempView("ours")
+    assert second.conf.get("my.key", None) is None
+    with raises(AnalysisException, "TABLE_OR_VIEW_NOT_FOUND"):
+        second.table("mine").collect()
+    assert second.table("global_temp.ours").count() == 2
+    assert second.catalog.dropGlobalTempView("ours")
+
+    copy = first.cloneSession()
+    first.catalog.dropTempView("mine")
+    assert (copy.conf.get("my.key"), copy.table("mine").count()) == ("first", 1)
+    copy.stop()
+
+
+def test_queries_run_side_by_side(server):
+    def total(count):
+        return rows(server.session().sql(f"SELECT sum(id) FROM range({count})"))[0][0]
+
+    counts = range(100000, 100016)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(total, counts)) == [count * (count - 1) // 2 for count in counts]
+
+
+def test_releasing_a_session_stops_its_queries(server):
+    client = RawSession(server)
+    _, stream = client.execute(ENDLESS)
+    stream.initial_metadata()
+    client.call("ReleaseSession")
+    with pytest.raises(grpc.RpcError, match="OPERATION_CANCELED"):
+        next(stream)
+    with pytest.raises(grpc.RpcError, match="SESSION_CLOSED"):
+        next(client.execute("SELECT 1")[1])
+
+
+def test_what_a_vanished_client_leaves_is_freed(start):
+    timeouts = ["spark.connect.execute.manager.detachedTimeout", "spark.connect.session.manager.defaultSessionTimeout"]
+    server = start(Server, *(f"--conf={key}=200ms" for key in timeouts), env={"FULMEN_LOG": "fulmen_driver=info"})
+    client = RawSession(server)
+    _, stream = client.execute(ENDLESS)
+    stream.initial_metadata()
+    stream.cancel()
+    server.wait_for("closing an idle session")
+    with pytest.raises(grpc.RpcError, match="SESSION_CLOSED"):
+        client.call("Config", operation={"get_all": {}})
+
+
+@pytest.mark.parametrize(
+    ("fields", "error"),
+    [
+        ({"session_id": "nonsense", "plan": {"root": {}}}, "INVALID_HANDLE.FORMAT"),
+        ({"client_observed_server_side_session_id": str(uuid.uuid4())}, "SESSION_CHANGED"),
+        ({}, "plan is missing"),
+        ({"plan": {"root": {"filter": {}}}}, "input relation is missing"),
+        ({"plan": {"root": {"local_relation": {"data": b"\xff\xff\xff\xff\x08\0\0\0not Arrow"}}}}, "cannot be read"),
+        ({"plan": {"root": {"range": {"end": 5, "step": 0}}}}, "step"),
+    ],
+)
+def test_a_malformed_request_is_refused(server, fields, error):
+    with pytest.raises(grpc.RpcError, match=error):
+        next(RawSession(server).call("ExecutePlan", **fields))
