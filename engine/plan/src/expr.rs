@@ -319,7 +319,10 @@ impl Expr {
                         divides && !matches!(right.as_literal(), Some(Value::Float(divisor)) if divisor.get() != 0.0)
                     }
                     // Below the largest precision, Spark's result types hold every result.
-                    DataType::Decimal(precision, _) => divides || precision == fulmen_common::MAX_DECIMAL_PRECISION,
+                    DataType::Decimal(precision, _) => {
+                        (divides && !matches!(right.as_literal(), Some(Value::Decimal(divisor)) if *divisor != 0))
+                            || precision == fulmen_common::MAX_DECIMAL_PRECISION
+                    }
                     _ => true,
                 }
             }
