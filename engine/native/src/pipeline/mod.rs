@@ -91,10 +91,15 @@ struct Link<'a, T> {
 impl<T: Transform> Consumer for Link<'_, T> {
     #[recursive::recursive]
     fn push(&mut self, batch: Batch, turn: &Turn) -> Flow {
-        self.transform.apply(batch, &mut |batch| {
+        let outcome = self.transform.apply(batch, &mut |batch| {
             turn.check()?;
             if batch.rows == 0 { Ok(()) } else { self.next.push(batch, turn) }
-        })
+        });
+        // The morsel ends here, so the rest of the chain gets no other flush.
+        if matches!(outcome, Err(Halt::Enough)) {
+            self.next.flush(turn)?;
+        }
+        outcome
     }
 
     #[recursive::recursive]
