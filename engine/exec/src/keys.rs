@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, make_array};
-use arrow::datatypes::{DataType as Arrow, Float32Type, Float64Type};
+use arrow::array::{Array, ArrayRef, BinaryViewArray};
 use arrow::row::{RowConverter, Rows, SortField};
 use fulmen_common::{DataType, Result};
 use fulmen_plan::OrFulmen;
+use fulmen_plan::kernels::normalize_floats;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum KeyForm {
@@ -40,7 +40,7 @@ impl KeyForm {
     pub fn apply(self, array: ArrayRef) -> Result<ArrayRef> {
         let nulls = match self {
             Self::Plain => return Ok(array),
-            Self::Normalized => return normalize(array),
+            Self::Normalized => return normalize_floats(&array),
             Self::Bytes => array.logical_nulls(),
             Self::NullSafeBytes => None,
         };
@@ -56,29 +56,5 @@ impl KeyForm {
 /// Ascending, with nulls first at every depth.
 pub(crate) fn comparable_rows(array: ArrayRef) -> Result<Rows> {
     let converter = RowConverter::new(vec![SortField::new(array.data_type().clone())]).or_fulmen()?;
-    converter.convert_columns(&[normalize(array)?]).or_fulmen()
-}
-
-#[recursive::recursive]
-fn normalize(array: ArrayRef) -> Result<ArrayRef> {
-    // Adding zero turns -0.0 into 0.0.
-    Ok(match array.data_type() {
-        Arrow::Float32 => Arc::new(
-            array
-                .as_primitive::<Float32Type>()
-                .unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value + 0.0 }),
-        ),
-        Arrow::Float64 => Arc::new(
-            array
-                .as_primitive::<Float64Type>()
-                .unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value + 0.0 }),
-        ),
-        nested if nested.is_nested() => {
-            let data = array.to_data();
-            let children = data.child_data().iter().map(|child| Ok(normalize(make_array(child.clone()))?.to_data()));
-            let children = children.collect::<Result<_>>()?;
-            make_array(data.into_builder().child_data(children).build().or_fulmen()?)
-        }
-        _ => array,
-    })
+    converter.convert_columns(&[normalize_floats(&array)?]).or_fulmen()
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::logical_expr::AggregateUDF;
 use fulmen_common::conditions::{OPERATION_CANCELED, OUT_OF_MEMORY};
 use fulmen_common::settings::BROADCAST_THRESHOLD;
@@ -17,6 +16,7 @@ use futures::TryStreamExt;
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 
+use crate::memory::Pool;
 use crate::window::slide;
 use crate::{DefaultRuntime, Exec, QueryContext, execute};
 
@@ -34,7 +34,7 @@ impl FunctionLibrary for NoFunctions {
 }
 
 fn context(megabytes: usize) -> QueryContext {
-    let memory = Arc::new(FairSpillPool::new(megabytes << 20));
+    let memory = Arc::new(Pool::new(megabytes << 20));
     QueryContext {
         memory,
         threads: 2,

@@ -33,13 +33,22 @@ pub(crate) enum Account {
 pub(crate) fn watch(input: Exec, schema: SchemaRef, account: Account, context: &Arc<QueryContext>) -> Exec {
     let context = context.clone();
     pipe("Watch", schema.clone(), input, move |batches, _| {
-        Watched { batches: Some(batches), schema: schema.clone(), account, context: context.clone() }.boxed()
+        Watched {
+            batches: Some(batches),
+            owes_budget: false,
+            schema: schema.clone(),
+            account,
+            context: context.clone(),
+        }
+        .boxed()
     })
 }
 
 struct Watched {
     /// Dropped at the end, which frees the memory of the operators below.
     batches: Option<Batches>,
+    /// A batch is paid for afterwards. Paying first would spend the task's budget before reaching a deep plan's leaves.
+    owes_budget: bool,
     schema: SchemaRef,
     account: Account,
     context: Arc<QueryContext>,
@@ -50,9 +59,12 @@ impl Watched {
     fn poll_batch(&mut self, task: &mut Context<'_>) -> Poll<Option<Result<RecordBatch>>> {
         while let Some(batches) = &mut self.batches {
             self.context.check_cancelled()?;
-            let budget = ready!(tokio::task::coop::poll_proceed(task));
+            if self.owes_budget {
+                ready!(tokio::task::coop::poll_proceed(task)).made_progress();
+                self.owes_budget = false;
+            }
             let batch = ready!(batches.poll_next_unpin(task)).transpose()?;
-            budget.made_progress();
+            self.owes_budget = true;
             match batch {
                 Some(batch) if batch.num_rows() > 0 => return Poll::Ready(Some(relabel(&self.schema, batch))),
                 Some(_) => {}

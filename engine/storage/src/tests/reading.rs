@@ -104,7 +104,7 @@ fn columns_match_by_name_and_widen() {
     assert_eq!(schema(&open(folder.path()).unwrap()), "struct<a:int,s:struct<p:int>>");
     let merged = open_with(folder.path(), &[("mergeSchema", "true")], None).unwrap();
     assert_eq!(schema(&merged), "struct<a:int,s:struct<p:int,q:int>,m:decimal(5,2)>");
-    assert!(read(&merged).unwrap()[1].ends_with(" 5] 1.25"));
+    assert_eq!(read(&merged).unwrap(), ["1 {5, null} NULL", "2 {null, 5} 1.25"]);
 
     let read_as =
         |name: &str, data_type| read(&open_with(folder.path(), &[], Some(vec![Field::new(name, data_type, true)]))?);
