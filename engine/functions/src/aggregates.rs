@@ -4,7 +4,7 @@ use datafusion::functions_aggregate::{bit_and_or_xor, correlation, covariance, f
 use fulmen_common::{DataType as T, Error, MAX_DECIMAL_PRECISION, Result};
 use fulmen_plan::AggregateFunction::{Count, First, Library, Max, Min, Sum};
 use fulmen_plan::kernels::decimal;
-use fulmen_plan::{AggregateCall, AggregateFunction, ArithmeticOp, Column, EvalMode, Expr, Function, Value};
+use fulmen_plan::{AggregateCall, AggregateFunction, ArithmeticOp, Column, CompareOp, EvalMode, Expr, Function, Value};
 
 use crate::call::{Behaviour, Call, choose, nullable};
 use crate::coercion::{ANY, BOOLEAN, DOUBLE, INTEGRAL, Param, bounded_decimal, family, is_ansi_interval};
@@ -98,7 +98,13 @@ pub fn register(registry: &mut Registry) {
     add("bit_and bit_or bit_xor", 1..=1, |call, calls| {
         let call = call.expecting(&[INTEGRAL])?;
         let result = call.data_type(0).clone();
-        Ok(calls.library(call.name, call.args, result))
+        let bits = calls.library(call.name, call.args.clone(), result.clone());
+        if call.name != "bit_xor" {
+            return Ok(bits);
+        }
+        // DataFusion's accumulator gives zero for no values.
+        let any = Expr::compare(CompareOp::Gt, calls.add(Count, call.args, T::Long), Expr::long(0));
+        Ok(choose(any, bits, Expr::null(result)))
     });
     add("stddev_samp stddev std", 1..=1, |call, calls| statistic("stddev_samp", call, calls));
     add("var_samp variance", 1..=1, |call, calls| statistic("var_samp", call, calls));

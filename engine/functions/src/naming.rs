@@ -5,6 +5,7 @@ use fulmen_plan::Value;
 use fulmen_plan::kernels::text::{value_sql, value_text};
 
 use crate::Typer;
+use crate::scalars::misc::CAST_FUNCTIONS;
 
 /// The text of a call to `name`, as the user spelled it, given the text of its arguments.
 pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
@@ -47,6 +48,8 @@ pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
         ("ltrim", [characters, input]) => format!("TRIM(LEADING {characters} FROM {input})"),
         ("rtrim", [characters, input]) => format!("TRIM(TRAILING {characters} FROM {input})"),
         ("first" | "first_value" | "last" | "last_value" | "any_value", [input, _]) => format!("{name}({input})"),
+        ("log", [input]) => format!("LOG(E(), {input})"),
+        (_, [input]) if CAST_FUNCTIONS.iter().any(|(cast, _)| *cast == name) => input.clone(),
         ("dateadd", _) => format!("date_add({list})"),
         ("assert_true", [condition]) => format!("assert_true({condition}, '{condition}' is not true!)"),
         ("ceil" | "floor", [_, _]) => format!("{name}({list})"),
@@ -98,6 +101,8 @@ const UPPER_CASE: &[&str] = &[
     "percent_rank",
 ];
 
+const INTERVAL_DEFAULTS: [&str; 7] = ["0", "0", "0", "0", "0", "0", "0.000000"];
+
 /// The optional arguments that Spark shows even when they were left out.
 fn defaults(name: &str, given: usize) -> &'static [&'static str] {
     match (name, given) {
@@ -105,9 +110,15 @@ fn defaults(name: &str, given: usize) -> &'static [&'static str] {
         ("round" | "bround", 1) => &["0"],
         ("lpad" | "rpad", 2) => &[" "],
         ("replace", 2) => &[""],
-        ("locate" | "position", 2) | ("regexp_replace", 3) | ("regexp_extract", 2) | ("ntile", 0) => &["1"],
+        ("locate" | "position", 2)
+        | ("regexp_replace", 3)
+        | ("regexp_extract" | "regexp_extract_all", 2)
+        | ("ntile", 0) => &["1"],
         ("split", 2) | ("overlay", 3) => &["-1"],
-        ("months_between", 2) => &["true"],
+        ("make_interval" | "try_make_interval", ..7) => &INTERVAL_DEFAULTS[given..],
+        ("make_dt_interval", ..4) => &INTERVAL_DEFAULTS[3 + given..],
+        ("make_ym_interval", ..2) => &INTERVAL_DEFAULTS[given..2],
+        ("sort_array", 1) | ("months_between", 2) => &["true"],
         ("lead" | "lag", 1) => &["1", "NULL"],
         ("lead" | "lag", 2) => &["NULL"],
         _ => &[],

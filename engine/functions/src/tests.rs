@@ -94,6 +94,8 @@ fn arithmetic_has_sparks_types() {
         ("(bround 25.0 -1)", "20: decimal(3,0)"),
         ("(floor -1.25)", "-2: decimal(2,0)"),
         ("(ceil double'1.25')", "2: bigint"),
+        ("(bit_count -1)", "64: int"),
+        ("(/ null 1.5)", "null: double"),
         ("(ln 0)", "null: double"),
         ("(>>> -8 28)", "15: int"),
         ("(+ true 1)", "DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES"),
@@ -115,6 +117,7 @@ fn ansi_mode_changes_coercion_and_errors() {
         ("(/ 1 0)", "DIVIDE_BY_ZERO", "null: double"),
         ("(abs -2147483648)", "ARITHMETIC_OVERFLOW", "-2147483648: int"),
         ("(element_at (array 1) 2)", "INVALID_ARRAY_INDEX_IN_ELEMENT_AT", "null: int"),
+        ("(- d'2020-01-02' '2020-01-01')", "INTERVAL '1' DAY: interval day", "DATATYPE_MISMATCH.UNEXPECTED_INPUT_TYPE"),
         ("(size null)", "null: int", "-1: int"),
         ("(to_date 'x')", "CAST_INVALID_INPUT", "null: date"),
     ];
@@ -150,8 +153,15 @@ fn conditionals_and_strings() {
         (r"(rlike '٣' '\d')", "false: boolean"),
         (r"(regexp_replace 'ab12' '(\d)' '<$1x>')", "ab<1x><2x>: string"),
         ("(regexp_replace 'ab' 'a*' '-')", "--b-: string"),
+        ("(regexp_replace 'a\n' 'a$' 'b')", "b\n: string"),
+        ("(rlike 'É' '(?i)é')", "false: boolean"),
+        ("(rlike 'ÉA' '(?iu)éa')", "true: boolean"),
+        (r"(rlike '~' '^[\w-.~~]\p{L}*$')", "true: boolean"),
+        (r"(regexp_extract 'xAb' '(?<n>(?i:a)\p{Lower}+)')", "Ab: string"),
+        ("(initcap 'ßa bB')", "Ssa Bb: string"),
         ("(rlike 'a' '(?=a)')", "UNSUPPORTED_FEATURE"),
         ("(split 'a,b,,' ',')", "[a, b, , ]: array<string>"),
+        ("(hash (make_interval 1 2 0 3 4 5 6))", "-682576329: int"),
         ("(md5 '')", "d41d8cd98f00b204e9800998ecf8427e: string"),
         ("(map 1 'a' 1 'b')", "DUPLICATED_MAP_KEY"),
         ("(element_at (map 1 'a' 2 'b') 2)", "b: string"),
@@ -178,6 +188,8 @@ fn dates_and_intervals() {
         ("(dayofweek d'2021-01-03')", "1: int"),
         ("(extract 'second' ts'2020-01-01 00:00:01.5')", "1.500000: decimal(8,6)"),
         ("(extract 'hour' hours'27')", "3: tinyint"),
+        ("(extract 'day' hours'27')", "INVALID_EXTRACT_FIELD"),
+        ("(timestamp_seconds 1.5)", "1969-12-31 16:00:01.5: timestamp"),
         ("(trunc d'2020-08-15' 'quarter')", "2020-07-01: date"),
         ("(date_trunc 'week' ts'2024-03-10 12:00:00')", "2024-03-04 00:00:00: timestamp"),
         ("(months_between d'2020-03-31' d'2020-02-29')", "1.0: double"),
@@ -215,7 +227,7 @@ fn names_are_shown_and_suggested() {
 #[test]
 fn every_function_keeps_to_its_declared_type_nullability_and_fallibility() {
     let samples = "null true 0 -2147483648 byte'127' long'-9223372036854775808' double'nan' float'1e30' -1.5 \
-        99999999999999999999999999999999999999 '' 'é%' binary'a' d'5881580-07-11' ts'2020-01-01' days'106751991' months'1'";
+        99999999999999999999999999999999999999 '' 'é%' binary'a' d'294246-07-11' ts'2020-01-01' days'106751991' months'1'";
     let mut samples: Vec<_> = samples.split_whitespace().map(literal).collect();
     samples.extend(["(array 1 null)", "(map 1 2)", "(struct 1)"].map(|text| parse(&typer(true), text).unwrap()));
     let few = [2, 3, 11].map(|index| samples[index].clone());

@@ -10,7 +10,7 @@ use fulmen_plan::{AggregateCall, Column, Expr, Frame, Value, WindowCall, WindowF
 use crate::call::{Call, choose, int};
 use crate::coercion::{ANY, INT, Param};
 use crate::errors::{UNSUPPORTED_CLAUSE, mismatch};
-use crate::registry::{self, Arity, Registry, Rule};
+use crate::registry::{self, Arity, MANY, Registry, Rule};
 use crate::{Modifiers, Typer, Windowing, aggregates};
 
 const DISTINCT_UNSUPPORTED: Condition = Condition::new("DISTINCT_WINDOW_FUNCTION_UNSUPPORTED", "0A000", Analysis);
@@ -28,9 +28,10 @@ pub struct Typed {
 pub fn register(registry: &mut Registry) {
     let mut add = |names, arity: Arity, rule: WindowRule| registry.add(names, arity, Rule::Window(rule));
     add("row_number", 0..=0, |_, _| ranking(RowNumber, T::Int));
-    add("rank", 0..=0, |_, _| ranking(Rank, T::Int));
-    add("dense_rank", 0..=0, |_, _| ranking(DenseRank, T::Int));
-    add("percent_rank", 0..=0, |_, _| ranking(PercentRank, T::Double));
+    // Spark ignores the arguments of these three.
+    add("rank", 0..=MANY, |_, _| ranking(Rank, T::Int));
+    add("dense_rank", 0..=MANY, |_, _| ranking(DenseRank, T::Int));
+    add("percent_rank", 0..=MANY, |_, _| ranking(PercentRank, T::Double));
     add("cume_dist", 0..=0, |_, _| ranking(CumeDist, T::Double));
     add("ntile", 0..=1, |call, _| ranking(Ntile(positive(&call.expecting(&[Param::Optional(int(1))])?, 0)?), T::Int));
     add("lead lag", 1..=3, offset);

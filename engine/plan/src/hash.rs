@@ -50,7 +50,7 @@ pub fn update(hashes: &mut [i32], column: &dyn Array) -> Result<()> {
         })?,
         Arrow::Interval(IntervalUnit::MonthDayNano) => {
             each_value(hashes, column, |value: IntervalMonthDayNano, seed| {
-                hash_int(value.months, hash_long(value.nanoseconds / 1000, seed))
+                hash_int(value.months, hash_int(value.days, hash_long(value.nanoseconds / 1000, seed)))
             })?
         }
         Arrow::Utf8View => {

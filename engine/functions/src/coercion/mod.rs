@@ -8,7 +8,7 @@ use fulmen_common::{DataType, MAX_DECIMAL_PRECISION};
 
 pub use self::cast::{cast_in, coerce, explicit_cast};
 pub use self::param::*;
-pub use self::wider::{operand_types, wider_of_all, wider_of_two};
+pub use self::wider::{operand_types, tightest, wider_of_all, wider_of_two};
 
 /// The decimal type with which Spark stands in for a number type.
 pub fn as_decimal(data_type: &DataType) -> Option<(u8, u8)> {

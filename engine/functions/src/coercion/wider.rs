@@ -26,6 +26,11 @@ pub fn wider_of_all<'a>(typer: &Typer, types: impl IntoIterator<Item = &'a T>, m
     types.into_iter().try_fold(T::Null, |wider, next| wider_of_two(typer, &wider, next, mix_strings))
 }
 
+/// One of the two types, if the other converts to it without loss.
+pub fn tightest(typer: &Typer, left: &T, right: &T) -> Option<T> {
+    meet(typer, left, right, Reach::Tight)
+}
+
 pub fn wider_of_two(typer: &Typer, left: &T, right: &T, mix_strings: bool) -> Option<T> {
     meet(typer, left, right, if mix_strings { Reach::Strings } else { Reach::WiderDecimals })
 }
@@ -117,9 +122,11 @@ pub fn operand_types(typer: &Typer, left: &Expr, right: &Expr, is_comparison: bo
             both(meet(typer, &T::Double, if *other == T::String { &T::Double } else { other }, Reach::WiderDecimals))
         }
         (T::String, T::Decimal(..)) | (T::Decimal(..), T::String) => both(Some(T::Double)),
-        (T::String, other) | (other, T::String) if is_atomic(other) => both(Some(other.clone())),
+        (T::String, other) | (other, T::String) if is_atomic(other) && !is_ansi_interval(other) => {
+            both(Some(other.clone()))
+        }
         (T::Decimal(..), other) | (other, T::Decimal(..)) if other.is_floating() => both(Some(T::Double)),
         (T::Decimal(..), other) | (other, T::Decimal(..)) if other.is_numeric() => exact(left).zip(exact(right)),
-        (left, right) => both(meet(typer, left, right, Reach::Tight)),
+        (left, right) => both(tightest(typer, left, right)),
     }
 }

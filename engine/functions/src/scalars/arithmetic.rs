@@ -86,7 +86,8 @@ fn binary(op: ArithmeticOp, mut call: Call) -> Result<Expr> {
     if let Some(expr) = temporal {
         return Ok(expr);
     }
-    if op == Divide && call.types().all(|given| given.is_integral() || given.is_floating()) {
+    let null_by_decimal = *call.data_type(0) == T::Null && call.data_type(1).is_decimal();
+    if op == Divide && (null_by_decimal || call.types().all(|given| given.is_integral() || given.is_floating())) {
         (0..2).for_each(|index| call.convert(index, &T::Double));
     }
     let additive = matches!(op, Add | Subtract);

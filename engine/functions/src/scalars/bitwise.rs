@@ -57,6 +57,7 @@ pub fn register(registry: &mut Registry) {
         family("an integer or a boolean", |given| given.is_integral() || *given == T::Boolean, Some(T::Int));
     registry.function("bit_count", (&[countable], T::Int), Total, |call| match &call.types[0] {
         T::Boolean => call.map(|value: bool| i32::from(value)),
-        integral => with_integer!(integral, N => call.map(|value: N| value.count_ones() as i32)),
+        // Spark counts the bits of the value as a long.
+        integral => with_integer!(integral, N => call.map(|value: N| (i128::from(value) as u64).count_ones() as i32)),
     });
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use crate::call::Behaviour::{Partial, Total};
 use crate::call::{Call, int};
-use crate::coercion::{ANY, ARRAY, MAP, Param, STRING, family, wider_of_two};
+use crate::coercion::{ANY, ARRAY, BOOLEAN, MAP, Param, STRING, family, wider_of_two};
 use crate::errors::{mismatch, quoted};
 use crate::registry::Registry;
 
@@ -25,7 +25,10 @@ pub fn register(registry: &mut Registry) {
         let size = call.expecting(&[SIZED])?.finish("size", T::Int, Total);
         Ok(if ansi { size } else { Expr::new(ExprKind::Coalesce(vec![size, int(-1)]), T::Int, false) })
     });
-    registry.rule("array_size", 1..=1, |call| Ok(call.expecting(&[ARRAY])?.finish("size", T::Int, Total)));
+    registry.rule("array_size", 1..=1, |call| match call.data_type(0) {
+        T::Null => Ok(Expr::null(T::Int)),
+        _ => Ok(call.expecting(&[ARRAY])?.finish("size", T::Int, Total)),
+    });
     registry.kernel("size", |call| {
         let input = call.arg(0)?;
         let offsets =
@@ -80,6 +83,9 @@ pub fn register(registry: &mut Registry) {
     }
 
     registry.rule("sort_array", 1..=2, |call| {
+        if *call.data_type(1) == T::String {
+            return Err(call.unexpected(1, BOOLEAN));
+        }
         let call = call.expecting(&[ARRAY, Param::Optional(Expr::boolean(true))])?;
         call.require_order(0)?;
         let result = call.data_type(0).clone();

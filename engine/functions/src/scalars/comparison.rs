@@ -6,7 +6,7 @@ use fulmen_plan::{Expr, ExprKind};
 
 use super::arithmetic::different_types;
 use crate::call::Call;
-use crate::coercion::{BOOLEAN, has_maps, operand_types, wider_of_two};
+use crate::coercion::{BOOLEAN, operand_types, wider_of_two};
 use crate::errors::{mismatch, quoted};
 use crate::fold;
 use crate::registry::{MANY, Registry};
@@ -49,9 +49,7 @@ pub fn compare(op: CompareOp, mut call: Call) -> Result<Expr> {
     };
     let common = common.ok_or_else(|| different_types(&call))?;
     (0..2).for_each(|index| call.convert(index, &common));
-    if !is_equality || has_maps(&common) {
-        call.require_order(0)?;
-    }
+    call.require_order(0)?;
     call.take().map(|[left, right]| Expr::compare(op, left, right))
 }
 

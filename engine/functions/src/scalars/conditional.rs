@@ -50,7 +50,8 @@ fn case(mut call: Call) -> Result<Expr> {
     let last = call.args.len() - 1;
     for index in (0..last).step_by(2) {
         match call.data_type(index) {
-            T::Boolean | T::Null => call.convert(index, &T::Boolean),
+            T::Boolean => {}
+            T::Null if call.name == "if" => call.convert(index, &T::Boolean),
             _ => return Err(call.unexpected(index, "\"BOOLEAN\"")),
         }
     }

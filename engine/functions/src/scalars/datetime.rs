@@ -5,18 +5,21 @@ use fulmen_common::{Condition, DataType as T, Error, Result};
 use fulmen_plan::kernels::calendar::{
     Civil, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, days_in_month, weekday,
 };
-use fulmen_plan::kernels::errors::datetime_overflow;
-use fulmen_plan::kernels::{Zone, parse};
-use fulmen_plan::{Expr, Value};
+use fulmen_plan::kernels::errors::{DATETIME_OVERFLOW, datetime_overflow};
+use fulmen_plan::kernels::{Zone, decimal, parse};
+use fulmen_plan::{EvalMode, Expr, Value};
 
 use crate::Typer;
 use crate::call::Behaviour::{Checked, Failing, Partial, Total};
 use crate::call::{Call, nullable, string};
-use crate::coercion::{DATE, INT, INTEGRAL, STRING, TIMESTAMP, explicit_cast};
+use crate::coercion::{DATE, INT, INTEGRAL, Param, STRING, TIMESTAMP, cast_in, explicit_cast, family, is_datetime};
 use crate::registry::Registry;
 
 const FIELD_OUT_OF_BOUNDS: Condition =
-    Condition::new("DATETIME_FIELD_OUT_OF_BOUNDS.WITH_SUGGESTION", "22023", DateTime);
+    Condition::new("DATETIME_FIELD_OUT_OF_BOUNDS.WITHOUT_SUGGESTION", "22023", DateTime);
+
+const EXACTLY_TIMESTAMP: Param =
+    family("a timestamp", |given| matches!(given, T::Timestamp | T::TimestampNtz), Some(T::Timestamp));
 
 pub fn register(registry: &mut Registry) {
     let now = |data_type: T| {
@@ -56,18 +59,32 @@ pub fn register(registry: &mut Registry) {
 fn epoch_counts(registry: &mut Registry) {
     registry.function("unix_date", (&[DATE], T::Int), Total, |call| call.map(|days: i32| days));
     registry.function("date_from_unix_date", (&[INT], T::Date), Total, |call| call.map(|days: i32| days));
+    registry.kernel("timestamp_decimal_seconds", |call| {
+        let shift = 6 - i32::from(call.scale(0));
+        call.try_map(|seconds: i128| {
+            let exact =
+                decimal::shift(seconds, shift).filter(|&micros| decimal::shift(micros, -shift) == Some(seconds));
+            let error = || DATETIME_OVERFLOW.error("The seconds are not a whole number of microseconds in range.");
+            call.mode.require(exact.and_then(|micros| i64::try_from(micros).ok()), error)
+        })
+    });
     let units = [
         ("unix_seconds", "timestamp_seconds", MICROS_PER_SECOND),
         ("unix_millis", "timestamp_millis", 1000),
         ("unix_micros", "timestamp_micros", 1),
     ];
     for (to_count, from_count, unit) in units {
-        registry.function(to_count, (&[TIMESTAMP], T::Long), Total, move |call| {
+        registry.function(to_count, (&[EXACTLY_TIMESTAMP], T::Long), Total, move |call| {
             call.map(|micros: i64| micros.div_euclid(unit))
         });
         registry.rule(from_count, 1..=1, move |mut call| {
-            if unit == MICROS_PER_SECOND && call.data_type(0).is_numeric() && !call.data_type(0).is_integral() {
-                return Err(Error::unsupported("`timestamp_seconds` of a fraction"));
+            match *call.data_type(0) {
+                _ if unit != MICROS_PER_SECOND => {}
+                T::Float | T::Double => {
+                    return Ok(cast_in(call.typer, call.args.remove(0), &T::Timestamp, EvalMode::Legacy));
+                }
+                T::Decimal(..) => return Ok(call.finish("timestamp_decimal_seconds", T::Timestamp, Failing)),
+                _ => {}
             }
             call = call.expecting(&[INTEGRAL])?;
             call.convert(0, &T::Long);
@@ -130,7 +147,7 @@ fn convert(mut call: Call, to: T) -> Result<Expr> {
         return Err(Error::unsupported(format_args!("`{}` with a format", call.name)));
     }
     let given = call.data_type(0);
-    let as_is = crate::coercion::is_datetime(given) || (to == T::Timestamp && given.is_numeric());
+    let as_is = is_datetime(given) || (to == T::Timestamp && given.is_numeric());
     if !as_is {
         call = call.expecting(&[STRING])?;
     }
@@ -140,7 +157,7 @@ fn convert(mut call: Call, to: T) -> Result<Expr> {
 
 /// The value of `epoch`, `now`, `today`, `yesterday` or `tomorrow`, which only constants may spell.
 pub fn special_value(typer: &Typer, text: &str, data_type: &T) -> Option<Expr> {
-    if !crate::coercion::is_datetime(data_type) {
+    if !is_datetime(data_type) {
         return None;
     }
     let session = Zone::parse(&typer.time_zone)?;

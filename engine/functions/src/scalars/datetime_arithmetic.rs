@@ -93,13 +93,15 @@ pub fn add(call: &mut Call, subtract: bool) -> Result<Option<Expr>> {
         (point, T::Null) | (T::Null, point) if !subtract && is_datetime(point) => {
             Expr::null(if *point == T::Date { T::Timestamp } else { point.clone() })
         }
+        (T::String, point) | (point, T::String) if subtract && !ansi && is_datetime(point) && right != T::Date => {
+            return Err(call.unexpected(usize::from(right == T::String), "a date or a timestamp"));
+        }
         _ if subtract && (is_timestamp(&left) || is_timestamp(&right)) => {
             let common = if left == T::Timestamp || right == T::Timestamp { T::Timestamp } else { T::TimestampNtz };
             let call = taken(false).expecting(&[Param::Is(common)])?;
             call.finish("subtract_timestamps", T::DayTimeInterval(Day, Second), Failing)
         }
-        (_, T::Date) | (T::Date, T::Null) if subtract => subtract_dates(taken(false))?,
-        (T::Date, T::String) if subtract && ansi => subtract_dates(taken(false))?,
+        (_, T::Date) | (T::Date, T::Null | T::String) if subtract => subtract_dates(taken(false))?,
         (T::Date, T::String) | (T::String, T::Date) if !subtract => return Err(call.unexpected(1, DAYS)),
         (T::Date, _) => add_days(taken(false), subtract)?,
         (_, T::Date) => add_days(taken(true), false)?,

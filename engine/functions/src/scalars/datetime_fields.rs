@@ -3,7 +3,7 @@
 use fulmen_common::ErrorKind::Analysis;
 use fulmen_common::{Condition, DataType as T, Result};
 use fulmen_plan::kernels::calendar::{
-    Civil, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, weekday,
+    Civil, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, day_time_fields, weekday,
 };
 use fulmen_plan::{Expr, Value};
 
@@ -106,16 +106,7 @@ fn extract(mut call: Call) -> Result<Expr> {
         || INVALID_EXTRACT_FIELD.error(format!("A value of type {} has no field `{field}`.", quoted([&given])));
     let name = FIELDS.iter().find(|spellings| spellings.contains(&field.as_str())).ok_or_else(invalid)?[0];
     if is_interval(&given) {
-        let result = match (name, &given) {
-            ("year" | "month", T::DayTimeInterval(..)) => return Err(invalid()),
-            ("year", _) => T::Int,
-            ("month", _) => T::Byte,
-            (_, T::YearMonthInterval(..)) => return Err(invalid()),
-            ("day", _) => T::Int,
-            ("hour" | "minute", _) => T::Byte,
-            ("second", _) => SECONDS,
-            _ => return Err(invalid()),
-        };
+        let result = interval_field_type(name, &given).ok_or_else(invalid)?;
         return Ok(call.with([source, string(name)]).finish("interval_field", result, Total));
     }
     let call = call.with([source]);
@@ -124,4 +115,21 @@ fn extract(mut call: Call) -> Result<Expr> {
         "hour" | "minute" => call.expecting(&[ANY_TIMESTAMP])?.finish(name, T::Int, Total),
         _ => call.expecting(&[DATE])?.finish(name, T::Int, Total),
     })
+}
+
+/// `None` if the interval's type lacks the field.
+fn interval_field_type(name: &str, interval: &T) -> Option<T> {
+    let is_named = |field: &dyn std::fmt::Debug| format!("{field:?}").eq_ignore_ascii_case(name);
+    let has_field = match *interval {
+        T::YearMonthInterval(start, end) => is_named(&start) || is_named(&end),
+        T::DayTimeInterval(start, end) => day_time_fields(start, end).any(|field| is_named(&field)),
+        _ => true,
+    };
+    match name {
+        _ if !has_field => None,
+        "year" | "day" => Some(T::Int),
+        "month" | "hour" | "minute" => Some(T::Byte),
+        "second" => Some(SECONDS),
+        _ => None,
+    }
 }

@@ -6,7 +6,7 @@ use fulmen_common::DataType as T;
 use fulmen_plan::{Expr, Value};
 
 use crate::call::Behaviour::{HandlesNulls, Partial, Total};
-use crate::coercion::{DOUBLE, LONG, Param};
+use crate::coercion::{ANY, DOUBLE, INT, LONG, is_ansi_interval};
 use crate::registry::Registry;
 
 type Unary = fn(f64) -> f64;
@@ -36,7 +36,6 @@ pub fn register(registry: &mut Registry) {
         ("degrees", f64::to_degrees),
         ("radians", f64::to_radians),
         ("rint", f64::round_ties_even),
-        ("signum sign", |x| if x == 0.0 { x } else { x.signum() }),
     ];
     for (names, function) in unary {
         registry.function(names, (&[DOUBLE], T::Double), Partial, move |call| call.map(function));
@@ -71,13 +70,23 @@ pub fn register(registry: &mut Registry) {
         registry.function(names, (&[DOUBLE, DOUBLE], T::Double), Total, move |call| call.map(|(a, b)| function(a, b)));
     }
 
+    registry.rule("signum sign", 1..=1, |call| {
+        let param = if is_ansi_interval(call.data_type(0)) { ANY } else { DOUBLE };
+        Ok(call.expecting(&[param])?.finish("signum", T::Double, Partial))
+    });
+    registry.kernel("signum", |call| match call.types[0] {
+        T::YearMonthInterval(..) => call.map(|months: i32| f64::from(months.signum())),
+        T::DayTimeInterval(..) => call.map(|micros: i64| micros.signum() as f64),
+        _ => call.map(|x: f64| if x == 0.0 { x } else { x.signum() }),
+    });
+
     registry.rule("pi", 0..=0, |_| Ok(Expr::literal(Value::float(PI), T::Double)));
     registry.rule("e", 0..=0, |_| Ok(Expr::literal(Value::float(E), T::Double)));
     registry.function("isnan", (&[DOUBLE], T::Boolean), HandlesNulls { nullable: false, fallible: false }, |call| {
         let values = call.reader(0)?;
         call.generate(|row| Ok(Some(values.get(row).is_some_and(f64::is_nan))))
     });
-    registry.function("factorial", (&[Param::Is(T::Int)], T::Long), Partial, |call| {
+    registry.function("factorial", (&[INT], T::Long), Partial, |call| {
         call.try_map(|n: i32| Ok((0..=20).contains(&n).then(|| (1..=i64::from(n)).product::<i64>())))
     });
     registry.function("bin", (&[LONG], T::String), Total, |call| call.map(|value: i64| format!("{value:b}")));

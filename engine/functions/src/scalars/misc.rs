@@ -14,6 +14,22 @@ use crate::registry::{MANY, Registry};
 
 const USER_RAISED: Condition = Condition::new("USER_RAISED_EXCEPTION", "P0001", Runtime);
 
+/// The functions that are short for a cast.
+pub const CAST_FUNCTIONS: [(&str, T); 12] = [
+    ("boolean", T::Boolean),
+    ("tinyint", T::Byte),
+    ("smallint", T::Short),
+    ("int", T::Int),
+    ("bigint", T::Long),
+    ("float", T::Float),
+    ("double", T::Double),
+    ("decimal", T::Decimal(10, 0)),
+    ("date", T::Date),
+    ("timestamp", T::Timestamp),
+    ("binary", T::Binary),
+    ("string", T::String),
+];
+
 pub fn register(registry: &mut Registry) {
     registry.rule("hash", 1..=MANY, |call| {
         if call.types().any(has_maps) {
@@ -28,6 +44,9 @@ pub fn register(registry: &mut Registry) {
         call.map(|bytes: &[u8]| i64::from(crc32fast::hash(bytes)))
     });
 
+    for (name, to) in CAST_FUNCTIONS {
+        registry.rule(name, 1..=1, move |mut call| call.take().and_then(|[input]| call.typer.cast(input, &to)));
+    }
     registry.rule("typeof", 1..=1, |call| Ok(string(&call.data_type(0).to_string())));
 
     registry.rule("raise_error", 1..=1, |call| {

@@ -9,6 +9,7 @@ pub mod datetime;
 mod datetime_arithmetic;
 mod datetime_fields;
 mod interval;
+mod java_regex;
 mod math;
 pub mod misc;
 pub mod nested;

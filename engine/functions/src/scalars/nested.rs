@@ -16,7 +16,7 @@ use super::collections::{array_of, entries};
 use super::string_search::INVALID_INDEX_OF_ZERO;
 use crate::call::Behaviour::{self, Checked, HandlesNulls, Partial, Total};
 use crate::call::{Call, int, nullable};
-use crate::coercion::{ANY, ARRAY, INT, INTEGRAL, Param, has_maps, wider_of_two};
+use crate::coercion::{ANY, ARRAY, INT, INTEGRAL, Param, has_maps, tightest};
 use crate::errors::{WRONG_NUM_ARGS, mismatch, quoted};
 use crate::kernel::Invocation;
 use crate::registry::{MANY, Registry};
@@ -118,12 +118,11 @@ fn accessors(registry: &mut Registry) {
 
     registry.rule("element_at try_element_at", 2..=2, |call| match call.data_type(0).clone() {
         T::Array { element, .. } => {
-            let index = Param::OneOf(&[T::Int]);
-            if call.data_type(1).is_numeric() && !matches!(call.data_type(1), T::Byte | T::Short | T::Int) {
-                return Err(call.unexpected(1, index));
+            if !matches!(call.data_type(1), T::Null | T::Byte | T::Short | T::Int) {
+                return Err(call.unexpected(1, INT));
             }
             let behaviour = HandlesNulls { nullable: true, fallible: true };
-            Ok(call.expecting(&[ANY, index])?.finish("element_at", (*element).clone(), behaviour))
+            Ok(call.expecting(&[ANY, INT])?.finish("element_at", (*element).clone(), behaviour))
         }
         T::Map { .. } => map_value(call),
         _ => Err(call.unexpected(0, "an array or a map")),
@@ -239,8 +238,7 @@ fn map_value(mut call: Call) -> Result<Expr> {
     let T::Map { key, value, value_contains_null } = call.data_type(0).clone() else {
         return Err(call.unexpected(0, "a map"));
     };
-    let wider =
-        wider_of_two(call.typer, &key, call.data_type(1), false).filter(|_| call.name != "[]" || key.is_nested());
+    let wider = tightest(call.typer, &key, call.data_type(1)).filter(|_| call.name != "[]" || key.is_nested());
     match wider {
         Some(wider) => {
             call.convert(0, &T::Map { key: wider.clone().into(), value: value.clone(), value_contains_null });

@@ -1,16 +1,13 @@
 //! `LIKE` and regular expressions.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::rc::Rc;
-
 use fulmen_common::ErrorKind::{Analysis, Runtime};
-use fulmen_common::{Condition, DataType as T, Error, Result};
+use fulmen_common::{Condition, DataType as T, Result};
 use fulmen_plan::kernels::LikePattern;
 use fulmen_plan::{Expr, ExprKind, Value};
 use regex::{Captures, Regex};
 
 use super::collections::array_of;
+use super::java_regex::{FLAGS, compiled};
 use crate::call::Behaviour::Failing;
 use crate::call::{Call, int, string};
 use crate::coercion::{Param, STRING};
@@ -18,10 +15,8 @@ use crate::fold;
 use crate::registry::Registry;
 
 const INVALID_ESCAPE_CHAR: Condition = Condition::new("INVALID_ESCAPE_CHAR", "42604", Analysis);
-const INVALID_PATTERN: Condition = Condition::new("INVALID_PARAMETER_VALUE.PATTERN", "22023", Runtime);
 const INVALID_GROUP: Condition = Condition::new("INVALID_PARAMETER_VALUE.REGEX_GROUP_INDEX", "22023", Runtime);
 const INVALID_REPLACEMENT: Condition = Condition::new("INVALID_REGEXP_REPLACE", "22023", Runtime);
-const MAX_CACHED_PATTERNS: usize = 64;
 
 pub fn register(registry: &mut Registry) {
     registry.rule("like", 2..=3, like);
@@ -37,20 +32,20 @@ pub fn register(registry: &mut Registry) {
     });
 
     registry.function("rlike regexp regexp_like", (&[STRING, STRING], T::Boolean), Failing, |call| {
-        call.try_map(|(text, pattern): (&str, &str)| Ok(Some(compiled(pattern)?.is_match(text))))
+        call.try_map(|(text, pattern): (&str, &str)| Ok(Some(compiled(pattern, text)?.is_match(text))))
     });
     registry.function("regexp_count", (&[STRING, STRING], T::Int), Failing, |call| {
-        call.try_map(|(text, pattern): (&str, &str)| Ok(Some(matches(&*compiled(pattern)?, text).count() as i32)))
+        call.try_map(|(text, pattern): (&str, &str)| Ok(Some(matches(&*compiled(pattern, text)?, text).count() as i32)))
     });
     let extraction = [STRING, STRING, Param::Optional(int(1))];
     registry.function("regexp_extract", (&extraction, T::String), Failing, |call| {
         call.try_map(|(text, pattern, index): (&str, &str, i32)| {
-            compiled(pattern)?.captures(text).map_or(Ok(""), |found| group(&found, index)).map(Some)
+            compiled(pattern, text)?.captures(text).map_or(Ok(""), |found| group(&found, index)).map(Some)
         })
     });
     registry.function("regexp_extract_all", (&extraction, array_of(T::String, true)), Failing, |call| {
         call.try_map(|(text, pattern, index): (&str, &str, i32)| {
-            let regex = compiled(pattern)?;
+            let regex = compiled(pattern, text)?;
             let groups = matches(&regex, text).map(|found| Ok(Value::String(group(&found, index)?.into())));
             Ok(Some(Value::List(groups.collect::<Result<_>>()?)))
         })
@@ -61,7 +56,7 @@ pub fn register(registry: &mut Registry) {
         Failing,
         |call| {
             call.try_map(|(text, pattern, replacement, position): (&str, &str, &str, i32)| {
-                let replaced = replace(text, &*compiled(pattern)?, replacement, position)?;
+                let replaced = replace(text, &*compiled(pattern, text)?, replacement, position)?;
                 call.reserve(replaced.len()).map(|()| Some(replaced))
             })
         },
@@ -72,7 +67,7 @@ pub fn register(registry: &mut Registry) {
         Failing,
         |call| {
             call.try_map(|(text, pattern, limit): (&str, &str, i32)| {
-                let parts = split(text, &*compiled(pattern)?, limit);
+                let parts = split(text, &*compiled(pattern, text)?, limit);
                 Ok(Some(Value::List(parts.into_iter().map(|part| Value::String(part.into())).collect())))
             })
         },
@@ -101,85 +96,6 @@ fn like(call: Call) -> Result<Expr> {
     let input = call.args.swap_remove(0);
     let nullable = input.nullable;
     Ok(Expr::new(ExprKind::Like { input: input.into(), pattern: standard.into() }, T::Boolean, nullable))
-}
-
-fn compiled(pattern: &str) -> Result<Rc<Regex>> {
-    thread_local! {
-        static CACHE: RefCell<HashMap<String, Rc<Regex>>> = RefCell::default();
-    }
-    CACHE.with_borrow_mut(|cache| {
-        if let Some(regex) = cache.get(pattern) {
-            return Ok(regex.clone());
-        }
-        let regex = Rc::new(Regex::new(&from_java(pattern)?).map_err(|error| {
-            INVALID_PATTERN.error(format!("'{pattern}' is not a valid regular expression: {error}"))
-        })?);
-        if cache.len() == MAX_CACHED_PATTERNS {
-            cache.clear();
-        }
-        cache.insert(pattern.to_owned(), regex.clone());
-        Ok(regex)
-    })
-}
-
-/// Rewrites a pattern in Java's syntax, in which the short classes are ASCII and any symbol may be escaped.
-fn from_java(pattern: &str) -> Result<String> {
-    let unsupported =
-        |what: &str| Err(Error::unsupported(format_args!("{what} in the regular expression '{pattern}'")));
-    // `R` makes `.` skip carriage returns, as it does in Java.
-    let (mut rewritten, mut rest, mut class_depth) = ("(?R)".to_owned(), pattern, 0_usize);
-    let next = |rest: &mut &str| {
-        let mut characters = rest.chars();
-        characters.next().inspect(|_| *rest = characters.as_str())
-    };
-    while let Some(character) = next(&mut rest) {
-        match character {
-            '\\' => match next(&mut rest) {
-                Some('Q') => {
-                    let (quoted, after) = rest.split_once("\\E").unwrap_or((rest, ""));
-                    rewritten += &regex::escape(quoted);
-                    rest = after;
-                }
-                Some(class @ ('d' | 'D' | 's' | 'S' | 'w' | 'W')) => {
-                    let name = ["digit", "space", "word"]["dsw".find(class.to_ascii_lowercase()).unwrap_or(0)];
-                    rewritten += &format!("[[:{}{name}:]]", if class.is_uppercase() { "^" } else { "" });
-                }
-                Some(class @ ('p' | 'P')) if let Some((name, after)) = posix_class(rest) => {
-                    rewritten += &format!("[[:{}{name}:]]", if class == 'P' { "^" } else { "" });
-                    rest = after;
-                }
-                Some('1'..='9' | 'k') => return unsupported("back references"),
-                Some(escape @ ('G' | 'Z' | 'R' | 'h' | 'H' | 'v' | 'V' | 'X' | 'c' | 'e' | '0')) => {
-                    return unsupported(&format!("\\{escape}"));
-                }
-                Some(letter) if letter.is_ascii_alphabetic() => rewritten.extend(['\\', letter]),
-                Some(symbol) => rewritten += &format!("\\x{{{:x}}}", u32::from(symbol)),
-                None => rewritten.push('\\'),
-            },
-            '(' if class_depth == 0 && ["?=", "?!", "?<=", "?<!", "?>"].iter().any(|start| rest.starts_with(start)) => {
-                return unsupported("look-around or atomic groups");
-            }
-            '*' | '+' | '?' if class_depth == 0 && rest.starts_with('+') => {
-                return unsupported("possessive quantifiers");
-            }
-            _ => {
-                class_depth =
-                    (class_depth + usize::from(character == '[')).saturating_sub(usize::from(character == ']'));
-                rewritten.push(character);
-            }
-        }
-    }
-    Ok(rewritten)
-}
-
-/// The name in a leading `{Alpha}` or the like, and the text after it.
-fn posix_class(text: &str) -> Option<(String, &str)> {
-    const NAMES: [&str; 13] = [
-        "Alnum", "Alpha", "ASCII", "Blank", "Cntrl", "Digit", "Graph", "Lower", "Print", "Punct", "Space", "Upper",
-        "XDigit",
-    ];
-    let (name, rest) = text.strip_prefix('{')?.split_once('}')?;
-    NAMES.contains(&name).then(|| (name.to_lowercase(), rest))
 }
 
 /// All matches. As in Java, an empty match may directly follow another match.
@@ -248,7 +164,7 @@ fn expand(found: &Captures, replacement: &str, output: &mut String) -> Option<()
 }
 
 fn split<'a>(text: &'a str, regex: &Regex, limit: i32) -> Vec<&'a str> {
-    let is_empty_pattern = regex.as_str() == "(?R)";
+    let is_empty_pattern = regex.as_str() == FLAGS;
     let cuts = matches(regex, text).map(|found| found.get_match().range());
     let cuts = cuts.filter(|cut| cut.end > 0 && !(is_empty_pattern && cut.start == text.len()));
     let (mut parts, mut start) = (Vec::new(), 0);

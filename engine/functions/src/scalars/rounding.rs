@@ -8,7 +8,7 @@ use fulmen_plan::{EvalMode, Expr, Value};
 
 use super::with_integer;
 use crate::call::{Behaviour, Call, int, nullable};
-use crate::coercion::{NUMERIC, Param, as_decimal, bounded_decimal, cast_in};
+use crate::coercion::{INT, NUMERIC, Param, as_decimal, bounded_decimal, cast_in};
 use crate::errors::NON_FOLDABLE_ARGUMENT;
 use crate::fold;
 use crate::kernel::Invocation;
@@ -35,14 +35,14 @@ pub fn register(registry: &mut Registry) {
 
 fn directed(mut call: Call, name: &str) -> Result<Expr> {
     if call.args.len() == 2 {
-        if *call.data_type(1) != T::Int {
+        if !matches!(call.data_type(1), T::Int | T::Null) {
             return Err(call.unexpected(1, "\"INT\""));
         }
         if fold(&call.args[1])?.is_none_or(|scale| scale.is_null()) {
             return Err(NON_FOLDABLE_ARGUMENT.error(format!("The scale of `{name}` must be a constant integer.")));
         }
         let (precision, scale) = as_decimal(call.data_type(0)).unwrap_or((MAX_DECIMAL_PRECISION, 18));
-        return to_scale(call.expecting(&[Param::Is(T::Decimal(precision, scale)), crate::coercion::INT])?, name);
+        return to_scale(call.expecting(&[Param::Is(T::Decimal(precision, scale)), INT])?, name);
     }
     call = call.expecting(&[NUMERIC])?;
     let result = match *call.data_type(0) {

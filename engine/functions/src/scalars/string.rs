@@ -153,7 +153,7 @@ fn conversions(registry: &mut Registry) {
     registry.function("initcap", (&[STRING], T::String), Total, |call| {
         let capitalize = |word: &str| {
             let mut characters = word.chars();
-            characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect::<String>()
+            characters.next().map_or(String::new(), title_case) + characters.as_str()
         };
         call.map(|text: &str| text.to_lowercase().split_inclusive(' ').map(capitalize).collect::<String>())
     });
@@ -183,6 +183,15 @@ fn conversions(registry: &mut Registry) {
             |digits: &[u8]| digits.iter().try_fold(0, |byte, &d| Some(byte << 4 | char::from(d).to_digit(16)? as u8));
         call.try_map(|text: &[u8]| Ok(text.rchunks(2).rev().map(byte).collect::<Option<Vec<u8>>>()))
     });
+}
+
+/// Where one letter stands for two, only the first of them becomes a capital.
+fn title_case(letter: char) -> String {
+    if let Some(digraph) = "ǆǉǌǳ".chars().zip("ǅǈǋǲ".chars()).find(|(lower, _)| *lower == letter) {
+        return digraph.1.to_string();
+    }
+    let mut upper = letter.to_uppercase();
+    upper.next().into_iter().chain(upper.flat_map(char::to_lowercase)).collect()
 }
 
 fn like_first_argument(call: Call, kernel: &str, behaviour: Behaviour) -> Expr {

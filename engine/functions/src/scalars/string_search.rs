@@ -6,7 +6,7 @@ use datafusion::functions::string::levenshtein;
 use fulmen_common::ErrorKind::Runtime;
 use fulmen_common::{Condition, DataType as T, Error};
 
-use crate::call::Behaviour::{Failing, Total};
+use crate::call::Behaviour::{Failing, HandlesNulls, Total};
 use crate::call::{int, string};
 use crate::coercion::{BINARY, INT, Param, STRING};
 use crate::registry::Registry;
@@ -34,7 +34,7 @@ pub fn register(registry: &mut Registry) {
         let mut call = call.expecting(&[STRING, STRING, Param::Optional(int(1))])?;
         let nullable = call.args[..2].iter().any(|arg| arg.nullable);
         call.args.rotate_right(1);
-        Ok(call.finish("locate", T::Int, crate::call::Behaviour::HandlesNulls { nullable, fallible: false }))
+        Ok(call.finish("locate", T::Int, HandlesNulls { nullable, fallible: false }))
     });
     registry.kernel("locate", |call| {
         let (start, part, text) = (call.reader::<i32>(0)?, call.reader::<&str>(1)?, call.reader::<&str>(2)?);
@@ -85,7 +85,11 @@ pub fn register(registry: &mut Registry) {
             set.split(',').position(|member| member == item).map_or(0, |i| i as i32 + 1)
         })
     });
-    registry.function("levenshtein", (&[STRING, STRING], T::Int), Total, |call| call.delegate(&levenshtein()));
+    registry.rule("levenshtein", 2..=3, |call| match call.args.len() {
+        2 => Ok(call.expecting(&[STRING])?.finish("levenshtein", T::Int, Total)),
+        _ => Err(Error::unsupported("`levenshtein` with a threshold")),
+    });
+    registry.kernel("levenshtein", |call| call.delegate(&levenshtein()));
 }
 
 /// The position of the first occurrence at or after `start`, in characters from 1.

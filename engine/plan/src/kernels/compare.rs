@@ -25,7 +25,7 @@ pub fn normalize_f32(value: f32) -> f32 {
 }
 
 /// Whether [`normalize_floats`] can change an array of this type.
-pub fn has_floats(data_type: &Arrow) -> bool {
+fn has_floats(data_type: &Arrow) -> bool {
     match data_type {
         Arrow::Float32 | Arrow::Float64 => true,
         Arrow::List(field) | Arrow::Map(field, _) => has_floats(field.data_type()),

@@ -19,7 +19,7 @@ mod zone;
 pub use arithmetic::arithmetic;
 pub use batch::{Arguments, Batch, Input, Output, Reader, broadcast, primitive_array, primitive_values};
 pub use cast::cast;
-pub use compare::{compare, compare_values, has_floats, normalize_f32, normalize_f64, normalize_floats};
+pub use compare::{compare, compare_values, normalize_f32, normalize_f64, normalize_floats};
 pub use errors::sum_overflow;
 pub use like::LikePattern;
 pub use zone::Zone;
