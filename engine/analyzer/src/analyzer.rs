@@ -4,12 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use fulmen_ast::{ExprKind, MAX_DEPTH, PlanId};
+use fulmen_ast::{MAX_DEPTH, PlanId};
 use fulmen_common::{Result, Settings, settings};
 use fulmen_functions::Typer;
 use fulmen_plan::ColumnId;
 
-use crate::expressions::Binder;
+use crate::expressions::{Binder, NameParts};
 use crate::relations::CteScope;
 use crate::scope::{Matcher, Scope};
 use crate::subqueries::Subquery;
@@ -26,8 +26,7 @@ pub(crate) struct Analyzer<'a> {
     pub frames: RefCell<HashMap<PlanId, Vec<Frame>>>,
     /// The column that takes a DataFrame's column's place above an operator that has to define its own.
     pub successors: RefCell<HashMap<ColumnId, ColumnId>>,
-    /// What binding learns that default names need, by node: a struct's field, or a subquery's outer columns.
-    pub name_parts: RefCell<HashMap<*const ExprKind, String>>,
+    pub name_parts: RefCell<NameParts>,
     /// How many relations enclose the current one.
     pub depth: Cell<usize>,
 }
@@ -60,11 +59,6 @@ impl<'a> Analyzer<'a> {
             name_parts: RefCell::default(),
             depth: Cell::new(0),
         }
-    }
-
-    /// A setting that is on unless the session has turned it off.
-    pub fn allows(&self, key: &str) -> bool {
-        !self.settings.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("false"))
     }
 }
 

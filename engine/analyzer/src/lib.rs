@@ -5,6 +5,7 @@
 //! a join beneath the operator that reads the placeholder.
 
 mod analyzer;
+mod dialect;
 mod errors;
 mod expressions;
 mod plans;
@@ -37,7 +38,9 @@ pub trait Catalog {
 
 /// The plan's output columns have the names, types and nullability that Spark reports.
 pub fn analyze(relation: &ast::Relation, catalog: &dyn Catalog, settings: &Settings) -> Result<Plan> {
-    Ok(Analyzer::new(catalog, settings).relation(relation, Environment::default())?.into_plan())
+    let plan = Analyzer::new(catalog, settings).relation(relation, Environment::default())?.into_plan();
+    dialect::check(&plan, settings)?;
+    Ok(plan)
 }
 
 /// Lets an analyzed plan, or a `Node::Values` of local data, stand in an unresolved one any number of times.

@@ -8,6 +8,7 @@ use fulmen_plan::{
     Aggregate, Column, ColumnId, ColumnSet, CompareOp, CteId, Expand, Expr, ExprKind, Frame, FrameBound, FrameUnits,
     Join, JoinKind, NamedExpr, Node, Plan, Scan, ScanColumn, SortKey, Table, Window, WindowCall, WindowFunction,
 };
+use itertools::Itertools;
 
 /// Reads all of a table.
 pub fn scan(table: Arc<Table>) -> Plan {
@@ -180,13 +181,18 @@ pub(crate) fn columns_of(expr: &Expr) -> Vec<Column> {
 
 /// The columns that the plan reads from an outer query.
 pub(crate) fn free_columns(plan: &Plan) -> Vec<Column> {
+    outer_references(plan).into_iter().unique().collect()
+}
+
+/// As [`free_columns`], once for each time that they are read.
+pub(crate) fn outer_references(plan: &Plan) -> Vec<Column> {
     let (mut known, mut read) = (ColumnSet::new(), Vec::new());
     plan.visit(&mut |plan| {
         let columns: Vec<&Column> = own_columns!(&plan.node, iter);
         known.extend(columns.iter().map(|column| column.id));
         read.extend(plan.expressions().into_iter().flat_map(columns_of));
     });
-    read.retain(|column| known.insert(column.id));
+    read.retain(|column| !known.contains(&column.id));
     read
 }
 

@@ -82,6 +82,11 @@ fn outputs_have_sparks_names_types_and_nullability() {
         ("SELECT id + 1 AS x, grouping(id) g FROM range(1) GROUP BY ROLLUP (id)", "x: bigint?; g: tinyint"),
         ("SELECT 1 AS x, x + 1 AS y", "x: int; y: int"),
         ("SELECT 1 AS x UNION SELECT 2L UNION SELECT NULL", "x: bigint?"),
+        (
+            "SELECT 2 * INTERVAL 1 YEAR, 7 + DATE '2020-01-01'",
+            "(INTERVAL '1' YEAR * 2): interval year to month?; date_add(DATE '2020-01-01', 7): date",
+        ),
+        ("SELECT a, 1 AS a FROM t ORDER BY a", "a: int?; a: int"),
         ("SELECT * EXCEPT (a) FROM t", "b: int?"),
         ("SELECT b FROM t GROUP BY a, b HAVING max(a) > 1 ORDER BY a, min(b)", "b: int?"),
         (
@@ -109,12 +114,22 @@ fn faults_have_sparks_conditions() {
         ("SELECT a FROM t WHERE max(a) > 1", "INVALID_WHERE_CONDITION"),
         ("SELECT a FROM t ORDER BY 2", "ORDER_BY_POS_OUT_OF_RANGE"),
         ("TABLE t UNION SELECT 1", "NUM_COLUMNS_MISMATCH"),
+        ("SELECT 1 FROM t GROUP BY map(a, b)", "UNSUPPORTED_FEATURE"),
         ("TABLE t LIMIT -1", "INVALID_LIMIT_LIKE_EXPRESSION.IS_NEGATIVE"),
     ] {
         assert_eq!(checked(&query(sql)).unwrap_err().condition().name, expected, "{sql}");
     }
     let error = checked(&query("SELECT 1, t.bb FROM t")).unwrap_err().to_string();
     assert!(error.contains("[`t`.`b`, `t`.`a`]") && error.contains("line 1, column 11"), "{error}");
+}
+
+#[test]
+fn a_legacy_setting_is_refused_only_where_it_matters() {
+    let mut settings = Settings::default();
+    settings.set("spark.sql.legacy.ctePrecedencePolicy", "LEGACY").unwrap();
+    analyze(&query("WITH x AS (SELECT 1) TABLE x"), &Views, &settings).unwrap();
+    let nested = query("WITH x AS (SELECT 1) SELECT (WITH x AS (SELECT 2) TABLE x)");
+    assert!(analyze(&nested, &Views, &settings).unwrap_err().message().contains("ctePrecedencePolicy"));
 }
 
 #[test]

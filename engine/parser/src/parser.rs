@@ -177,7 +177,13 @@ impl<'a> Parser<'a> {
     }
 
     pub fn identifier(&mut self) -> Result<String> {
-        self.refuse(&["IDENTIFIER ("])?;
+        if self.at_identifier_clause() {
+            let start = self.peek();
+            let parts = <[String; 1]>::try_from(self.name_parts()?);
+            return parts
+                .map(|[name]| name)
+                .map_err(|_| self.error_at(start, errors::IDENTIFIER_PARTS, "This name must have one part."));
+        }
         let Token { kind, text, .. } = self.peek();
         let identifier = match kind {
             Kind::Word => text.to_owned(),
@@ -193,11 +199,33 @@ impl<'a> Parser<'a> {
     }
 
     pub fn name(&mut self) -> Result<Name> {
-        let mut parts = vec![self.identifier()?];
+        let mut parts = self.name_parts()?;
         while self.at(".") && self.ahead(1).is_identifier() {
             self.advance();
-            parts.push(self.identifier()?);
+            parts.extend(self.name_parts()?);
         }
         Ok(parts)
+    }
+
+    fn at_identifier_clause(&self) -> bool {
+        self.at("IDENTIFIER (")
+    }
+
+    /// One part, or all those that `IDENTIFIER('a.b')` spells.
+    fn name_parts(&mut self) -> Result<Name> {
+        if !self.at_identifier_clause() {
+            return Ok(vec![self.identifier()?]);
+        }
+        let start = self.advance();
+        self.advance();
+        let mut text = String::new();
+        while self.peek().kind == Kind::String {
+            text += &self.string()?;
+            self.eat("||");
+        }
+        if !self.eat(")") {
+            return Err(self.unsupported("IDENTIFIER of anything but string literals"));
+        }
+        crate::parse_name(&text).map_err(|_| self.error_at(start, errors::SYNTAX, format!("'{text}' is not a name.")))
     }
 }

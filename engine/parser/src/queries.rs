@@ -144,7 +144,7 @@ impl Parser<'_> {
             Some(from) => from,
             None => self.after("FROM", Self::table_list)?.unwrap_or_else(|| RelationKind::OneRow.into()),
         };
-        self.refuse(&["LATERAL VIEW"])?;
+
         if let Some(condition) = self.after("WHERE", Self::expression)? {
             input = input.filter(condition);
         }

@@ -30,11 +30,14 @@ impl Parser<'_> {
     /// As in Spark, a comma joins as `CROSS JOIN` does, so a later `ON` sees the tables before it.
     pub fn table_list(&mut self) -> Result<Relation> {
         self.nested(|parser| {
+            // Nothing precedes the first table for it to read.
+            parser.eat("LATERAL");
             let mut tables = parser.table()?;
             while parser.at(",") || parser.at_join() || parser.at_pivot() {
                 parser.deepen()?;
                 tables = if parser.at_pivot() { parser.pivot(tables)? } else { parser.join(tables)? };
             }
+            parser.refuse(&["LATERAL VIEW"])?;
             Ok(tables)
         })
     }

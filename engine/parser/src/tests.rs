@@ -45,6 +45,7 @@ fn operators_bind_as_in_spark() {
         ("((SELECT 1) + 1)", "(+ query 1)"),
         ("((SELECT 1) UNION (SELECT 2))", "query"),
         ("t.`a``b` /* c /* d */ */ -- e", "t/a`b"),
+        ("IDENTIFIER('a.' || '`b.c`').d", "a/b.c/d"),
         ("trim(LEADING a FROM b)", "(ltrim a b)"),
         ("substring(a FROM 1 FOR 2)", "(substring a 1 2)"),
         ("CAST(a AS array<array<dec>>)", "(array<array<decimal(10,0)>> a)"),

@@ -109,7 +109,8 @@ impl Binder<'_> {
     fn having_column<'r>(&'r self, name: &'r [String]) -> Result<Option<Reference<'r>>> {
         let input = match self.input_column(name) {
             Ok(Some(input))
-                if self.groups.is_some_and(|groups| groups.position(&input.attribute.column.expr()).is_some()) =>
+                if input.fields.is_empty()
+                    && self.groups.is_some_and(|groups| groups.position(&input.attribute.column.expr()).is_some()) =>
             {
                 return Ok(Some(input));
             }

@@ -16,6 +16,7 @@ use fulmen_plan::{AggregateCall, Column, Expr, SortKey, Value};
 use itertools::Itertools;
 
 pub(crate) use aggregates::contains_aggregate;
+pub(crate) use naming::NameParts;
 pub(crate) use stars::Expanded;
 pub(crate) use windows::WindowGroup;
 
@@ -108,6 +109,10 @@ impl<'a> Binder<'a> {
         Self { items, ..self }
     }
 
+    pub fn without_outer(self) -> Self {
+        Self { environment: Environment { outer: None, ..self.environment }, ..self }
+    }
+
     pub fn preferring_input(self, shadowed: &'a Cell<bool>) -> Self {
         Self { shadowed: Some(shadowed), ..self }
     }
@@ -134,6 +139,9 @@ impl<'a> Binder<'a> {
         let bound = self.bind_grouped(expr)?;
         match &bound.data_type {
             DataType::Boolean | DataType::Null => Ok(self.analyzer.typer.coerce(bound, &DataType::Boolean)),
+            _ if self.clause == Clause::Having && self.within == Within::Nothing => {
+                self.analyzer.typer.cast(bound, &DataType::Boolean)
+            }
             other => Err(errors::locate(
                 &expr.origin,
                 mismatch.error(format!("The condition is a {}, not a BOOLEAN.", other.sql())),
@@ -158,14 +166,18 @@ impl<'a> Binder<'a> {
                 if let Some(Value::String(field)) = key.as_literal()
                     && !matches!(input.data_type, DataType::Map { .. })
                 {
-                    self.analyzer.name_parts.borrow_mut().insert(kind, field.to_string());
+                    self.analyzer.name_parts.borrow_mut().fields.insert(kind, field.to_string());
                 }
                 typer.extract_value(input, key)
             }
             ExprKind::Window { function, spec } => self.window(function, spec),
             ExprKind::Subquery { kind: form, query } => {
                 let (placeholder, outer) = self.subquery(form, query)?;
-                self.analyzer.name_parts.borrow_mut().insert(kind, outer.iter().map(|column| &column.name).join(", "));
+                self.analyzer
+                    .name_parts
+                    .borrow_mut()
+                    .outer_columns
+                    .insert(kind, outer.iter().map(|column| &column.name).join(", "));
                 Ok(placeholder)
             }
             ExprKind::Lambda { .. } => Err(Error::unsupported("lambda functions")),
@@ -184,7 +196,19 @@ impl<'a> Binder<'a> {
                 Err(errors::UNSUPPORTED_CLAUSE.error(format!("`{name}` takes no DISTINCT, FILTER or IGNORE NULLS.")))
             }
             ("struct", _) => self.structure(&call.args),
-            _ => self.analyzer.typer.call(&name, self.arguments(&call.args)?),
+            _ => {
+                let args = self.arguments(&call.args)?;
+                if let ("+" | "-" | "*", [left, right]) = (name.as_str(), args.as_slice())
+                    && !(left.data_type.is_numeric() && right.data_type.is_numeric())
+                {
+                    self.analyzer
+                        .name_parts
+                        .borrow_mut()
+                        .operand_types
+                        .insert(call, [left.data_type.clone(), right.data_type.clone()]);
+                }
+                self.analyzer.typer.call(&name, args)
+            }
         }
     }
 
@@ -216,6 +240,11 @@ impl<'a> Binder<'a> {
 
 fn string(text: &str) -> Expr {
     Expr::literal(Value::String(text.into()), DataType::String)
+}
+
+/// Two maps with the same entries may hold them in different orders, which comparing them would have to ignore.
+pub(crate) fn check_groupable(key: &Expr) -> Result<()> {
+    if holds_map(&key.data_type) { Err(Error::unsupported("grouping or partitioning by maps")) } else { Ok(()) }
 }
 
 pub(crate) fn sort_key(expr: Expr, order: &ast::SortOrder) -> Result<SortKey> {

@@ -1,12 +1,50 @@
 //! The names that Spark gives to select items without an alias, such as `sum(x)` and `(a + 1)`.
 
+use std::collections::HashMap;
+
 use fulmen_ast::{self as ast, ExprKind, FrameBound, FrameUnits, Subquery};
-use fulmen_common::Result;
+use fulmen_common::{DataType, DayTimeField, Result};
 use fulmen_functions::{FunctionKind, call_text, kind_of, literal_text};
 use itertools::Itertools;
 
 use super::columns::Source;
 use super::{Binder, Clause, literals};
+
+/// What binding learns about nodes that their names depend on, by their addresses.
+#[derive(Default)]
+pub(crate) struct NameParts {
+    pub fields: HashMap<*const ExprKind, String>,
+    pub outer_columns: HashMap<*const ExprKind, String>,
+    /// Of arithmetic on anything but two numbers.
+    pub operand_types: HashMap<*const ast::Call, [DataType; 2]>,
+}
+
+/// Spark names arithmetic on dates and intervals after the function that it becomes.
+fn temporal_text(operator: &str, types: [&DataType; 2], [left, right]: [&str; 2]) -> Option<String> {
+    use DataType::{CalendarInterval, Date, DayTimeInterval, Null, Timestamp, TimestampNtz, YearMonthInterval};
+    let is_interval =
+        |data_type: &DataType| matches!(data_type, DayTimeInterval(..) | YearMonthInterval(..) | CalendarInterval);
+    let is_moment = |data_type: &DataType| matches!(data_type, Date | Timestamp | TimestampNtz | DataType::String);
+    Some(match (operator, types) {
+        ("+", [amount, moment]) if is_moment(moment) && !is_moment(amount) => {
+            return temporal_text(operator, [moment, amount], [right, left]);
+        }
+        ("+", [Date, DayTimeInterval(_, DayTimeField::Day)]) => {
+            format!("date_add({left}, extractansiintervaldays({right}))")
+        }
+        ("-", [Date, DayTimeInterval(_, DayTimeField::Day)]) => {
+            format!("date_add({left}, (- extractansiintervaldays({right})))")
+        }
+        ("+", [Date, days]) if days.is_integral() => format!("date_add({left}, {right})"),
+        ("-", [Date, days]) if days.is_integral() => format!("date_sub({left}, {right})"),
+        ("+", [Date | Timestamp | TimestampNtz, Null]) => format!("{left} + {right}"),
+        ("+" | "-", [moment, shift]) if is_moment(moment) && is_interval(shift) => format!("{left} {operator} {right}"),
+        ("*", [CalendarInterval, _]) => format!("multiply_interval({left}, {right})"),
+        ("*", [_, CalendarInterval]) => format!("multiply_interval({right}, {left})"),
+        ("*", [_, interval]) if is_interval(interval) => format!("({right} * {left})"),
+        _ => return None,
+    })
+}
 
 /// The name of an alias, a column or a field.
 pub(super) fn given_name(expr: &ast::Expr) -> Option<&str> {
@@ -25,7 +63,9 @@ impl Binder<'_> {
             named = input;
         }
         let is_column = match &named.kind {
-            ExprKind::Column { name, plan_id } => self.reference(name, *plan_id)?.is_some(),
+            ExprKind::Column { name, plan_id } => {
+                self.reference(name, *plan_id)?.is_some() || name.concat().eq_ignore_ascii_case("grouping__id")
+            }
             _ => true,
         };
         given_name(named).filter(|_| is_column).map_or_else(|| self.text(expr), |name| Ok(name.to_owned()))
@@ -71,15 +111,21 @@ impl Binder<'_> {
             }
             ExprKind::Alias { input, name } => format!("{} AS {name}", self.text(input)?),
             ExprKind::Extract { input, key } => {
-                match self.analyzer.name_parts.borrow().get(&std::ptr::from_ref(&expr.kind)) {
+                match self.analyzer.name_parts.borrow().fields.get(&std::ptr::from_ref(&expr.kind)) {
                     Some(field) => format!("{}.{field}", self.text(input)?),
                     None => format!("{}[{}]", self.text(input)?, self.text(key)?),
                 }
             }
             ExprKind::Window { function, spec } => self.window_text(function, self.definition(spec)?)?,
             ExprKind::Subquery { kind, .. } => {
-                let outer =
-                    self.analyzer.name_parts.borrow().get(&std::ptr::from_ref(&expr.kind)).cloned().unwrap_or_default();
+                let outer = self
+                    .analyzer
+                    .name_parts
+                    .borrow()
+                    .outer_columns
+                    .get(&std::ptr::from_ref(&expr.kind))
+                    .cloned()
+                    .unwrap_or_default();
                 match kind {
                     Subquery::Scalar => format!("scalarsubquery({outer})"),
                     Subquery::Exists => format!("exists({outer})"),
@@ -99,6 +145,12 @@ impl Binder<'_> {
             }
             args => self.texts(args)?,
         };
+        if let Some(types) = self.analyzer.name_parts.borrow().operand_types.get(&std::ptr::from_ref(call))
+            && let [left, right] = args.as_slice()
+            && let Some(text) = temporal_text(&call.name, types.each_ref(), [left, right])
+        {
+            return Ok(text);
+        }
         let text = call_text(&call.name, &args, call.distinct);
         Ok(match &call.filter {
             Some(filter) => format!("{text} FILTER (WHERE {})", self.text(filter)?),

@@ -5,7 +5,7 @@ use fulmen_common::{DataType, Error, Result};
 use fulmen_functions::{FunctionKind, Windowing, fold, kind_of};
 use fulmen_plan::{Expr, Frame, FrameBound, FrameUnits, SortKey, Value, WindowCall};
 
-use super::{Binder, Calls, Clause, Within, sort_key};
+use super::{Binder, Calls, Clause, Within, check_groupable, sort_key};
 use crate::errors;
 use crate::plans::reads;
 
@@ -89,6 +89,7 @@ impl<'a> Binder<'a> {
         }
         let inside = Self { within: Within::Window, ..*self };
         let partition_by = spec.partition_by.iter().map(|key| inside.bind_grouped(key)).collect::<Result<Vec<_>>>()?;
+        partition_by.iter().try_for_each(check_groupable)?;
         let order_by = spec
             .order_by
             .iter()

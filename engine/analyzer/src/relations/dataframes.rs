@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::select::{Item, Query};
 use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
-use crate::expressions::{Binder, Clause};
+use crate::expressions::{Binder, Clause, check_groupable};
 use crate::plans::pass_through;
 use crate::scope::{Attribute, Bound, Scope};
 
@@ -102,6 +102,7 @@ impl Analyzer<'_> {
         let (mut keys, mut calls, mut visible) = (Vec::new(), Vec::new(), input.scope.visible);
         for Attribute { column, .. } in &mut visible {
             if on.iter().any(|name| self.matcher.same(name, &column.name)) {
+                check_groupable(&column.expr())?;
                 keys.push(NamedExpr::pass_through(column));
             } else {
                 let first = AggregateCall::new(

@@ -12,9 +12,9 @@ use itertools::Itertools;
 use super::ordering::{at_ordinal, is_all, ordinal};
 use super::select::Item;
 use crate::analyzer::Analyzer;
-use crate::errors;
-use crate::expressions::Binder;
+use crate::expressions::{Binder, check_groupable};
 use crate::plans::{columns_of, nullable, pass_through};
+use crate::{dialect, errors};
 
 const MAX_GROUPING_SETS: usize = 4096;
 const MAX_KEYS_OF_SETS: usize = 64;
@@ -84,8 +84,8 @@ impl Groups {
 
     /// A key is a position in the select list, an expression of the input, or else an item's alias.
     fn add_key(&mut self, key: &ast::Expr, items: &[Item<'_>], binder: &Binder<'_>) -> Result<usize> {
-        let Analyzer { matcher, .. } = binder.analyzer;
-        if let Some(position) = ordinal(key).filter(|_| binder.analyzer.allows("spark.sql.groupByOrdinal")) {
+        let Analyzer { matcher, settings, .. } = binder.analyzer;
+        if let Some(position) = ordinal(key).filter(|_| dialect::GROUP_BY_ORDINAL.is_default(settings)) {
             let error = match at_ordinal(items, position) {
                 Some((index, item)) if !item.aggregates() => return self.add_item(index, item, binder),
                 Some(_) => {
@@ -96,9 +96,9 @@ impl Groups {
             };
             return Err(errors::locate(&key.origin, error));
         }
+        let items = if dialect::GROUP_BY_ALIASES.is_default(settings) { items } else { &[] };
         if let Syntax::Column { name, plan_id: None } = &key.kind
             && let [single] = name.as_slice()
-            && binder.analyzer.allows("spark.sql.groupByAliases")
             && !matches!(binder.scope.find(*matcher, name), Ok(Some(_)))
             && let Some((index, item)) =
                 items.iter().find_position(|item| item.alias().is_some_and(|alias| matcher.same(alias, single)))
@@ -227,6 +227,7 @@ impl Analyzer<'_> {
         groupings: Vec<(Column, Set)>,
     ) -> Result<Plan> {
         let Groups { mut keys, sets, .. } = groups;
+        keys.iter().try_for_each(|key| check_groupable(&key.expr))?;
         let exprs =
             keys.iter_mut().map(|key| &mut key.expr).chain(calls.iter_mut().flat_map(AggregateCall::expressions_mut));
         let input = self.attach(input, exprs.collect())?;

@@ -7,9 +7,9 @@ use fulmen_plan::{SortKey, Value};
 
 use super::select::{Item, Output, Query};
 use crate::analyzer::{Analyzer, Environment};
-use crate::errors;
-use crate::expressions::{Binder, sort_key};
+use crate::expressions::{Binder, Clause, sort_key};
 use crate::scope::Bound;
+use crate::{dialect, errors};
 
 /// The position that an integer literal gives in `ORDER BY` or `GROUP BY`.
 pub(super) fn ordinal(expr: &ast::Expr) -> Option<i64> {
@@ -27,7 +27,7 @@ pub(super) fn at_ordinal<T>(items: &[T], position: i64) -> Option<(usize, &T)> {
 /// Whether this is the keyword `ALL` rather than a column of that name.
 pub(super) fn is_all(expr: &ast::Expr, binder: &Binder<'_>) -> bool {
     matches!(&expr.kind, ExprKind::Column { name, .. } if name.len() == 1 && name[0].eq_ignore_ascii_case("all"))
-        && binder.bind(expr).is_err()
+        && binder.without_outer().bind(expr).is_err()
 }
 
 impl Analyzer<'_> {
@@ -63,13 +63,23 @@ impl Analyzer<'_> {
         }
         let mut keys = Vec::new();
         for each in order {
-            keys.push(match ordinal(&each.expr).filter(|_| self.allows("spark.sql.orderByOrdinal")) {
+            keys.push(match ordinal(&each.expr).filter(|_| dialect::ORDER_BY_ORDINAL.is_default(self.settings)) {
                 Some(position) => {
                     let message = || format!("ORDER BY {position} is not between 1 and {}.", binder.outputs.len());
                     let missing = || errors::locate(&each.expr.origin, errors::ORDER_BY_POSITION.error(message()));
                     by_output(at_ordinal(binder.outputs, position).ok_or_else(missing)?.1, each)?
                 }
-                None => sort_key(binder.bind_grouped(&each.expr)?, each)?,
+                None => {
+                    // What makes no sense of the select items may still make sense of their input.
+                    let of_input = |error| {
+                        binder
+                            .in_clause(Clause::OrderBy, &[])
+                            .without_outer()
+                            .bind_grouped(&each.expr)
+                            .map_err(|_| error)
+                    };
+                    sort_key(binder.bind_grouped(&each.expr).or_else(of_input)?, each)?
+                }
             });
         }
         Ok(keys)

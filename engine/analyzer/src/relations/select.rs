@@ -11,10 +11,10 @@ use itertools::Itertools;
 use super::grouping::replace_matches;
 use super::set_operations::distinct;
 use crate::analyzer::{Analyzer, Environment, check_stack_of};
-use crate::errors;
 use crate::expressions::{Binder, Calls, Clause, Expanded, WindowGroup, contains_aggregate};
 use crate::plans::{expose, extend, reads};
 use crate::scope::{Attribute, Bound, Scope, unresolved_column};
+use crate::{dialect, errors};
 
 /// The most nodes that an expression may gain by having select items put in place of their aliases.
 const MAX_INLINED_NODES: usize = 100_000;
@@ -61,6 +61,7 @@ impl Item<'_> {
 pub(crate) struct Output {
     pub attribute: Attribute,
     pub expr: Expr,
+    /// Whether later items may refer to it by name.
     pub aliased: bool,
 }
 
@@ -90,6 +91,9 @@ pub(crate) fn inline_outputs(expr: &mut Expr, outputs: &[Output]) -> Result<()> 
 impl Analyzer<'_> {
     pub(super) fn select(&self, select: &ast::Select, above: Query<'_>, environment: Environment<'_>) -> Result<Bound> {
         let (grouping, having) = (select.grouping.as_ref(), above.having.or(select.having.as_ref()));
+        if grouping.is_none() && having.is_some() {
+            dialect::HAVING_AS_WHERE.require_default(self.settings)?;
+        }
         let query = Query { grouping, having, windows: &select.windows, ..above };
         let input = self.relation(&select.input, environment)?;
         let binder = Binder::new(self, environment, &input.scope, Clause::Select);
@@ -197,7 +201,7 @@ impl Analyzer<'_> {
                 attribute.column.id = id;
                 attribute.qualifier = source.qualifier.clone();
             }
-            outputs.push(Output { attribute, expr, aliased: item.alias().is_some() });
+            outputs.push(Output { attribute, expr, aliased: source.is_none() });
         }
         Ok(outputs)
     }

@@ -8,6 +8,7 @@ use fulmen_plan::{Column, CteId, Expr, NamedExpr, Node, Plan, Value};
 
 use super::dataframes::alias;
 use crate::analyzer::{Analyzer, Environment};
+use crate::dialect;
 use crate::errors::{self, quoted};
 use crate::expressions::{Binder, Clause};
 use crate::plans::{self, cte_ref, free_columns, inline, references};
@@ -24,6 +25,9 @@ pub(crate) struct CteScope<'a> {
 
 impl Analyzer<'_> {
     pub(super) fn with(&self, ctes: &[ast::Cte], body: &ast::Relation, environment: Environment<'_>) -> Result<Bound> {
+        if environment.ctes.is_some() {
+            dialect::CTE_PRECEDENCE.require_default(self.settings)?;
+        }
         let mut scope = CteScope { parent: environment.ctes, defined: Vec::new() };
         let mut definitions = Vec::new();
         for cte in ctes {

@@ -20,9 +20,9 @@ use fulmen_plan::{Column, ColumnId, ColumnSet, Expr, ExprKind, JoinKind, Node, P
 use itertools::Itertools;
 
 use crate::analyzer::{Analyzer, Environment, check_stack_of};
-use crate::errors;
 use crate::expressions::Binder;
-use crate::plans::{columns_of, conjunction, free_columns, inline, reads, renewed};
+use crate::plans::{columns_of, conjunction, free_columns, inline, outer_references, reads, renewed};
+use crate::{dialect, errors};
 use membership::Use;
 
 #[derive(Clone)]
@@ -53,7 +53,8 @@ impl Binder<'_> {
     pub fn subquery(&self, kind: &ast::Subquery, query: &ast::Relation) -> Result<(Expr, Vec<Column>)> {
         let mut plan =
             self.analyzer.relation(query, Environment { outer: Some(self), ..self.environment })?.into_plan();
-        let outer = free_columns(&plan);
+        dialect::SUBQUERIES.iter().try_for_each(|switch| switch.require_default(self.analyzer.settings))?;
+        let outer = outer_references(&plan);
         let (form, data_type, nullable) = match (kind, plan.output().as_slice()) {
             (ast::Subquery::Scalar, [column]) => (Form::Scalar, column.data_type.clone(), true),
             (ast::Subquery::Scalar, columns) => {
