@@ -1,0 +1,6 @@
+//! Tests that run SQL through the whole engine. They share one binary because each takes long to link.
+#![cfg(test)]
+
+mod engine;
+mod fuzz;
+mod sql_files;
