@@ -43,9 +43,13 @@ pub fn join(left: Rows, right: Rows, candidates: Option<f64>, filters: (bool, bo
     if on_left < on_right { (Side::Left, on_left) } else { (Side::Right, on_right) }
 }
 
+/// Adding one row to an existing group.
+pub fn aggregate_row(groups: f64, key_width: f64, calls: usize) -> f64 {
+    1.0 + 1.5 * key_width + calls as f64 + (15.0 + key_width) * cache_misses(groups)
+}
+
 pub fn aggregate(rows: f64, groups: f64, key_width: f64, calls: usize) -> f64 {
-    let per_row = 1.0 + 1.5 * key_width + calls as f64 + (15.0 + key_width) * cache_misses(groups);
-    rows * per_row + groups * (10.0 + 3.0 * key_width + 2.0 * calls as f64)
+    rows * aggregate_row(groups, key_width, calls) + groups * (10.0 + 3.0 * key_width + 2.0 * calls as f64)
 }
 
 pub fn scan(rows: Rows) -> f64 {

@@ -13,6 +13,8 @@ mod statistics;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
+
 use arrow::array::RecordBatch;
 use fulmen_common::settings::DISABLED_RULES;
 use fulmen_common::{Error, Mode, Result, Settings};
@@ -38,17 +40,26 @@ pub struct Context<'a> {
 struct Optimizer<'a> {
     library: &'a dyn FunctionLibrary,
     estimator: Estimator<'a>,
+    /// Whether the latest pass that shares work found any to share.
+    needs_tidying: Cell<bool>,
 }
 
 /// Rewrites `plan` for the session's mode. The output columns stay as they are. Each pass logs its time at the debug
 /// level; in tests and at the trace level its result is also checked.
 pub fn optimize(mut plan: Plan, context: &Context) -> Result<Plan> {
-    let optimizer = Optimizer { library: context.library, estimator: Estimator::new(context.sampler, &plan) };
+    let optimizer = Optimizer {
+        library: context.library,
+        estimator: Estimator::new(context.sampler, &plan),
+        needs_tidying: Cell::new(false),
+    };
     let disabled: Vec<_> = context.settings.text(&DISABLED_RULES).split(',').map(str::trim).collect();
     let skipped = if context.settings.mode() == Mode::Standard { Tier::Lightning } else { Tier::StandardOnly };
     let validates = cfg!(test) || tracing::enabled!(tracing::Level::TRACE);
     let output = plan.output();
     for pass in PASSES.iter().filter(|pass| pass.tier != skipped && !disabled.contains(&pass.name)) {
+        if pass.tier == Tier::Tidy && !optimizer.needs_tidying.get() {
+            continue;
+        }
         let start = std::time::Instant::now();
         (pass.run)(&mut plan, &optimizer)?;
         plans::restore_output(&mut plan, &output);

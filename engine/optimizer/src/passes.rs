@@ -13,6 +13,8 @@ pub enum Tier {
     StandardOnly,
     /// For Lightning and native mode.
     Lightning,
+    /// Runs only if the latest pass that shares work has changed the plan.
+    Tidy,
 }
 
 pub struct Pass {
@@ -59,26 +61,33 @@ pub const PASSES: &[Pass] = passes![
     Always push_filters,
     Always fold_constants,
     Always simplify_booleans,
+    Always form_in_lists,
     Always propagate_empty,
     Always prune_columns,
     Always flatten_unions,
     Always push_limits,
     Always merge_projects,
+    Always fold_constants,
     Always simplify_aggregates,
-    // Choose by cost.
+    // Choose by cost. Subplans look alike as they were written, and again once they are aggregated early.
     Lightning filter_aggregate_calls,
     Lightning share_subplans,
-    Lightning remove_aliases,
-    Lightning prune_columns,
-    Lightning factor_disjunctions,
-    Lightning form_in_lists,
-    Lightning push_filters,
-    Lightning merge_projects,
+    Tidy remove_aliases,
+    Tidy prune_columns,
+    Tidy factor_disjunctions,
+    Tidy push_filters,
+    Tidy form_in_lists,
+    Tidy merge_projects,
     Lightning order_joins,
     Lightning cascade_rollups,
     Lightning remove_aliases,
     Lightning join_for_existence,
     Lightning push_aggregates,
+    Lightning share_subplans,
+    Tidy remove_aliases,
+    Tidy prune_columns,
+    Tidy factor_disjunctions,
+    Tidy form_in_lists,
     Lightning limit_ranks,
     // Make it physical.
     Always extract_join_keys,
@@ -86,5 +95,10 @@ pub const PASSES: &[Pass] = passes![
     Always merge_projects,
     StandardOnly build_smaller_side,
     Lightning choose_build_sides,
+    Lightning share_scans,
+    Tidy remove_aliases,
+    Tidy narrow_rows,
+    Tidy merge_projects,
+    Tidy choose_build_sides,
     Lightning add_runtime_filters,
 ];

@@ -14,6 +14,7 @@ pub fn run(plan: &mut Plan, _: &Optimizer) -> Result<()> {
         for call in aggregate.calls.iter_mut().filter(|call| matches!(call.function, Count | Sum(_) | Min | Max)) {
             if let [argument] = call.args.as_mut_slice()
                 && argument.is_deterministic()
+                && let argument = without_casts(argument)
                 && let ExprKind::Case { branches, otherwise } = &mut argument.kind
                 && branches.len() == 1
                 && is_null_literal(otherwise)
@@ -24,4 +25,11 @@ pub fn run(plan: &mut Plan, _: &Optimizer) -> Result<()> {
             }
         }
     })
+}
+
+fn without_casts(mut expr: &mut Expr) -> &mut Expr {
+    while matches!(expr.kind, ExprKind::Cast { .. }) {
+        expr = expr.children_mut().remove(0);
+    }
+    expr
 }

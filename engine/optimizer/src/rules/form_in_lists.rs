@@ -2,12 +2,12 @@
 
 use foldhash::HashMap;
 use fulmen_common::{DataType, Result};
-use fulmen_plan::{CompareOp, Expr, ExprKind, Plan, Value};
+use fulmen_plan::{CompareOp, Expr, ExprKind, Node, Plan, Value};
 use itertools::Itertools;
 
 use crate::Optimizer;
 use crate::expressions::{is_harmless, take};
-use crate::plans::rewrite_expressions;
+use crate::plans::{rewrite_expressions, rewrite_nodes};
 
 pub fn run(plan: &mut Plan, _: &Optimizer) -> Result<()> {
     rewrite_expressions(plan, &mut |expr| match &mut expr.kind {
@@ -16,6 +16,12 @@ pub fn run(plan: &mut Plan, _: &Optimizer) -> Result<()> {
         }
         ExprKind::Or(operands) => *expr = merge(operands),
         _ => {}
+    })?;
+    // Filters that were derived more than once may be equal only now.
+    rewrite_nodes(plan, |plan| {
+        if let Node::Scan(scan) = &mut plan.node {
+            scan.filters = std::mem::take(&mut scan.filters).into_iter().unique().collect();
+        }
     })
 }
 

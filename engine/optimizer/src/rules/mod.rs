@@ -27,6 +27,7 @@ pub mod push_limits;
 pub mod reduce_outer_joins;
 pub mod remove_aliases;
 pub mod remove_sorts;
+pub mod share_scans;
 pub mod share_subplans;
 pub mod simplify_aggregates;
 pub mod simplify_booleans;

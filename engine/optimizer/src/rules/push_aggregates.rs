@@ -112,7 +112,7 @@ impl Search<'_> {
         let key_width = row_width(self.aggregate.keys.iter().map(|key| &key.column));
         let calls = &self.aggregate.calls;
         let above =
-            |part: f64| part * position.joins + cost::aggregate(part * self.rows, self.groups, key_width, calls.len());
+            |part: f64| part * (position.joins + self.rows * cost::aggregate_row(self.groups, key_width, calls.len()));
         let partial_calls = calls.iter().map(|call| (&call.function, &call.args)).unique().count();
         let pushed =
             cost::aggregate(estimate.rows, groups, row_width(&keys), partial_calls) + above(groups / estimate.rows);

@@ -27,7 +27,8 @@ pub(super) struct TableStatistics {
     /// The whole table's size over that of the files in `footers`.
     scale: f64,
     pub rows: f64,
-    columns: Vec<OnceLock<ColumnEstimate>>,
+    /// Each field's values and [spread](Self::spread).
+    columns: Vec<OnceLock<(ColumnEstimate, f64)>>,
 }
 
 /// One column chunk, or the partition value of a file.
@@ -64,8 +65,17 @@ impl TableStatistics {
     }
 
     pub fn column(&self, field: usize) -> ColumnEstimate {
+        self.field(field).0
+    }
+
+    /// The fraction of the field's range that a typical row group spans, which is small if the table is ordered by it.
+    pub fn spread(&self, field: usize) -> f64 {
+        self.field(field).1
+    }
+
+    fn field(&self, field: usize) -> (ColumnEstimate, f64) {
         *self.columns[field].get_or_init(|| match field.checked_sub(self.table.data_fields) {
-            Some(partition) => self.partition_column(partition, &self.table.fields[field].data_type),
+            Some(partition) => (self.partition_column(partition, &self.table.fields[field].data_type), 0.0),
             None => self.data_column(&self.table.fields[field]),
         })
     }
@@ -77,11 +87,11 @@ impl TableStatistics {
         ColumnEstimate { distinct, domain: distinct, range, ..ColumnEstimate::unknown(ColumnId(0), self.rows) }
     }
 
-    fn data_column(&self, field: &Field) -> ColumnEstimate {
+    fn data_column(&self, field: &Field) -> (ColumnEstimate, f64) {
         let unknown = ColumnEstimate::unknown(ColumnId(0), self.rows);
         let chunks: Vec<_> = self.footers.iter().flat_map(|footer| self.chunks(footer, field)).collect();
         if chunks.is_empty() {
-            return unknown;
+            return (unknown, 1.0);
         }
         let total = |measure: fn(&Chunk) -> f64| chunks.iter().map(measure).sum::<f64>();
         let range = chunks.iter().filter_map(|chunk| chunk.range).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
@@ -97,7 +107,8 @@ impl TableStatistics {
         }
         let nulls = (total(|chunk| chunk.nulls) / total(|chunk| chunk.rows)).clamp(0.0, 1.0);
         let distinct = distinct.min(self.rows * (1.0 - nulls)).max(1.0);
-        ColumnEstimate { distinct, domain: distinct, range, nulls, ..unknown }
+        let spread = chunks.iter().map(|chunk| span(chunk.range) / span(range)).sum::<f64>() / chunks.len() as f64;
+        (ColumnEstimate { distinct, domain: distinct, range, nulls, ..unknown }, spread)
     }
 
     fn chunks(&self, footer: &Footer, field: &Field) -> Vec<Chunk> {
@@ -142,7 +153,8 @@ fn distinct_values(chunk: &ColumnChunkMetaData, values: f64) -> f64 {
                 statistics.and_then(|s| Some((s.min_bytes_opt()?.len() + s.max_bytes_opt()?.len()) as f64 / 2.0));
             let length =
                 chunk.unencoded_byte_array_data_bytes().map(|bytes| bytes as f64 / values.max(1.0)).or(of_bounds);
-            (LENGTH_BYTES + length.unwrap_or(12.0), 6.0)
+            let width = LENGTH_BYTES + length.unwrap_or(12.0);
+            (width, (width / 4.0).min(6.0))
         }
     };
     let overflowed = chunk.page_encoding_stats_mask().is_some_and(|encodings| encodings.is_set(Encoding::PLAIN));
@@ -150,7 +162,8 @@ fn distinct_values(chunk: &ColumnChunkMetaData, values: f64) -> f64 {
     let compressed = chunk.data_page_offset() as f64 - start as f64 - PAGE_HEADER_BYTES;
     // Packed codes hardly compress, so most of what compression saved was saved on the dictionary.
     let saved = (chunk.uncompressed_size() as f64 - chunk.compressed_size() as f64).max(0.0);
-    // A page this small does not compress either.
-    let bytes = if compressed < 256.0 { compressed } else { (compressed + saved).min(compressed * best_compression) };
+    // A few strings do not compress either.
+    let is_tiny = chunk.column_type() == Type::BYTE_ARRAY && compressed < 64.0;
+    let bytes = if is_tiny { compressed } else { (compressed + saved).min(compressed * best_compression) };
     (bytes / width).round()
 }

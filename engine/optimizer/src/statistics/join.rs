@@ -24,7 +24,7 @@ impl Overlap {
     pub fn of(keys: &[(ColumnEstimate, ColumnEstimate)]) -> Self {
         let mut overlap = Self { selectivity: composite_correction(keys), left: 1.0, right: 1.0 };
         for (left, right) in keys {
-            let ((left, left_part), (right, right_part)) = (left.within(right.range), right.within(left.range));
+            let ((left, left_part), (right, right_part)) = (left.meeting(*right), right.meeting(*left));
             let (left_part, right_part) = (left_part * (1.0 - left.nulls), right_part * (1.0 - right.nulls));
             let domain = left.domain.max(right.domain);
             overlap.selectivity *= left_part * right_part / domain;
@@ -56,9 +56,23 @@ fn composite_correction(keys: &[(ColumnEstimate, ColumnEstimate)]) -> f64 {
 }
 
 impl ColumnEstimate {
+    /// The part of this column within the other's range, and its fraction. If only a few of this column's values were
+    /// picked, they were presumably picked to match.
+    fn meeting(self, other: Self) -> (Self, f64) {
+        let (part, fraction) = self.within(other.range);
+        if self.distinct < part.domain.min(other.domain)
+            && self.distinct < self.domain / 2.0
+            && fraction < 0.25
+            && other.distinct > other.domain / 2.0
+        {
+            return (Self { distinct: self.distinct, source: self.source, ..part }, 1.0);
+        }
+        (part, fraction)
+    }
+
     /// The values that this column shares with `other`.
     pub fn shared_with(self, other: Self) -> Self {
-        let (this, other) = (self.within(other.range).0, other.within(self.range).0);
+        let (this, other) = (self.meeting(other).0, other.meeting(self).0);
         let distinct = (this.distinct * other.distinct / this.domain.max(other.domain)).max(1.0);
         Self { distinct, domain: this.domain.min(other.domain), nulls: 0.0, ..this }
     }

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use fulmen_common::Result;
 use fulmen_plan::{
     Aggregate, AggregateCall, AggregateFunction, ArithmeticOp, Column, ColumnId, CteId, Expand, Expr, ExprKind, Node,
-    Plan, Scan,
+    Plan, Scan, ScanColumn,
 };
 use itertools::Itertools;
 
@@ -53,9 +53,15 @@ impl<'a> Estimator<'a> {
         self.derive(plan, inputs)
     }
 
-    /// The rows of the scan's table, before any filter.
-    pub fn table_rows(&self, scan: &Scan) -> Result<f64> {
-        Ok(footers::TableStatistics::of(&scan.table)?.rows)
+    /// The rows in those row groups that neither the scan's filters nor the given keys for its columns rule out.
+    pub fn rows_read(&self, scan: &Scan, keys: &[(ColumnId, ColumnEstimate)]) -> Result<f64> {
+        let (table, passed) = (footers::TableStatistics::of(&scan.table)?, self.scans.estimate(scan)?);
+        let read = |scanned: &ScanColumn| {
+            let (id, whole) = (scanned.column.id, table.column(scanned.field));
+            let ranges = keys.iter().filter(|key| key.0 == id).map(|key| key.1.range).chain([passed.column(id).range]);
+            ranges.map(|range| whole.within(range).1).fold(1.0, f64::min) + table.spread(scanned.field)
+        };
+        Ok(table.rows * scan.columns.iter().map(read).fold(1.0, f64::min))
     }
 
     /// Records what the references to a shared definition will read.

@@ -38,7 +38,7 @@ fn semi_and_outer_joins_keep_their_bounds() {
 #[test]
 fn one_table_has_no_more_groups_than_rows() {
     assert_about(2000.0, "SELECT DISTINCT name, city FROM sales JOIN customers ON s_customer = customer");
-    assert_about(70_000.0, "SELECT DISTINCT s_item, quantity FROM sales");
+    assert_about(2000.0, "SELECT DISTINCT name, city FROM customers");
 }
 
 #[test]

@@ -41,9 +41,16 @@ fn a_small_preserved_side_is_built() {
 }
 
 #[test]
-fn runtime_filters_reach_a_correlated_aggregate() {
+fn scans_for_the_same_keys_are_one_scan() {
     let sql = "SELECT s_order FROM sales JOIN items ON s_item = item WHERE brand = 'brand 7' AND quantity >=
                (SELECT max(quantity) FROM sales WHERE s_item = item)";
+    println!("@@@scans_for_the_same_keys_are_one_scan\n{}\n@@@end", with("share_scans", sql));
+}
+
+#[test]
+fn runtime_filters_reach_a_correlated_aggregate() {
+    let sql = "SELECT s_order FROM sales JOIN items ON s_item = item WHERE brand = 'brand 7' AND s_order > (SELECT
+               max(r_order) FROM returns WHERE r_item = item)";
     println!("@@@runtime_filters_reach_a_correlated_aggregate\n{}\n@@@end", with("add_runtime_filters", sql));
 }
 

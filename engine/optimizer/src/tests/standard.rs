@@ -20,10 +20,10 @@ fn a_cte_is_copied_for_each_reference() {
 }
 
 #[test]
-fn a_random_cte_stays_shared() {
-    let sql = "WITH c AS (SELECT item, brand, rand(1) r FROM items) SELECT r FROM c WHERE item = 1 UNION ALL SELECT
-               r FROM c";
-    println!("@@@a_random_cte_stays_shared\n{}\n@@@end", plain(sql));
+fn a_cte_that_must_not_move_stays_shared() {
+    let sql = "WITH c AS (SELECT item, brand, if(item < 0, raise_error('x'), item) r FROM items) SELECT r FROM c
+               WHERE item = 1 UNION ALL SELECT r FROM c";
+    println!("@@@a_cte_that_must_not_move_stays_shared\n{}\n@@@end", plain(sql));
 }
 
 #[test]
@@ -92,10 +92,10 @@ fn filters_pass_aggregates_windows_and_unions() {
 }
 
 #[test]
-fn filters_stop_at_limits_and_random_values() {
-    let sql = "SELECT * FROM (SELECT item, rand(1) r FROM (SELECT item FROM items LIMIT 5) WHERE item > 1) WHERE
-               item < 9";
-    println!("@@@filters_stop_at_limits_and_random_values\n{}\n@@@end", plain(sql));
+fn filters_stop_at_limits_and_immovable_calls() {
+    let sql = "SELECT * FROM (SELECT item, if(item < 0, raise_error('x'), item) r FROM (SELECT item FROM items
+               LIMIT 5) WHERE item > 1) WHERE item < 9";
+    println!("@@@filters_stop_at_limits_and_immovable_calls\n{}\n@@@end", plain(sql));
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn unions_flatten() {
 #[test]
 fn unread_subqueries_and_columns_go() {
     let sql = "SELECT item FROM (SELECT *, (SELECT max(day) FROM days) m FROM items)";
-    println!("@@@unread_subqueries_and_columns_go\n{}\n@@@end", with("prune_columns", sql));
+    println!("@@@unread_subqueries_and_columns_go\n{}\n@@@end", plain(sql));
 }
 
 #[test]

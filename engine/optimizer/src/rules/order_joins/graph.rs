@@ -1,8 +1,8 @@
 //! A region of joins taken apart, so that it can be sized and put together in any order.
 
 use foldhash::HashMap;
-use fulmen_common::Result;
-use fulmen_plan::{ColumnId, CompareOp, Expr, Join, JoinKind, Node, Plan};
+use fulmen_common::{DataType, Result};
+use fulmen_plan::{ColumnId, CompareOp, Expr, Join, JoinKind, Node, Plan, Value};
 
 use super::search::Tree;
 use crate::cost::row_width;
@@ -27,6 +27,8 @@ pub fn contains(set: Set, subset: Set) -> bool {
 pub struct Relation {
     plan: Plan,
     estimate: Estimate,
+    /// The rows within the span of the table that it is joined to; see [`Graph::focus_dimensions`].
+    focused_rows: Option<f64>,
     pub width: f64,
     pub attachment: Option<Attachment>,
 }
@@ -89,7 +91,9 @@ impl Graph {
     pub fn collect(region: Plan, order: &mut Order) -> Result<Self> {
         let mut graph = Self::default();
         graph.add(region, Set::BITS as usize, order)?;
-        graph.analyze();
+        graph.rank_by_size();
+        graph.focus_dimensions(order)?;
+        graph.estimate_conditions();
         Ok(graph)
     }
 
@@ -153,7 +157,13 @@ impl Graph {
         let estimate = order(&mut plan)?;
         let (index, output) = (self.relations.len(), plan.output());
         self.owners.extend(output.iter().map(|column| (column.id, index)));
-        self.relations.push(Relation { plan, estimate, width: row_width(&output), attachment: None });
+        self.relations.push(Relation {
+            plan,
+            estimate,
+            focused_rows: None,
+            width: row_width(&output),
+            attachment: None,
+        });
         Ok(1 << index)
     }
 
@@ -202,7 +212,7 @@ impl Graph {
         }
     }
 
-    fn analyze(&mut self) {
+    fn rank_by_size(&mut self) {
         let table_rows = |index: &usize| {
             let estimate = &self.relations[*index].estimate;
             estimate.columns.values().map(|column| column.source.rows).fold(estimate.rows, f64::max)
@@ -222,6 +232,47 @@ impl Graph {
             });
         }
         self.by_size = by_size;
+    }
+
+    /// A table that links two others, such as a calendar, may span far more than the largest of them does. It is then
+    /// estimated for that span alone, because its other keys span less there too.
+    fn focus_dimensions(&mut self, order: &mut Order) -> Result<()> {
+        const MIN_EXCESS: f64 = 4.0;
+        for position in 0..self.classes.len() {
+            let members = self.classes[position].members.clone();
+            let Some((min, max)) = members[0].2.range else { continue };
+            for (index, key, values) in &members[1..] {
+                let is_wider = values.range.is_some_and(|range| range.1 - range.0 > MIN_EXCESS * (max - min));
+                let Node::Scan(scan) = &self.relations[*index].plan.node else { continue };
+                if !is_wider
+                    || self.degree(*index) < 2
+                    || !(key.data_type.is_integral() || key.data_type == DataType::Date)
+                {
+                    continue;
+                }
+                let bound = |op, at: f64| {
+                    Expr::compare(op, key.clone(), Expr::literal(Value::Integer(at as i64), key.data_type.clone()))
+                };
+                let mut scan = scan.clone();
+                scan.filters.extend([bound(CompareOp::GtEq, min), bound(CompareOp::LtEq, max)]);
+                let focus = order(&mut Node::Scan(scan).into())?;
+                for member in
+                    self.classes.iter_mut().flat_map(|class| &mut class.members).filter(|member| member.0 == *index)
+                {
+                    member.2 = focus.of(&member.1);
+                }
+                self.relations[*index].focused_rows = Some(focus.rows);
+            }
+        }
+        Ok(())
+    }
+
+    /// How many classes the relation has a member of.
+    fn degree(&self, relation: usize) -> usize {
+        self.classes.iter().filter(|class| class.relations & 1 << relation != 0).count()
+    }
+
+    fn estimate_conditions(&mut self) {
         for position in 0..self.predicates.len() {
             let predicate = &self.predicates[position];
             self.predicates[position].selectivity = self.columns_for(&predicate.expr, 0).selectivity(&predicate.expr);
@@ -265,7 +316,8 @@ impl Graph {
                     *values = Some(values.map_or(*own, |values| values.shared_with(*own)));
                 }
             }
-            rows *= self.relations[*index].estimate.rows * Overlap::of(&keys).selectivity;
+            let relation = &self.relations[*index];
+            rows *= relation.focused_rows.unwrap_or(relation.estimate.rows) * Overlap::of(&keys).selectivity;
         }
         for relation in members(set).map(|index| &self.relations[index]) {
             match &relation.attachment {
@@ -340,8 +392,11 @@ impl Graph {
 
     fn equalities(&self, left: Set, right: Set) -> impl Iterator<Item = Expr> {
         self.classes.iter().filter_map(move |class| {
-            let member =
-                |set: Set| class.members.iter().find(|member| set & 1 << member.0 != 0).map(|member| member.1.clone());
+            // Keys that belong together are estimated best when they come from one relation.
+            let member = |set: Set| {
+                let within = class.members.iter().filter(|member| set & 1 << member.0 != 0);
+                within.min_by_key(|member| std::cmp::Reverse(self.degree(member.0))).map(|member| member.1.clone())
+            };
             Some(Expr::compare(CompareOp::Eq, member(left)?, member(right)?))
         })
     }

@@ -1,7 +1,7 @@
 //! Computes subplans of one shape once, where that costs less. They may differ in filters, columns and aggregate
 //! calls, so this covers the references to a common table expression as well as subqueries over the same tables.
 
-mod fuse;
+pub mod fuse;
 
 use std::hash::BuildHasher;
 
@@ -14,21 +14,24 @@ use itertools::Itertools;
 use self::fuse::{Fused, fuse};
 use crate::Optimizer;
 use crate::cost::{self, Rows, row_width};
-use crate::plans::{filtered, is_deterministic_node, reference_to, renamed, renew, rewrite_nodes};
+use crate::expressions::columns_of;
+use crate::plans::{count_nodes, filtered, is_deterministic_node, reference_to, renamed, renew, rewrite_nodes};
 use crate::statistics::{Estimate, Estimator};
 
 /// Sharing keeps runtime filters out and fixes part of the join order, so it must save more than it seems to need.
-const MAX_RELATIVE_COST: f64 = 0.75;
+const MAX_RELATIVE_COST: f64 = 0.85;
 const MAX_MEMBERS: usize = 64;
 /// Each shared subplan takes one more search of the plan.
 const MAX_SHARED: usize = 32;
 
 pub fn run(plan: &mut Plan, optimizer: &Optimizer) -> Result<()> {
+    optimizer.needs_tidying.set(false);
     let mut refused = HashSet::default();
     for _ in 0..MAX_SHARED {
-        plan.number(&mut 0);
+        plan.number(&mut 1);
         let Some((members, fused)) = find(plan, &mut refused, &optimizer.estimator)? else { break };
         share(plan, &members, fused)?;
+        optimizer.needs_tidying.set(true);
     }
     Ok(())
 }
@@ -38,11 +41,13 @@ fn find(plan: &Plan, refused: &mut HashSet<Shape>, estimator: &Estimator) -> Res
     let mut by_shape = HashMap::default();
     shape(plan, &mut by_shape);
     let repeated = by_shape.into_iter().filter(|(_, plans)| plans.len() > 1);
-    for (shape, mut plans) in repeated.sorted_by_key(|(shape, plans)| (std::cmp::Reverse(shape.nodes), plans[0].id)) {
+    for (shape, mut plans) in
+        repeated.sorted_by_key(|(shape, plans)| (std::cmp::Reverse((shape.nodes, shape.is_filtered)), plans[0].id))
+    {
         plans.truncate(MAX_MEMBERS);
         while plans.len() > 1 && !refused.contains(&shape) {
             let Some((members, fused)) = take_compatible(&mut plans) else { continue };
-            if is_cheaper(&members, &fused.plan, estimator)? {
+            if is_cheaper(plan, &members, &fused.plan, estimator)? {
                 return Ok(Some((members.iter().map(|member| member.id).collect(), fused)));
             }
         }
@@ -56,6 +61,7 @@ fn find(plan: &Plan, refused: &mut HashSet<Shape>, estimator: &Estimator) -> Res
 struct Shape {
     hash: u64,
     nodes: usize,
+    is_filtered: bool,
 }
 
 #[recursive::recursive]
@@ -64,14 +70,25 @@ fn shape<'p>(plan: &'p Plan, by_shape: &mut HashMap<Shape, Vec<&'p Plan>>) -> Op
     let inputs: Vec<Shape> = inputs.into_iter().collect::<Option<_>>().filter(|_| is_deterministic_node(plan))?;
     let hasher = FixedState::default();
     let detail = match &plan.node {
-        Node::Filter { .. } | Node::Project { .. } => return inputs.first().copied(),
-        Node::Scan(scan) => return Some(Shape { hash: hasher.hash_one(scan.table.files.first()), nodes: 1 }),
+        Node::Project { .. } => return inputs.first().copied(),
+        Node::Filter { .. } => {
+            // Filtered subplans are tried first, since less of them has to be kept.
+            let input = *inputs.first()?;
+            let filtered = by_shape.entry(Shape { is_filtered: true, ..input }).or_default();
+            // No member may lie within another.
+            filtered.pop_if(|last| count_nodes(plan, |below| below.id == last.id) > 0);
+            filtered.push(plan);
+            return Some(input);
+        }
+        Node::Scan(scan) => {
+            return Some(Shape { hash: hasher.hash_one(scan.table.files.first()), nodes: 1, is_filtered: false });
+        }
         Node::Aggregate(aggregate) => aggregate.keys.len(),
         Node::Join(_) | Node::Window(_) | Node::Union { .. } => 0,
         _ => return None,
     };
     let hash = hasher.hash_one((std::mem::discriminant(&plan.node), detail, &inputs));
-    let shape = Shape { hash, nodes: 1 + inputs.iter().map(|input| input.nodes).sum::<usize>() };
+    let shape = Shape { hash, nodes: 1 + inputs.iter().map(|input| input.nodes).sum::<usize>(), is_filtered: false };
     by_shape.entry(shape).or_default().push(plan);
     Some(shape)
 }
@@ -88,15 +105,27 @@ fn take_compatible<'p>(plans: &mut Vec<&'p Plan>) -> Option<(Vec<&'p Plan>, Fuse
     Some((members, fused))
 }
 
-fn is_cheaper(members: &[&Plan], fused: &Plan, estimator: &Estimator) -> Result<bool> {
+fn is_cheaper(whole: &Plan, members: &[&Plan], fused: &Plan, estimator: &Estimator) -> Result<bool> {
     let mut separate = 0.0;
     for member in members {
         separate += work(member, false, estimator)?.0;
     }
     let (shared, estimate) = work(fused, false, estimator)?;
-    let width = members.iter().map(|member| row_width(&member.output())).fold(0.0, f64::max);
+    let width = members.iter().map(|member| row_width(&used_columns(whole, member))).fold(1.0, f64::max);
     let copies = cost::copy(Rows { count: estimate.rows, width }) * (members.len() + 2) as f64;
     Ok(shared + copies < MAX_RELATIVE_COST * separate)
+}
+
+/// The member's columns, less those that only it reads.
+fn used_columns(whole: &Plan, member: &Plan) -> Vec<Column> {
+    let readers = |plan: &Plan| {
+        let mut read = Vec::new();
+        plan.visit(&mut |node| read.extend(columns_of(node.expressions())));
+        read.into_iter().counts()
+    };
+    let (anywhere, within) = (readers(whole), readers(member));
+    let is_used = |column: &Column| within.get(&column.id).is_none_or(|count| anywhere[&column.id] > *count);
+    member.output().into_iter().filter(is_used).collect()
 }
 
 /// The cost of a plan whose joins are yet to be ordered: of those, only inputs and the last output count.
@@ -108,7 +137,9 @@ fn work(plan: &Plan, is_joined: bool, estimator: &Estimator) -> Result<(f64, Est
     let consumed = inputs.first().map_or(0.0, |input| input.rows);
     let estimate = estimator.derive(plan, inputs)?;
     let own = match &plan.node {
-        Node::Scan(scan) => cost::scan(Rows { count: estimator.table_rows(scan)?, width: row_width(&plan.output()) }),
+        Node::Scan(scan) => {
+            cost::scan(Rows { count: estimator.rows_read(scan, &[])?, width: row_width(&plan.output()) })
+        }
         Node::Join(_) if !is_joined => cost::copy(Rows { count: estimate.rows, width: 1.0 }),
         Node::Aggregate(aggregate) => {
             let key_width = row_width(aggregate.keys.iter().map(|key| &key.column));
@@ -120,7 +151,12 @@ fn work(plan: &Plan, is_joined: bool, estimator: &Estimator) -> Result<(f64, Est
     Ok((own + costs.iter().sum::<f64>(), estimate))
 }
 
-fn share(plan: &mut Plan, members: &[NodeId], Fused { plan: mut definition, members: views, .. }: Fused) -> Result<()> {
+/// Replaces the members with references to the fused plan.
+pub fn share(
+    plan: &mut Plan,
+    members: &[NodeId],
+    Fused { plan: mut definition, members: views, .. }: Fused,
+) -> Result<()> {
     let id = CteId::fresh();
     let defined = renew(&mut definition);
     rewrite_nodes(plan, |member| {
