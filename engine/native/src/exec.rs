@@ -22,7 +22,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{Sender, channel};
 
-use crate::pipeline::{Emit, Flow, Halt, InOrder, STACK_BYTES, Through, Transform, Workers};
+use crate::pipeline::{Emit, Flow, Halt, InOrder, Through, Transform, Workers, spawn};
 use crate::region::Region;
 use crate::vector::{BATCH_ROWS, Batch};
 
@@ -123,13 +123,14 @@ impl ExecutionPlan for NativeExec {
         let context = Arc::new(QueryContext { cancel: cancel.clone(), ..QueryContext::clone(&self.context) });
         let (this, runtime) = (Self { context, ..self.clone() }, Handle::current());
         let (sender, receiver) = channel(BUFFERED_BATCHES);
-        std::thread::Builder::new().name("native".to_owned()).stack_size(STACK_BYTES).spawn(move || {
+        spawn(move || {
             let outcome = catch_unwind(AssertUnwindSafe(|| this.run(&runtime, &sender)));
             if let Err(Halt::Failed(error)) = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic).into())) {
                 // The reader may be gone.
                 let _ = sender.blocking_send(Err(error));
             }
-        })?;
+        })
+        .map_err(to_datafusion)?;
         let batches = futures::stream::unfold((receiver, cancel.drop_guard()), |(mut receiver, guard)| async {
             Some((receiver.recv().await?.map_err(to_datafusion), (receiver, guard)))
         });

@@ -57,36 +57,40 @@ impl Level {
 }
 
 /// Runs a block compiled for this thread's instruction set. Only what is inlined into the block gains.
+/// The variants are declared where the macro is used, so that profiles name them after their caller.
 macro_rules! vectorized {
-    ($body:expr) => {
-        $crate::simd::dispatch(
+    ($body:expr) => {{
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt"))]
+        unsafe fn avx2<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt"))]
+        #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl"))]
+        unsafe fn avx512<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        let body = $crate::simd::once(
             #[inline(always)]
             || $body,
-        )
-    };
+        );
+        match $crate::simd::Level::current() {
+            // SAFETY: the level is never above what was detected.
+            $crate::simd::Level::Avx512 => unsafe { avx512(body) },
+            // SAFETY: as above.
+            $crate::simd::Level::Avx2 => unsafe { avx2(body) },
+            $crate::simd::Level::Portable => $crate::simd::portable(body),
+        }
+    }};
 }
 pub(crate) use vectorized;
 
 #[inline(always)]
-pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
-        fn avx2<R>(body: impl FnOnce() -> R) -> R {
-            body()
-        }
-        #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt,avx512f,avx512bw,avx512dq,avx512vl")]
-        fn avx512<R>(body: impl FnOnce() -> R) -> R {
-            body()
-        }
-        match Level::current() {
-            // SAFETY: the level is never above what was detected.
-            Level::Avx512 => return unsafe { avx512(body) },
-            // SAFETY: as above.
-            Level::Avx2 => return unsafe { avx2(body) },
-            Level::Portable => {}
-        }
-    }
+pub fn once<R, F: FnOnce() -> R>(body: F) -> F {
+    body
+}
+
+#[inline(never)]
+pub fn portable<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 

@@ -7,7 +7,7 @@ use crate::aggregate::{Groups, accumulator};
 use crate::expr::Library;
 use crate::pipeline::{Flow, Sink, Workers};
 use crate::simd::{collect, gather, positions};
-use crate::sort::{Direction, fields, sort_rows};
+use crate::sort::{Direction, fields, rank_candidates, sort_rows};
 use crate::vector::{Batch, Codes, Flat, Vector};
 
 pub fn supports(call: &WindowCall) -> bool {
@@ -39,6 +39,14 @@ pub fn run(window: &Window, mut all: Batch, passed: usize, workers: &Workers, si
     let mut all_fields = fields(partition_keys, std::iter::repeat(Direction::ASCENDING), workers)?;
     let partition_fields = all_fields.len();
     all_fields.extend(fields(sort_keys, window.order_by.iter().map(Direction::of), workers)?);
+    let (partition, order) = all_fields.split_at(partition_fields);
+    if let Some(rows) = window
+        .rank_limit
+        .and_then(|limit| rank_candidates(partition, order, all.rows, limit.min(all.rows as u64) as usize))
+    {
+        all_fields.iter_mut().for_each(|field| field.keep(&rows));
+        all = all.select(rows);
+    }
     let order = sort_rows(&all_fields, all.rows, all.rows, Some(workers))?;
     let mut partitions = collect((0..all.rows).map(|place| place == 0));
     all_fields[..partition_fields].iter().for_each(|field| field.mark_changes(&order, &mut partitions));

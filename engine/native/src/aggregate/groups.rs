@@ -6,7 +6,7 @@ use fulmen_common::Result;
 
 use super::key_column::KeyColumn;
 use crate::simd::{collect, gather, max_index, vectorized};
-use crate::vector::{BATCH_ROWS, Layout, Vector, ranges};
+use crate::vector::{BATCH_ROWS, Vector, ranges};
 use crate::word_table::{ABSENT, WordTable};
 
 /// An array this small is used however few groups it holds.
@@ -31,8 +31,8 @@ enum Index {
 }
 
 impl GroupTable {
-    pub fn new(layouts: &[Layout], expected: usize) -> Self {
-        let columns = layouts.iter().map(|&layout| KeyColumn::new(layout)).collect();
+    pub fn new(keys: usize, expected: usize) -> Self {
+        let columns = (0..keys).map(|_| KeyColumn::default()).collect();
         Self { columns, places: Vec::new(), words: 0, bits: 0, index: None, len: 0, expected }
     }
 
@@ -53,11 +53,11 @@ impl GroupTable {
         index + self.columns.iter().map(KeyColumn::size).sum::<usize>()
     }
 
-    /// The group of each row.
+    /// The group of each row, from its encoded keys.
     pub fn assign(&mut self, keys: &[Vector], rows: usize) -> Result<Vec<u32>> {
         let (mut encoded, mut is_stale) = (Vec::with_capacity(keys.len()), self.index.is_none());
         for (column, values) in self.columns.iter_mut().zip(keys) {
-            let flat = column.encode(values)?;
+            let flat = values.flat();
             is_stale |= column.admit(&flat)?;
             encoded.push(flat);
         }
@@ -119,7 +119,7 @@ impl GroupTable {
     }
 
     /// The groups' keys. The table starts afresh.
-    pub fn take(&mut self) -> Result<Vec<Vector>> {
+    pub fn take(&mut self) -> Vec<Vector> {
         (self.expected, self.len, self.index) = (self.len, 0, None);
         self.columns.iter_mut().map(KeyColumn::take).collect()
     }

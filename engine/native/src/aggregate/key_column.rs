@@ -1,22 +1,16 @@
-//! One grouping key: its values as integers, and the bits that they take in a packed key.
-
-use std::sync::Arc;
+//! One encoded grouping key: the groups' values, and the bits that they take in a packed key.
 
 use fulmen_common::Result;
 
-use crate::interner::Interner;
-use crate::simd::{collect, extend, min_max, vectorized};
-use crate::vector::{Flat, Layout, Values, Vector, float_from_order, float_order};
+use crate::simd::{extend, min_max, vectorized};
+use crate::vector::{Flat, Values, Vector};
 
+#[derive(Default)]
 pub struct KeyColumn {
-    layout: Layout,
-    /// For strings and wide decimals.
-    interner: Interner,
-    /// Each group's key, encoded.
     held: Vec<i64>,
     held_valid: Option<Vec<bool>>,
     /// The smallest and largest encoded values so far.
-    pub range: Option<(i64, i64)>,
+    range: Option<(i64, i64)>,
     /// A packed key holds the value less `base` in `bits`, and then a flag if the column is `nullable`.
     base: i64,
     bits: u32,
@@ -30,41 +24,14 @@ fn bits_for(span: u64) -> u32 {
 }
 
 impl KeyColumn {
-    pub fn new(layout: Layout) -> Self {
-        let (interner, held) = Default::default();
-        Self { layout, interner, held, held_valid: None, range: None, base: 0, bits: 0, nullable: false, rising: None }
-    }
-
     pub fn size(&self) -> usize {
-        self.interner.size() + size_of_val(&self.held[..])
-    }
-
-    pub fn encode(&mut self, values: &Vector) -> Result<Arc<Flat>> {
-        Ok(Arc::new(match self.layout {
-            Layout::Text => Flat::from_ints(self.interner.numbers(values)?),
-            Layout::Wide => {
-                let flat = values.flat();
-                let number = |(row, value): (usize, &i128)| match flat.is_valid(row) {
-                    true => self.interner.number(&value.to_le_bytes()),
-                    false => 0,
-                };
-                Flat::from_ints(collect(flat.wides()?.iter().enumerate().map(number)))
-            }
-            Layout::Float => {
-                let flat = values.flat();
-                Flat::new(Values::Int(collect(flat.floats()?.iter().map(|&v| float_order(v)))), flat.valid.clone())
-            }
-            Layout::Int | Layout::Opaque => return Ok(values.flat()),
-        }))
+        size_of_val(&self.held[..])
     }
 
     /// Widens the packing to hold `encoded`, and says whether that changed it.
     pub fn admit(&mut self, encoded: &Flat) -> Result<bool> {
         let gains_nulls = encoded.valid.is_some() && !std::mem::replace(&mut self.nullable, true);
-        let bounds = match self.layout {
-            Layout::Text | Layout::Wide => Some((0, self.interner.len() as i64 - 1)),
-            _ => min_max(encoded.ints()?, encoded.valid.as_deref()),
-        };
+        let bounds = min_max(encoded.ints()?, encoded.valid.as_deref());
         let Some((low, high)) = bounds else { return Ok(gains_nulls) };
         self.rising = self.rising.filter(|&(_, top)| low >= top && high > top).map(|(batches, _)| (batches + 1, high));
         let previous = self.range;
@@ -120,8 +87,8 @@ impl KeyColumn {
         Ok(())
     }
 
-    pub fn start_run(&mut self) {
-        self.rising = (self.layout == Layout::Int).then_some((0, i64::MIN));
+    pub fn start_run(&mut self, can_rise: bool) {
+        self.rising = can_rise.then_some((0, i64::MIN));
     }
 
     /// Whether values have kept rising since `start_run`, so that earlier ones are unlikely to come again.
@@ -130,22 +97,10 @@ impl KeyColumn {
     }
 
     /// The groups' keys. The column starts afresh, expecting a range as wide as the last.
-    pub fn take(&mut self) -> Result<Vector> {
+    pub fn take(&mut self) -> Vector {
         let span = self.range.map_or(0, |(min, max)| max.abs_diff(min));
-        let fresh = Self { bits: bits_for(span.saturating_add(span / 4)), ..Self::new(self.layout) };
-        let Self { layout, interner, held, held_valid, .. } = std::mem::replace(self, fresh);
-        let codes = || collect(held.iter().map(|&number| number as u32));
-        Ok(match layout {
-            Layout::Text => Vector::coded(interner.finish().into_shared(), codes()),
-            Layout::Wide => {
-                let flat = interner.finish().gather(&codes());
-                let values = flat.text()?.iter().map(|bytes| bytes.try_into().map_or(0, i128::from_le_bytes));
-                Flat::new(Values::decimals(values.collect()), flat.valid.clone()).into()
-            }
-            Layout::Float => {
-                Flat::new(Values::Float(held.into_iter().map(float_from_order).collect()), held_valid).into()
-            }
-            Layout::Int | Layout::Opaque => Flat::new(Values::Int(held), held_valid).into(),
-        })
+        let fresh = Self { bits: bits_for(span.saturating_add(span / 4)), ..Self::default() };
+        let Self { held, held_valid, .. } = std::mem::replace(self, fresh);
+        Flat::new(Values::Int(held), held_valid).into()
     }
 }

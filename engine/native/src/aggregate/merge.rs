@@ -11,16 +11,14 @@ use parking_lot::Mutex;
 
 use super::Grouping;
 use super::accumulator::Groups;
+use super::block::{BLOCK_ROWS, Block, PARTITIONS};
 use super::groups::GroupTable;
 use super::partial::Part;
 use crate::pipeline::{Emit, Flow, Sink, Workers};
 use crate::simd::{collect, min_max, positions, positions_of};
-use crate::vector::{BATCH_ROWS, Batch, Layout, Vector, complement, hash_rows, ranges};
+use crate::vector::{BATCH_ROWS, Batch, Layout, Vector, complement, ranges};
 
-const PARTITION_ROWS: usize = 1 << 15;
-const MOST_PARTITIONS: usize = 256;
-/// The rows that are partitioned at a time.
-const BLOCK_ROWS: usize = 1 << 17;
+const PARTITION_ROWS: usize = 1 << 14;
 
 /// Rows of a part that one morsel saw first.
 #[derive(Clone)]
@@ -28,6 +26,12 @@ struct Run {
     sequence: u64,
     batch: Batch,
     rows: Range<usize>,
+}
+
+impl Run {
+    fn concat(runs: &[Self]) -> Result<Batch> {
+        Batch::concat(&runs.iter().map(|run| run.batch.slice(run.rows.clone())).collect::<Vec<_>>())
+    }
 }
 
 impl Part {
@@ -44,50 +48,62 @@ impl Part {
 }
 
 impl Grouping<'_> {
-    pub(super) fn merge(&self, mut parts: Vec<Part>, workers: &Workers, sink: &dyn Sink) -> Flow {
+    pub(super) fn merge(
+        &self,
+        mut parts: Vec<Part>,
+        mut blocks: Vec<Block>,
+        workers: &Workers,
+        sink: &dyn Sink,
+    ) -> Flow {
         parts.sort_by_key(|part| part.morsels[0].0);
-        if let [Part { batch, is_grouped: true, .. }] = &parts[..] {
+        if let ([Part { batch, .. }], []) = (&parts[..], &blocks[..]) {
             return workers.run_rows(batch.rows, |rows| self.finish_groups(batch.slice(rows)), sink);
         }
-        let mut runs = match self.sole_ranges(&parts, workers)? {
+        let sole = if blocks.is_empty() { self.sole_ranges(&parts, workers)? } else { None };
+        let mut runs = match sole {
             Some((column, ranges)) => self.output_sole(parts, column, ranges, workers, sink)?,
             None => parts.into_iter().flat_map(|part| part.runs().collect::<Vec<_>>()).collect(),
         };
         runs.sort_by_key(|run| run.sequence);
         let rows: usize = runs.iter().map(|run| run.rows.len()).sum();
-        if rows == 0 && !self.layouts.is_empty() {
+        if rows == 0 && blocks.is_empty() && !self.keys.is_empty() {
             return Ok(());
         }
-        if rows <= PARTITION_ROWS || self.layouts.is_empty() {
-            let merged = self.merge_batches(runs.iter().map(|run| run.batch.slice(run.rows.clone())).collect())?;
+        if (rows <= 2 * PARTITION_ROWS && blocks.is_empty()) || self.keys.is_empty() {
+            let merged = self.merge_rows(&Run::concat(&runs)?)?;
             return workers.run_rows(merged.rows, |rows| Ok(merged.slice(rows)), sink);
         }
-        let count = (rows / PARTITION_ROWS).clamp(2 * workers.threads().min(MOST_PARTITIONS / 2), MOST_PARTITIONS);
-        let block_rows = BLOCK_ROWS.min(rows / (2 * workers.threads()));
-        let (mut blocks, mut filled) = (Vec::<Vec<Run>>::new(), usize::MAX);
+        // Small runs share a block, unless a block that was made earlier lies between them.
+        blocks.sort_by_key(|block| block.sequence);
+        let (mut shares, mut filled, mut passed) = (Vec::<Vec<Run>>::new(), BLOCK_ROWS, 0);
         for run in runs {
-            if filled >= block_rows {
+            let before = std::mem::replace(&mut passed, blocks.partition_point(|block| block.sequence < run.sequence));
+            if filled + run.rows.len() > BLOCK_ROWS || passed > before || shares.is_empty() {
                 filled = 0;
-                blocks.push(Vec::new());
+                shares.push(Vec::new());
             }
             filled += run.rows.len();
-            blocks.last_mut().into_iter().for_each(|block| block.push(run.clone()));
+            shares.last_mut().into_iter().for_each(|share| share.push(run.clone()));
         }
-        let mut partitions = vec![Vec::new(); count];
-        for pieces in workers.map(blocks, rows, |block| self.partition(&block, count))? {
-            partitions.iter_mut().zip(pieces).for_each(|(partition, piece)| partition.push(piece));
-        }
-        let read = |pieces: Vec<Batch>, emit: Emit| self.merge_batches(pieces)?.pieces().try_for_each(emit);
-        workers.run(partitions.into_iter(), || Ok(&read), sink)
+        let mut all =
+            workers.map(shares, rows, |runs| Block::new(&Run::concat(&runs)?, self.keys.len(), runs[0].sequence))?;
+        all.extend(blocks);
+        all.sort_by_key(|block| block.sequence);
+        let rows: usize = all.iter().map(|block| block.batch.rows).sum();
+        let step = PARTITIONS.div_ceil((rows / PARTITION_ROWS).max(2 * workers.threads()));
+        let read = |partitions: Range<usize>, emit: Emit| {
+            self.merge_rows(&Block::gather(&all, partitions)?)?.pieces().try_for_each(emit)
+        };
+        workers.run(ranges(PARTITIONS, step), || Ok(&read), sink)
     }
 
     /// A key column, and for each part the values of it that no other part has, if those cover most rows.
     fn sole_ranges(&self, parts: &[Part], workers: &Workers) -> Flow<Option<(usize, Vec<RangeInclusive<i64>>)>> {
         let rows: usize = parts.iter().map(|part| part.batch.rows).sum();
-        if rows <= PARTITION_ROWS || parts.iter().any(|part| !part.is_grouped) {
+        if rows <= PARTITION_ROWS {
             return Ok(None);
         }
-        for column in (0..self.layouts.len()).filter(|&column| self.layouts[column] == Layout::Int) {
+        for column in (0..self.keys.len()).filter(|&column| self.keys[column].layout == Layout::Int) {
             let bounds = workers.map(parts, rows, |part| {
                 let keys = part.batch.columns[column].flat();
                 Ok(min_max(keys.ints()?, keys.valid.as_deref()).unwrap_or((i64::MAX, i64::MIN)))
@@ -147,43 +163,29 @@ impl Grouping<'_> {
         Ok(rest.into_inner())
     }
 
-    fn partition(&self, block: &[Run], count: usize) -> Result<Vec<Batch>> {
-        let batch = Batch::concat(&block.iter().map(|run| run.batch.slice(run.rows.clone())).collect::<Vec<_>>())?;
-        let mut rows = vec![Vec::new(); count];
-        rows.iter_mut().for_each(|rows| rows.reserve(batch.rows / count * 5 / 4));
-        for (row, hash) in hash_rows(&batch.columns[..self.layouts.len()], batch.rows)?.into_iter().enumerate() {
-            // Tables use a hash's top bits.
-            rows[((hash >> 8 & 0xFF_FFFF) as usize * count) >> 24].push(row as u32);
-        }
-        let mut pieces: Vec<_> = rows.iter().map(|rows| Batch::new(Vec::new(), rows.len())).collect();
-        let rows: Vec<_> = rows.into_iter().map(Into::into).collect();
-        for column in &batch.columns {
-            pieces.iter_mut().zip(&rows).for_each(|(piece, rows)| piece.columns.push(column.take(rows).compacted()));
-        }
-        Ok(pieces)
-    }
-
-    fn merge_batches(&self, batches: Vec<Batch>) -> Result<Batch> {
-        let all = Batch::concat(&batches)?;
-        drop(batches);
-        let is_keyless = self.layouts.is_empty();
-        let mut table = GroupTable::new(&self.layouts, all.rows);
+    fn merge_rows(&self, all: &Batch) -> Result<Batch> {
+        let is_keyless = self.keys.is_empty();
+        let mut table = GroupTable::new(self.keys.len(), all.rows);
         let ids = (!is_keyless && all.rows > 0).then(|| table.assign(&all.columns, all.rows)).transpose()?;
         let total = if is_keyless { 1 } else { table.len() };
-        let results = self.results(&all, Groups { ids: ids.as_deref(), rows: all.rows, total, covers_new: true })?;
-        Ok(Batch::new([table.take()?, results].concat(), total))
+        self.output(&table.take(), all, Groups { ids: ids.as_deref(), rows: all.rows, total, covers_new: true })
     }
 
     /// The result for rows that are whole groups.
-    fn finish_groups(&self, mut batch: Batch) -> Result<Batch> {
+    fn finish_groups(&self, batch: Batch) -> Result<Batch> {
         let (ids, rows) = (collect(0..batch.rows as u32), batch.rows);
-        let results = self.results(&batch, Groups { ids: Some(&ids), rows, total: rows, covers_new: true })?;
-        batch.columns.splice(self.layouts.len().., results);
-        Ok(batch)
+        self.output(&batch.columns, &batch, Groups { ids: Some(&ids), rows, total: rows, covers_new: true })
+    }
+
+    fn output(&self, keys: &[Vector], states: &Batch, groups: Groups) -> Result<Batch> {
+        let mut columns =
+            self.keys.iter().zip(keys).map(|(codec, keys)| codec.decode(keys)).collect::<Result<Vec<_>>>()?;
+        columns.extend(self.results(states, groups)?);
+        Ok(Batch::new(columns, groups.total))
     }
 
     fn results(&self, batch: &Batch, groups: Groups) -> Result<Vec<Vector>> {
-        let (mut start, widths) = (self.layouts.len(), self.state_widths.get());
+        let (mut start, widths) = (self.keys.len(), self.state_widths.get());
         let result = |(call, mut accumulator): (usize, Box<dyn super::Accumulator>)| {
             match widths.filter(|_| batch.rows > 0) {
                 Some(widths) => {

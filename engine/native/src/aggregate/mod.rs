@@ -7,7 +7,9 @@
 //! A distinct call first groups by the keys and its arguments, and is then fed those groups.
 
 mod accumulator;
+mod block;
 mod groups;
+mod key_codec;
 mod key_column;
 mod library;
 mod merge;
@@ -15,6 +17,7 @@ mod partial;
 mod pick;
 mod sum;
 
+use std::mem::take;
 use std::sync::OnceLock;
 
 pub use accumulator::{Accumulator, Groups, accumulator};
@@ -22,6 +25,8 @@ use fulmen_common::Result;
 use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnId, Expr};
 use parking_lot::Mutex;
 
+use self::block::Block;
+use self::key_codec::KeyCodec;
 use self::partial::{CallInput, Part, Partial};
 use crate::expr::{Expression, ExpressionList, Library};
 use crate::pipeline::{Chain, Consumer, Flow, Reservation, Sink, Turn, Workers};
@@ -29,29 +34,44 @@ use crate::vector::{Batch, Codes, Layout};
 
 /// What the threads that group rows by one set of keys share.
 struct Grouping<'a> {
-    layouts: Vec<Layout>,
+    keys: Vec<KeyCodec>,
+    threads: usize,
+    /// Of the input.
+    estimated_rows: Option<f64>,
     calls: &'a [AggregateCall],
     library: Library,
     /// A call's result depends on the order of rows other than each group's first.
     is_order_sensitive: bool,
+    /// Rows must then be grouped, which keeps each group's first row first.
+    has_first: bool,
     /// Partials that no thread is using. A union's next branch takes them up again.
     idle: Mutex<Vec<Partial>>,
     parts: Mutex<Vec<Part>>,
+    blocks: Mutex<Vec<Block>>,
     /// The columns of each call's state.
     state_widths: OnceLock<Vec<usize>>,
     memory: Reservation,
 }
 
 impl<'a> Grouping<'a> {
-    fn new<'k>(keys: impl Iterator<Item = &'k Expr>, calls: &'a [AggregateCall], workers: &Workers) -> Self {
+    fn new<'k>(
+        keys: impl Iterator<Item = &'k Expr>,
+        calls: &'a [AggregateCall],
+        estimated_rows: Option<f64>,
+        workers: &Workers,
+    ) -> Self {
         let skips_rows = |call: &AggregateCall| match call.function {
             AggregateFunction::First { ignore_nulls } => ignore_nulls || call.filter.is_some(),
             _ => false,
         };
         Self {
-            layouts: keys.map(|key| Layout::of(&key.data_type)).collect(),
+            keys: keys.map(|key| KeyCodec::new(Layout::of(&key.data_type), workers.threads())).collect(),
+            threads: workers.threads(),
+            estimated_rows,
+            blocks: Mutex::default(),
             calls,
             library: workers.context.library,
+            has_first: calls.iter().any(|call| matches!(call.function, AggregateFunction::First { .. })),
             is_order_sensitive: calls.iter().any(skips_rows),
             idle: Mutex::default(),
             parts: Mutex::default(),
@@ -71,11 +91,12 @@ impl<'a> Grouping<'a> {
     }
 
     fn finish(self, workers: &Workers, sink: &dyn Sink) -> Flow {
-        for mut partial in std::mem::take(&mut *self.idle.lock()) {
+        for mut partial in take(&mut *self.idle.lock()) {
             partial.flush(&self)?;
         }
-        let parts = std::mem::take(&mut *self.parts.lock());
-        self.merge(parts, workers, sink)
+        self.memory.grow(self.keys.iter().map(|codec| codec.interner.size()).sum())?;
+        let (parts, blocks) = (take(&mut *self.parts.lock()), take(&mut *self.blocks.lock()));
+        self.merge(parts, blocks, workers, sink)
     }
 }
 
@@ -114,10 +135,11 @@ pub struct Aggregation<'a> {
 
 impl<'a> Aggregation<'a> {
     pub fn new(node: &'a Aggregate, layout: &'a [ColumnId], workers: &Workers) -> Self {
-        let keys = || node.keys.iter().map(|key| &key.expr);
+        let (keys, rows) = (|| node.keys.iter().map(|key| &key.expr), node.input.estimated_rows);
         let distinct = node.calls.iter().enumerate().filter(|(_, call)| call.distinct);
-        let distinct = distinct.map(|(index, call)| (index, Grouping::new(keys().chain(&call.args), &[], workers)));
-        Self { node, layout, main: Grouping::new(keys(), &node.calls, workers), distinct: distinct.collect() }
+        let distinct =
+            distinct.map(|(index, call)| (index, Grouping::new(keys().chain(&call.args), &[], rows, workers)));
+        Self { node, layout, main: Grouping::new(keys(), &node.calls, rows, workers), distinct: distinct.collect() }
     }
 
     pub fn finish(self, workers: &Workers, sink: &dyn Sink) -> Flow {
@@ -228,7 +250,7 @@ impl Consumer for DistinctFeed<Lease<'_>> {
     fn push(&mut self, mut batch: Batch, turn: &Turn) -> Flow {
         let grouping = self.main.grouping;
         let mut inputs: Vec<_> = grouping.calls.iter().map(|_| CallInput::Nothing).collect();
-        inputs[self.call] = CallInput::All(batch.columns.split_off(grouping.layouts.len()));
+        inputs[self.call] = CallInput::All(batch.columns.split_off(grouping.keys.len()));
         Ok(self.main.update(batch, &inputs, turn)?)
     }
 

@@ -6,27 +6,27 @@ use fulmen_common::Result;
 
 use super::Grouping;
 use super::accumulator::{Accumulator, Groups};
+use super::block::{BLOCK_ROWS, Block};
 use super::groups::GroupTable;
+use crate::interner::Translations;
 use crate::pipeline::Reservation;
 use crate::simd::{collect, gather};
-use crate::vector::{Batch, Codes, Vector};
+use crate::vector::{Batch, Codes, Layout, Vector};
 
-/// A hash table with this many groups is handed over rather than grown far beyond the processor's caches.
-const MOST_HASHED_GROUPS: usize = 3 << 20;
-/// At this many groups, a table in which hardly any row has met an earlier one is given up.
-const TRIAL_GROUPS: usize = 1 << 16;
-/// After that, this many rows are passed on ungrouped before the next trial.
-const UNGROUPED_ROWS: usize = 32 * TRIAL_GROUPS;
+/// A hash table is not grown beyond this many groups, since it would be far beyond the processor's caches.
+const MOST_HASHED_GROUPS: f64 = 3e6;
+/// At this many groups, and each time they double, a hash table must show that it is worth keeping.
+const TRIAL_GROUPS: usize = 1 << 15;
+/// If it hardly reduced its rows, this many are passed on ungrouped before the next try.
+const UNGROUPED_ROWS: usize = 64 * TRIAL_GROUPS;
 /// Fewer groups than this are not worth handing over early.
 const FEW_GROUPS: usize = 1 << 10;
 
-/// Keys, then each call's state.
+/// Distinct encoded keys, then each call's state.
 pub struct Part {
     pub batch: Batch,
     /// Which morsel first saw the groups from each row on.
     pub morsels: Vec<(u64, usize)>,
-    /// No key occurs twice.
-    pub is_grouped: bool,
 }
 
 /// What one call takes from a batch.
@@ -38,11 +38,15 @@ pub enum CallInput {
 }
 
 pub struct Partial {
+    translations: Vec<Translations>,
     table: GroupTable,
     accumulators: Vec<Box<dyn Accumulator>>,
     morsels: Vec<(u64, usize)>,
+    /// The rows since the last hand-over.
     rows: usize,
-    on_trial: bool,
+    next_trial: usize,
+    /// The keys of rows that are each a group of their own.
+    ungrouped: Vec<Batch>,
     ungrouped_rows_left: usize,
     memory: Reservation,
     reserved: usize,
@@ -51,11 +55,13 @@ pub struct Partial {
 impl Partial {
     pub fn new(grouping: &Grouping) -> Result<Self> {
         Ok(Self {
-            table: GroupTable::new(&grouping.layouts, 0),
+            translations: grouping.keys.iter().map(|_| Translations::default()).collect(),
+            table: GroupTable::new(grouping.keys.len(), 0),
             accumulators: grouping.accumulators()?,
             morsels: Vec::new(),
             rows: 0,
-            on_trial: true,
+            next_trial: TRIAL_GROUPS,
+            ungrouped: Vec::new(),
             ungrouped_rows_left: 0,
             memory: grouping.memory.sibling(),
             reserved: 0,
@@ -63,38 +69,39 @@ impl Partial {
     }
 
     fn groups(&self) -> usize {
-        if self.table.columns.is_empty() { usize::from(self.rows > 0) } else { self.table.len() }
+        match self.ungrouped_rows_left {
+            0 if self.table.columns.is_empty() => usize::from(self.rows > 0),
+            0 => self.table.len(),
+            _ => self.rows,
+        }
     }
 
-    pub fn update(&mut self, grouping: &Grouping, keys: Batch, inputs: &[CallInput], sequence: u64) -> Result<()> {
-        if self.ungrouped_rows_left > 0 {
-            self.ungrouped_rows_left = self.ungrouped_rows_left.saturating_sub(keys.rows);
-            self.accumulate(Some(&collect(0..keys.rows as u32)), keys.rows, keys.rows, inputs)?;
-            return self.hand_over(grouping, keys.compacted(), vec![(sequence, 0)], false);
+    pub fn update(&mut self, grouping: &Grouping, mut keys: Batch, inputs: &[CallInput], sequence: u64) -> Result<()> {
+        for ((column, codec), translations) in keys.columns.iter_mut().zip(&grouping.keys).zip(&mut self.translations) {
+            *column = codec.encode(column, translations)?;
         }
         if self.morsels.last().is_none_or(|&(last, _)| last != sequence) {
             self.morsels.push((sequence, self.groups()));
-            self.table.columns.iter_mut().for_each(|column| column.start_run());
+            let columns = self.table.columns.iter_mut().zip(&grouping.keys);
+            columns.for_each(|(column, codec)| column.start_run(codec.layout == Layout::Int));
         }
-        let ids = (!keys.columns.is_empty()).then(|| self.table.assign(&keys.columns, keys.rows)).transpose()?;
+        let ids = match self.ungrouped_rows_left {
+            0 if keys.columns.is_empty() => None,
+            0 => Some(self.table.assign(&keys.columns, keys.rows)?),
+            _ => Some(collect(self.rows as u32..(self.rows + keys.rows) as u32)),
+        };
         self.rows += keys.rows;
-        let groups = self.groups();
-        self.accumulate(ids.as_deref(), keys.rows, groups, inputs)?;
-        let size = self.table.size() + self.accumulators.iter().map(|accumulator| accumulator.size()).sum::<usize>();
-        if size > self.reserved {
-            self.reserved = size + size / 4;
-            self.memory.resize(self.reserved)?;
+        self.accumulate(ids.as_deref(), keys.rows, inputs)?;
+        self.reserve(grouping)?;
+        if self.ungrouped_rows_left > 0 {
+            self.ungrouped.push(keys);
+            return if self.rows >= BLOCK_ROWS { self.flush(grouping) } else { Ok(()) };
         }
-        let is_judged = groups >= TRIAL_GROUPS && take(&mut self.on_trial);
-        if self.table.is_hashed() && (groups >= MOST_HASHED_GROUPS || (is_judged && groups * 100 > self.rows * 99)) {
-            let is_futile = groups * 10 > self.rows * 7 && !self.is_rising();
-            self.ungrouped_rows_left = if is_futile { UNGROUPED_ROWS } else { 0 };
-            self.flush(grouping)?;
-        }
-        Ok(())
+        if self.table.is_hashed() && self.groups() >= self.next_trial { self.judge(grouping) } else { Ok(()) }
     }
 
-    fn accumulate(&mut self, ids: Option<&[u32]>, rows: usize, total: usize, inputs: &[CallInput]) -> Result<()> {
+    fn accumulate(&mut self, ids: Option<&[u32]>, rows: usize, inputs: &[CallInput]) -> Result<()> {
+        let total = self.groups();
         self.accumulators.iter_mut().zip(inputs).try_for_each(|(accumulator, input)| match input {
             CallInput::Nothing => accumulator.grow(total),
             CallInput::All(args) => accumulator.update(Groups { ids, rows, total, covers_new: true }, args),
@@ -105,6 +112,34 @@ impl Partial {
         })
     }
 
+    fn reserve(&mut self, grouping: &Grouping) -> Result<()> {
+        let strings = grouping.keys.iter().map(|codec| codec.interner.size()).sum::<usize>() / grouping.threads;
+        let states = self.accumulators.iter().map(|accumulator| accumulator.size()).sum::<usize>();
+        let size = self.table.size() + strings + states;
+        if size > self.reserved {
+            self.reserved = size + size / 4;
+            self.memory.resize(self.reserved)?;
+        }
+        Ok(())
+    }
+
+    /// Gives up a hash table whose groups will not be met often enough to pay for merging them afterwards.
+    fn judge(&mut self, grouping: &Grouping) -> Result<()> {
+        let (groups, rows) = (self.groups() as f64, self.rows as f64);
+        // The birthday problem, backwards.
+        let all_groups = if rows > 2.0 * groups { groups } else { rows * rows / (2.0 * (rows - groups).max(1.0)) };
+        let rows_per_thread =
+            grouping.estimated_rows.map_or(f64::MAX, |all| (all / grouping.threads as f64).max(4.0 * rows));
+        self.next_trial *= 2;
+        if all_groups < MOST_HASHED_GROUPS.min(rows_per_thread / 3.0) {
+            return Ok(());
+        }
+        let is_futile = groups > 0.7 * rows && !self.is_rising() && !grouping.has_first;
+        self.flush(grouping)?;
+        self.ungrouped_rows_left = if is_futile { UNGROUPED_ROWS } else { 0 };
+        Ok(())
+    }
+
     fn is_rising(&self) -> bool {
         self.table.columns.iter().any(|column| column.is_rising())
     }
@@ -112,10 +147,12 @@ impl Partial {
     /// Input that is clustered by a key is handed over morsel by morsel: the table stays small, and the parts
     /// hardly overlap.
     pub fn end_morsel(&mut self, grouping: &Grouping) -> Result<()> {
-        if grouping.is_order_sensitive || (self.groups() >= FEW_GROUPS && self.is_rising()) {
-            self.flush(grouping)?;
+        let is_clustered = self.groups() >= FEW_GROUPS && self.is_rising();
+        if grouping.is_order_sensitive || is_clustered || self.ungrouped_rows_left > 0 {
+            self.flush(grouping)
+        } else {
+            Ok(())
         }
-        Ok(())
     }
 
     pub fn flush(&mut self, grouping: &Grouping) -> Result<()> {
@@ -123,29 +160,21 @@ impl Partial {
         if groups == 0 {
             return Ok(());
         }
-        (self.rows, self.on_trial) = (0, true);
-        let (keys, morsels) = (Batch::new(self.table.take()?, groups), take(&mut self.morsels));
-        self.hand_over(grouping, keys, morsels, true)
-    }
-
-    fn hand_over(
-        &mut self,
-        to: &Grouping,
-        mut batch: Batch,
-        morsels: Vec<(u64, usize)>,
-        is_grouped: bool,
-    ) -> Result<()> {
+        let is_grouped = self.ungrouped_rows_left == 0;
+        let keys = if is_grouped { self.table.take() } else { Batch::concat(&take(&mut self.ungrouped))?.columns };
         let states = self.accumulators.iter_mut().map(|accumulator| accumulator.state()).collect::<Result<Vec<_>>>()?;
-        to.state_widths.get_or_init(|| states.iter().map(Vec::len).collect());
-        batch.columns.extend(states.into_iter().flatten());
-        let strings: usize = batch
-            .columns
-            .iter()
-            .filter(|column| is_grouped && column.codes.is_some())
-            .map(|column| column.base.size())
-            .sum();
-        to.memory.grow(batch.size() + strings)?;
-        to.parts.lock().push(Part { batch, morsels, is_grouped });
+        grouping.state_widths.get_or_init(|| states.iter().map(Vec::len).collect());
+        let batch = Batch::new(keys.into_iter().chain(states.into_iter().flatten()).collect(), groups);
+        grouping.memory.grow(batch.size())?;
+        let morsels = take(&mut self.morsels);
+        if is_grouped {
+            grouping.parts.lock().push(Part { batch, morsels });
+        } else {
+            let block = Block::new(&batch, grouping.keys.len(), morsels[0].0)?;
+            grouping.blocks.lock().push(block);
+        }
+        self.ungrouped_rows_left = self.ungrouped_rows_left.saturating_sub(self.rows);
+        (self.rows, self.next_trial) = (0, TRIAL_GROUPS);
         Ok(())
     }
 }

@@ -18,10 +18,10 @@ use std::sync::Arc;
 use fulmen_common::{Error, Result};
 use fulmen_plan::{ColumnId, Expr, ExprKind, FunctionLibrary};
 pub use list::ExpressionList;
+pub use peel::Peel;
 pub use predicate::equal_rows;
 
 use self::conditional::{Case, Coalesce, Junction};
-use self::peel::Peel;
 use self::strict::Strict;
 use crate::simd::{collect, positions_of};
 use crate::vector::{Batch, Codes, Flat, Vector};

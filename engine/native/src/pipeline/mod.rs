@@ -9,6 +9,7 @@
 mod collect;
 mod in_order;
 mod stopwatch;
+mod threads;
 mod turn;
 mod workers;
 
@@ -16,8 +17,9 @@ pub use collect::Collector;
 use fulmen_common::Error;
 pub use in_order::InOrder;
 pub use stopwatch::Stopwatch;
+pub use threads::spawn;
 pub use turn::Turn;
-pub use workers::{Emit, Reservation, STACK_BYTES, Workers};
+pub use workers::{Emit, Reservation, Workers};
 
 use crate::vector::Batch;
 

@@ -9,13 +9,11 @@ use fulmen_exec::QueryContext;
 use fulmen_plan::OrFulmen;
 use parking_lot::Mutex;
 
+use super::threads::broadcast;
 use super::turn::Turnstile;
 use super::{Flow, Halt, Sink, Stopwatch, Turn};
 use crate::simd::Level;
 use crate::vector::{BATCH_ROWS, Batch, ranges};
-
-/// Dropping a deep chain or expression recurses, and cannot grow the stack as it goes.
-pub const STACK_BYTES: usize = 32 << 20;
 
 /// The rows of a materialised source that a thread takes at a time.
 const MORSEL_ROWS: usize = 8 * BATCH_ROWS;
@@ -63,15 +61,7 @@ impl<'a> Workers<'a> {
                 on_halt();
             }
         };
-        stopwatch.charge(None, || {
-            std::thread::scope(|scope| {
-                for _ in 1..wanted.min(self.threads()) {
-                    // Without another thread the work is only slower.
-                    let _ = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, guarded);
-                }
-                guarded();
-            });
-        });
+        stopwatch.charge(None, || broadcast(wanted.clamp(1, self.threads()) - 1, &guarded));
         outcome.into_inner()
     }
 

@@ -18,6 +18,10 @@ pub const PADDING: usize = 64;
 
 #[inline(always)]
 pub fn varint(bytes: &[u8], position: &mut usize) -> Option<u64> {
+    if let Some(&byte @ ..0x80) = bytes.get(*position) {
+        *position += 1;
+        return Some(byte.into());
+    }
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.get(*position)?;
@@ -50,6 +54,10 @@ impl BufferPool {
 
     pub fn give(&mut self, buffer: Vec<u8>) {
         const KEPT: usize = 32;
+        const LARGEST: usize = 2 << 20;
+        if buffer.len() > LARGEST {
+            return;
+        }
         if self.0.len() == KEPT {
             self.0.remove(0);
         }

@@ -1,10 +1,11 @@
 //! Walks the pages of a column chunk, reading from the file only those that are asked for.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::bytes::{BufferPool, Decoded};
+use super::bytes::{BufferPool, Decoded, PADDING};
 use super::codec::{Codec, Decompressor};
 use super::header::{PageHeader, PageKind};
 
@@ -13,12 +14,19 @@ const HEADER_BYTES: usize = 256;
 /// A chunk up to this size is read at once.
 const SMALL_CHUNK_BYTES: usize = 64 << 10;
 
+thread_local! {
+    pub static SCRATCH: Cell<Scratch> = Cell::default();
+}
+
 /// What a thread keeps from one row group to the next.
 #[derive(Default)]
 pub struct Scratch {
     pub pool: BufferPool,
     decompressor: Decompressor,
 }
+
+/// A padded buffer, and where a page's uncompressed bytes are in it.
+pub type Loaded = (Vec<u8>, Range<usize>);
 
 pub struct Chunk<'a> {
     file: &'a File,
@@ -48,7 +56,7 @@ impl<'a> Chunk<'a> {
         if wanted.start < self.buffered.start || wanted.end > self.buffered.end {
             let rest = self.unread.end - wanted.start;
             let len = if rest <= SMALL_CHUNK_BYTES { rest } else { rest.min(wanted.len() + HEADER_BYTES) };
-            if self.buffer.len() < len {
+            if self.buffer.len() < len + PADDING {
                 self.recycle(pool);
                 self.buffer = pool.take(len);
             }
@@ -73,8 +81,7 @@ impl<'a> Chunk<'a> {
         }
     }
 
-    /// The page's bytes, uncompressed and padded.
-    pub fn load(&mut self, page: &PageLocation, scratch: &mut Scratch) -> Decoded<Vec<u8>> {
+    pub fn load(&mut self, page: &PageLocation, scratch: &mut Scratch) -> Decoded<Loaded> {
         let PageHeader { kind, stored_bytes, uncompressed_bytes, .. } = page.header;
         let (verbatim, codec) = match kind {
             PageKind::DataV2 { is_compressed: false, .. } => (0, Codec::Uncompressed),
@@ -84,11 +91,21 @@ impl<'a> Chunk<'a> {
         if uncompressed_bytes > self.largest_page || verbatim > stored_bytes.min(uncompressed_bytes) {
             return Err("a page's sizes do not agree with the footer".into());
         }
-        let stored = &self.fetch(page.start..page.start + stored_bytes, &mut scratch.pool)?[..stored_bytes];
+        self.fetch(page.start..page.start + stored_bytes, &mut scratch.pool)?;
+        let stored = &self.buffer[page.start - self.buffered.start..][..stored_bytes];
+        let beyond = page.start + stored_bytes - self.buffered.start..self.buffered.len();
+        if verbatim == 0 && codec.ends_in_plain_bytes(stored, uncompressed_bytes) && beyond.len() <= HEADER_BYTES {
+            // The buffer becomes the page, and only what was read beyond that is copied.
+            let end = beyond.start;
+            let bytes = std::mem::replace(&mut self.buffer, scratch.pool.take(beyond.len()));
+            self.buffer[..beyond.len()].copy_from_slice(&bytes[beyond]);
+            self.buffered.start += end;
+            return Ok((bytes, end - uncompressed_bytes..end));
+        }
         let mut bytes = scratch.pool.take(uncompressed_bytes);
         bytes[..verbatim].copy_from_slice(&stored[..verbatim]);
         scratch.decompressor.decompress(codec, &stored[verbatim..], &mut bytes[verbatim..uncompressed_bytes])?;
-        Ok(bytes)
+        Ok((bytes, 0..uncompressed_bytes))
     }
 
     pub fn recycle(&mut self, pool: &mut BufferPool) {

@@ -27,6 +27,15 @@ impl Codec {
             _ => return None,
         })
     }
+
+    /// Whether the last `len` of the `stored` bytes are all that they decompress to.
+    pub fn ends_in_plain_bytes(self, stored: &[u8], len: usize) -> bool {
+        match self {
+            Self::Uncompressed => stored.len() == len,
+            Self::Snappy => snappy::is_one_literal(stored, len),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Default)]

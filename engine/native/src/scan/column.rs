@@ -130,8 +130,8 @@ impl<'a> ColumnReader<'a> {
             }
         };
         if let Some(location) = self.dictionary_location.take_if(|_| page.has_codes()) {
-            let (bytes, header) = (self.chunk.load(&location, scratch)?, location.header);
-            let entries = Plain::new(self.stored, bytes, 0..header.uncompressed_bytes, header.count)?;
+            let (bytes, values) = self.chunk.load(&location, scratch)?;
+            let entries = Plain::new(self.stored, bytes, values, location.header.count)?;
             self.dictionary = Some(Dictionary::new(entries, self.rows));
         }
         page.read(rows, chosen, self.dictionary.as_mut())

@@ -6,7 +6,7 @@ use fulmen_common::Result;
 use fulmen_plan::{ColumnId, Expr, Scan};
 use indexmap::IndexMap;
 
-use crate::expr::{Expression, Library, position, positions_in};
+use crate::expr::{Expression, Library, Peel, position, positions_in};
 use crate::join::KeyFilter;
 use crate::simd::{gather, positions_of};
 use crate::vector::{Batch, Vector};
@@ -44,7 +44,7 @@ struct Step {
 
 enum Test {
     Predicate(Expression),
-    Keys(Arc<KeyFilter>),
+    Keys(Arc<KeyFilter>, Peel),
 }
 
 impl Step {
@@ -64,7 +64,7 @@ impl Step {
     fn record(&mut self, tested: usize, passed: usize) {
         let fade = if self.tested > 16.0 * EVIDENCE_ROWS { 0.5 } else { 1.0 };
         (self.tested, self.passed) = (self.tested * fade + tested as f64, self.passed * fade + passed as f64);
-        if matches!(self.test, Test::Keys(_)) && self.tested > EVIDENCE_ROWS && self.pass_rate() > USELESS_PASS_RATE {
+        if matches!(self.test, Test::Keys(..)) && self.tested > EVIDENCE_ROWS && self.pass_rate() > USELESS_PASS_RATE {
             (self.tested, self.passed, self.idle_windows) = (self.tested / 4.0, self.passed / 4.0, IDLE_WINDOWS);
         }
     }
@@ -95,7 +95,11 @@ impl Filters {
         }
         let mut steps = by_columns.into_values().map(Expr::and).map(predicate).collect::<Result<Vec<_>>>()?;
         for (column, filter) in runtime {
-            steps.push(Step::new(vec![position(&layout, *column)?], Test::Keys(filter.clone()), costs));
+            steps.push(Step::new(
+                vec![position(&layout, *column)?],
+                Test::Keys(filter.clone(), Peel::default()),
+                costs,
+            ));
         }
         let movable = steps.len();
         steps.extend(fixed);
@@ -121,7 +125,9 @@ impl Filters {
             let batch = window.batch(&step.columns, read)?;
             let kept = positions_of(&match &mut step.test {
                 Test::Predicate(predicate) => predicate.test(&batch, true)?,
-                Test::Keys(filter) => filter.test(&batch)?,
+                Test::Keys(filter, peel) => {
+                    peel.test(&batch, true, |entries| filter.test(entries)).map_or_else(|| filter.test(&batch), Ok)?
+                }
             });
             step.record(batch.rows, kept.len());
             window.narrow(kept, |column| {

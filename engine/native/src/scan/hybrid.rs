@@ -7,9 +7,10 @@ use super::unpack::Unpacker;
 use crate::simd::vectorized;
 
 /// Slots that may be written past the wanted values, which lets short runs be written without a loop.
-const SLACK: usize = 32;
+const SLACK: usize = 24;
 
 /// Reads forwards only.
+#[derive(Clone)]
 pub struct Hybrid {
     width: usize,
     /// The runs that are yet to be parsed.
@@ -74,17 +75,18 @@ impl Hybrid {
     }
 
     /// `bytes` must go on for [`PADDING`] after the runs.
-    pub fn read(&mut self, bytes: &[u8], values: Range<usize>) -> Decoded<Vec<u32>> {
+    pub fn read(&mut self, bytes: &[u8], values: Range<usize>, capacity: usize) -> Decoded<Vec<u32>> {
         assert!(self.unread.end + PADDING <= bytes.len() && self.values.start <= values.start);
-        let mut output = Vec::<u32>::with_capacity(values.len() + SLACK);
+        let mut output = Vec::<u32>::with_capacity(values.len().max(capacity) + SLACK);
         let (target, unpacker) = (output.as_mut_ptr(), Unpacker::new(self.width));
-        vectorized!({
-            let mut next = values.start;
+        *self = vectorized!({
+            // A copy stays in registers.
+            let (mut this, mut next) = (self.clone(), values.start);
             while next < values.end {
-                self.seek(bytes, next)?;
-                let end = values.end.min(self.values.end);
+                this.seek(bytes, next)?;
+                let end = values.end.min(this.values.end);
                 let slot = |value: usize| target.wrapping_add(value - values.start);
-                match self.run {
+                match this.run {
                     Run::Repeated(value) => loop {
                         // SAFETY: `next` is a wanted value, and `SLACK` slots follow the last of those.
                         unsafe { slot(next).cast::<[u32; SLACK]>().write([value; SLACK]) };
@@ -94,23 +96,23 @@ impl Hybrid {
                         }
                     },
                     Run::Packed(start) => {
-                        while next < end && !(next - self.values.start).is_multiple_of(8) {
+                        while next < end && !(next - this.values.start).is_multiple_of(8) {
                             // SAFETY: `next` is a wanted value.
-                            unsafe { slot(next).write(self.packed_value(bytes, start, next)) };
+                            unsafe { slot(next).write(this.packed_value(bytes, start, next)) };
                             next += 1;
                         }
-                        let mut group = start + (next - self.values.start) / 8 * self.width;
+                        let mut group = start + (next - this.values.start) / 8 * this.width;
                         while next < end {
                             // SAFETY: `seek` counts only values that start within the runs, and `PADDING` follows
                             // those. The output is as above.
                             unsafe { unpacker.group(bytes.as_ptr().add(group), slot(next)) };
-                            (group, next) = (group + self.width, next + 8);
+                            (group, next) = (group + this.width, next + 8);
                         }
                     }
                 }
                 next = end;
             }
-            Decoded::Ok(())
+            Decoded::Ok(this)
         })?;
         // SAFETY: the runs covered every wanted value.
         unsafe { output.set_len(values.len()) };
@@ -119,16 +121,18 @@ impl Hybrid {
 
     /// Replaces each of the ascending `values` with its code.
     pub fn pick(&mut self, bytes: &[u8], values: &mut [u32]) -> Decoded<()> {
-        vectorized!({
+        *self = vectorized!({
+            let mut this = self.clone();
             for value in values {
-                self.seek(bytes, *value as usize)?;
-                *value = match self.run {
+                this.seek(bytes, *value as usize)?;
+                *value = match this.run {
                     Run::Repeated(code) => code,
-                    Run::Packed(start) => self.packed_value(bytes, start, *value as usize),
+                    Run::Packed(start) => this.packed_value(bytes, start, *value as usize),
                 };
             }
-            Ok(())
-        })
+            Decoded::Ok(this)
+        })?;
+        Ok(())
     }
 }
 
@@ -170,13 +174,13 @@ mod tests {
             let mut next = 0;
             while next + 200 < values.len() {
                 let range = next + random.random_range(0..20)..next + random.random_range(20..190);
-                assert_eq!(decoder.read(&bytes, range.clone()).unwrap(), values[range.clone()]);
+                assert_eq!(decoder.read(&bytes, range.clone(), 0).unwrap(), values[range.clone()]);
                 let mut picked = [range.end as u32, range.end as u32 + 5];
                 decoder.pick(&bytes, &mut picked).unwrap();
                 assert_eq!(picked, [values[range.end], values[range.end + 5]]);
                 next = range.end + 6;
             }
-            assert!(decoder.read(&bytes, next..values.len() + 1).is_err());
+            assert!(decoder.read(&bytes, next..values.len() + 1, 0).is_err());
         }
     }
 }

@@ -30,7 +30,7 @@ use fulmen_storage::{open_file, read_error};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 
-use self::chunk::Scratch;
+use self::chunk::{SCRATCH, Scratch};
 use self::column::ColumnReader;
 use self::filters::Filters;
 use crate::expr::Library;
@@ -144,8 +144,12 @@ impl<'a> TableScan<'a> {
         let costs: Vec<f64> = self.scan.columns.iter().map(|scanned| self.cost(scanned)).collect();
         let make_reader = || {
             let mut filters = Filters::new(self.scan, &self.runtime, self.output, &costs, self.library)?;
-            let mut scratch = Scratch::default();
-            Ok(move |morsel: Morsel, emit: Emit| self.read(&morsel, &mut filters, &mut scratch, emit))
+            Ok(move |morsel: Morsel, emit: Emit| {
+                let mut scratch = SCRATCH.take();
+                let outcome = self.read(&morsel, &mut filters, &mut scratch, emit);
+                SCRATCH.set(scratch);
+                outcome
+            })
         };
         workers.run(morsels.into_iter(), make_reader, sink)
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::bytes::{BufferPool, Decoded, word_at};
+use super::chunk::Loaded;
 use super::header::{PLAIN, PLAIN_DICTIONARY, PageHeader, PageKind, RLE, RLE_DICTIONARY};
 use super::hybrid::Hybrid;
 use super::plain::{Plain, Stored, Wanted};
@@ -68,13 +69,13 @@ fn with_nulls(values: &Plain, indices: &[u32], has_nulls: bool) -> Vector {
 }
 
 impl Page {
-    pub fn new(header: &PageHeader, bytes: Vec<u8>, stored: Stored, is_optional: bool) -> Decoded<Self> {
-        let end = header.uncompressed_bytes;
+    pub fn new(header: &PageHeader, (bytes, page): Loaded, stored: Stored, is_optional: bool) -> Decoded<Self> {
+        let Range { start, end } = page;
         let length_prefixed = |start: usize| start + 4..start + 4 + word_at(&bytes, start) as u32 as usize;
         let levels = match header.kind {
-            PageKind::DataV2 { level_bytes, .. } => 0..level_bytes,
-            _ if !is_optional => 0..0,
-            PageKind::Data { levels_are_rle: true } => length_prefixed(0),
+            PageKind::DataV2 { level_bytes, .. } => start..start + level_bytes,
+            _ if !is_optional => start..start,
+            PageKind::Data { levels_are_rle: true } => length_prefixed(start),
             _ => return Err("definition levels use an encoding that the footer does not list".into()),
         };
         if levels.end > end {
@@ -156,7 +157,7 @@ impl Page {
                 }
             }
             _ => {
-                let mut codes = codes.read(bytes, values)?;
+                let mut codes = codes.read(bytes, values, rows.len())?;
                 check(&codes)?;
                 if let Some(presence) = presence {
                     codes = presence.expand(codes, rows, null);

@@ -1,9 +1,10 @@
 //! Which rows of a page are not null. A page stores values only for those.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::bytes::{Decoded, varint, word_at};
-use crate::simd::{collect, vectorized};
+use crate::simd::{collect, extend, vectorized};
 
 pub struct Presence {
     /// A bit per row, and a word to spare.
@@ -32,6 +33,16 @@ impl Presence {
         };
         let (mut position, mut row) = (levels.start, 0);
         while row < rows {
+            // Most runs have a one-byte header, and either hold no null or fit a word.
+            let word = word_at(bytes, position);
+            let (count, is_packed) = (word as u8 as usize >> 1, word & 1 == 1);
+            let (count, len) = select_unpredictable(is_packed, (count * 8, count), (count, 1));
+            let is_short = select_unpredictable(is_packed, count <= STEP, word & 0xFF80 == 0x100);
+            if is_short && row + count <= rows && position + len < levels.end {
+                mark(row, select_unpredictable(is_packed, !word >> 8 & !u64::MAX.wrapping_shl(count as u32), 0));
+                (position, row) = (position + 1 + len, row + count);
+                continue;
+            }
             let header = varint(runs, &mut position).ok_or(SHORT)? as u32 as usize;
             let is_packed = header & 1 == 1;
             let (count, len) = if is_packed { (header >> 1 << 3, header >> 1) } else { (header >> 1, 1) };
@@ -72,21 +83,25 @@ impl Presence {
 
     /// Spreads the codes of the values in `rows` over those rows, with `null` for the others.
     pub fn expand(&self, mut codes: Vec<u32>, rows: Range<usize>, null: u32) -> Vec<u32> {
-        codes.extend([null; 8]);
-        let mut output = Vec::with_capacity(rows.len() + 8);
-        let spreader = Spreader::new();
+        let groups = rows.len().div_ceil(8);
+        codes.resize(groups * 8, null);
+        let (mut output, spreader) = (Vec::with_capacity(groups), Spreader::new());
         vectorized!({
-            let mut taken = 0;
-            for first in rows.clone().step_by(64) {
-                let word =
-                    self.words[first / 64] >> (first % 64) | self.words[first / 64 + 1] << 1 << (63 - first % 64);
-                for byte in word.to_le_bytes().into_iter().take((rows.end - first).div_ceil(8)) {
-                    let next = codes[taken..].first_chunk().unwrap_or(&[0; 8]);
-                    output.extend_from_slice(&spreader.spread(next, byte, null));
-                    taken += byte.count_ones() as usize;
-                }
+            let (mut taken, words) = (0, &self.words[rows.start / 64..]);
+            for (pair, first) in words.windows(2).zip((0..groups).step_by(8)) {
+                let mut word = pair[0] >> (rows.start % 64) | pair[1] << 1 << (63 - rows.start % 64);
+                extend(
+                    &mut output,
+                    (first..groups.min(first + 8)).map(|_| {
+                        // SAFETY: each group takes at most eight codes, and there are eight for each.
+                        let spread = spreader.spread(unsafe { &*codes.as_ptr().add(taken).cast() }, word as u8, null);
+                        (taken, word) = (taken + (word as u8).count_ones() as usize, word >> 8);
+                        spread
+                    }),
+                );
             }
         });
+        let mut output = output.into_flattened();
         output.truncate(rows.len());
         output
     }
@@ -136,6 +151,6 @@ impl Spreader {
                 _mm256_blendv_epi8(spread, _mm256_set1_epi32(null as i32), sources)
             });
         }
-        sources.map(|source| std::hint::select_unpredictable(source < 0, null, codes[source as usize % 8]))
+        sources.map(|source| select_unpredictable(source < 0, null, codes[source as usize % 8]))
     }
 }

@@ -1,71 +1,212 @@
-//! Snappy decompression for pages of numbers, which are mostly elements of a few bytes.
+//! Snappy decompression, tuned for pages, whose elements are mostly a few bytes long.
 //!
-//! General decoders branch on each element's kind and mispredict often on such data. This one looks the kind up.
+//! A plain decoder must finish reading one tag before it can find the next, and mispredicts which kind it is. This one
+//! first works out, with vector instructions, how far an element would reach from every byte of a block, so that finding
+//! the next takes one load. A 64-bit value is nearly always a short literal and a copy of its high bytes, and such
+//! pairs are decoded in one step.
+
+use std::hint::select_unpredictable;
 
 use super::bytes::varint;
+use crate::simd::vectorized;
 
-/// What the fast loop copies for every element.
+/// The input bytes that are surveyed at a time.
+const BLOCK: usize = 512;
+/// What is copied for every short element.
 const CHUNK: usize = 16;
+/// The input that must follow a block, for elements that start within it.
+const MARGIN: usize = CHUNK + 8;
+/// The most output that a block's short elements make.
+const BLOCK_OUTPUT: usize = BLOCK * CHUNK / 2 + 2 * CHUNK;
+
+type Block = [u8; BLOCK + MARGIN];
 
 /// Returns the bytes written; `None` if `input` is malformed or does not fit.
 pub fn decompress(input: &[u8], output: &mut [u8]) -> Option<usize> {
     let mut read = 0;
     let len = usize::try_from(varint(input, &mut read)?).ok()?;
     let output = output.get_mut(..len)?;
-    let mut written = 0;
-    while read < input.len() {
-        (read, written) = short_elements(input, read, output, written);
-        if read < input.len() {
-            (read, written) = any_element(input, read, output, written)?;
+    let mut survey =
+        Survey { steps: [0; BLOCK + MARGIN], offsets: [0; BLOCK], lens: [0; BLOCK], strides: [0; BLOCK + MARGIN] };
+    let (mut written, mut are_words, mut blocks) = (0, false, 0usize);
+    while read < input.len() && written < 256 {
+        (read, written) = any_element(input, read, output, written)?;
+    }
+    while let Some(block) = input[read..].first_chunk()
+        && written + BLOCK_OUTPUT <= len
+    {
+        let (start, reach) = (read, (written / 256 - 1).try_into().unwrap_or(u8::MAX));
+        let (try_words, mut exceptions) = (are_words || blocks % 32 == 1, 0);
+        vectorized!(if try_words { survey.find_words(block, reach) } else { survey.find_elements(block, reach) });
+        while read < start + BLOCK && written + BLOCK_OUTPUT <= len {
+            let at;
+            // SAFETY: the survey is of this block, and of this kind, and no offset in `reach` is above `written`.
+            (at, written) = vectorized!(unsafe {
+                match try_words {
+                    true => survey.words(block, read - start, output, written),
+                    false => survey.elements(block, read - start, output, written),
+                }
+            });
+            read = start + at;
+            if at < BLOCK {
+                (read, written) = any_element(input, read, output, written)?;
+                exceptions += 1;
+            }
         }
+        (are_words, blocks) = (try_words && exceptions < BLOCK / 32, blocks + 1);
+    }
+    while read < input.len() {
+        (read, written) = any_element(input, read, output, written)?;
     }
     (written == len).then_some(len)
 }
 
-/// For each tag: the element's length in the low byte, or 255 if the fast loop cannot copy it; and above that, the
-/// part of a copy's offset that is in the tag.
-static ELEMENTS: [u32; 256] = {
-    let mut table = [0; 256];
-    let mut tag = 0;
-    while tag < 256 {
-        let (len, offset) = match tag & 3 {
-            0 | 2 => ((tag >> 2) + 1, 0),
-            1 => ((tag >> 2 & 7) + 4, tag >> 5 << 8),
-            _ => (255, 0),
-        };
-        table[tag] = (if len > CHUNK { 255 } else { len } | offset << 8) as u32;
-        tag += 1;
-    }
-    table
-};
-
-/// Decodes while elements are short, do not overlap their source, and are far from both buffers' ends.
-#[inline(always)]
-fn short_elements(input: &[u8], mut read: usize, output: &mut [u8], mut written: usize) -> (usize, usize) {
-    let (source, target) = (input.as_ptr(), output.as_mut_ptr());
-    let (read_limit, write_limit) = (input.len().saturating_sub(CHUNK + 4), output.len().saturating_sub(CHUNK));
-    while read < read_limit && written < write_limit {
-        // SAFETY: over `CHUNK + 4` bytes of input remain.
-        let word = u32::from_le(unsafe { source.add(read).cast::<u32>().read_unaligned() }) as usize;
-        let (kind, entry) = (word & 3, ELEMENTS[word & 0xFF] as usize);
-        let (len, is_literal) = (entry & 0xFF, kind == 0);
-        let offset = (word >> 8 & !(usize::MAX << (8 * kind))) | entry >> 8;
-        if (len > CHUNK) | (!is_literal & ((offset < len) | (offset > written))) {
-            break;
-        }
-        let from = std::hint::select_unpredictable(
-            is_literal,
-            source.wrapping_add(read + 1),
-            target.wrapping_add(written).wrapping_sub(offset).cast_const(),
-        );
-        // SAFETY: a literal has `CHUNK` bytes of input after its tag, a copy starts inside the output at or before
-        // `written`, and `CHUNK` bytes of output follow `written`. The chunk is read whole before it is written.
-        unsafe { target.add(written).cast::<[u8; CHUNK]>().write(from.cast::<[u8; CHUNK]>().read()) };
-        written += len;
-        read += 1 + std::hint::select_unpredictable(is_literal, (word >> 2 & 63) + 1, kind);
-    }
-    (read, written)
+/// Whether `input` is nothing but one literal of `len` bytes, which is how what does not compress is stored.
+pub fn is_one_literal(input: &[u8], len: usize) -> bool {
+    let mut read = 0;
+    varint(input, &mut read) == Some(len as u64)
+        && matches!(input[read..], [0xF4, low, high, ref rest @ ..] if rest.len() == len && usize::from(u16::from_le_bytes([low, high])) + 1 == len)
 }
+
+/// What would be decoded from each byte of a block, if a tag were there.
+struct Survey {
+    /// The input that it takes; zero where [`any_element`] is needed, and beyond the block.
+    steps: [u8; BLOCK + MARGIN],
+    /// Zero for a literal.
+    offsets: [u16; BLOCK],
+    lens: [u8; BLOCK],
+    /// The input that two words take; zero where two do not follow.
+    strides: [u8; BLOCK + MARGIN],
+}
+
+#[inline(always)]
+fn all_if(condition: bool) -> u8 {
+    0u8.wrapping_sub(condition.into())
+}
+
+#[inline(always)]
+fn blend(mask: u8, then: u8, otherwise: u8) -> u8 {
+    then & mask | otherwise & !mask
+}
+
+/// The high byte of a copy's offset, from its tag and the second byte after that.
+#[inline(always)]
+fn offset_high(tag: u8, second: u8) -> u8 {
+    blend(all_if(tag & 1 == 1), tag >> 5, second)
+}
+
+// These loops keep to bytes and masks, which is what the compiler vectorises.
+impl Survey {
+    /// Finds the elements of up to [`CHUNK`] bytes whose source is apart from them, and whose offset's high byte is
+    /// at most `reach`.
+    #[inline(always)]
+    fn find_elements(&mut self, block: &Block, reach: u8) {
+        let (mut lows, mut highs) = ([0; BLOCK], [0; BLOCK]);
+        for at in 0..BLOCK {
+            let (tag, kind, is_literal) = (block[at], block[at] & 3, all_if(block[at] & 3 == 0));
+            let len = blend(all_if(kind == 1), (tag >> 2 & 7) + 4, (tag >> 2) + 1);
+            let (low, high) = (block[at + 1], offset_high(tag, block[at + 2]));
+            let is_plain = all_if(kind != 3) & (all_if(high != 0) | all_if(low >= len)) & all_if(high <= reach);
+            self.steps[at] = (is_literal | is_plain) & all_if(len <= CHUNK as u8) & (1 + (len & is_literal | kind));
+            (lows[at], highs[at], self.lens[at]) = (low & !is_literal, high & !is_literal, len);
+        }
+        self.set_offsets(&lows, &highs);
+    }
+
+    /// Finds the literals that make eight bytes with the copy after them, whose offset is at least 8 and in `reach`.
+    #[inline(always)]
+    fn find_words(&mut self, block: &Block, reach: u8) {
+        let (mut lows, mut highs) = ([0; BLOCK], [0; BLOCK]);
+        for at in 0..BLOCK {
+            let tag = block[at];
+            let after = |len: u8, skip: usize| all_if(tag == (len - 1) << 2) & block[at + usize::from(len) + skip];
+            let byte = |skip: usize| after(1, skip) | after(2, skip) | after(3, skip);
+            let (copy, low, high) = (byte(1), byte(2), offset_high(byte(1), byte(3)));
+            let is_near = all_if((copy & 0x1F).wrapping_add(tag) == 3 << 2 | 1);
+            let is_far = all_if(copy.wrapping_add(tag) == 6 << 2 | 2);
+            let is_plain = (all_if(high != 0) | all_if(low >= 8)) & all_if(high <= reach);
+            self.steps[at] = (is_near | is_far) & is_plain & ((tag >> 2) + 3 + (copy & 3));
+            (lows[at], highs[at]) = (low, high);
+        }
+        for at in 0..BLOCK {
+            let after = |step: u8| all_if(self.steps[at] == step) & self.steps[at + usize::from(step)];
+            let next = after(4) | after(5) | after(6) | after(7);
+            self.strides[at] = all_if(next != 0) & (self.steps[at] + next);
+        }
+        self.set_offsets(&lows, &highs);
+    }
+
+    #[inline(always)]
+    fn set_offsets(&mut self, lows: &[u8; BLOCK], highs: &[u8; BLOCK]) {
+        (0..BLOCK).for_each(|at| self.offsets[at] = u16::from_le_bytes([lows[at], highs[at]]));
+    }
+
+    /// Decodes from `at` until the block ends or another element comes, and returns where.
+    ///
+    /// # Safety
+    /// `find_elements` surveyed `block` last, with no offset above `written` in its reach.
+    #[inline(always)]
+    unsafe fn elements(&self, block: &Block, mut at: usize, output: &mut [u8], written: usize) -> (usize, usize) {
+        assert!(at < BLOCK && written + BLOCK_OUTPUT <= output.len());
+        let start = output.as_mut_ptr();
+        // SAFETY: a step is shorter than `MARGIN`, and is not zero only within the block. A copy starts within the
+        // output, which has room for a chunk for every two bytes of the block. A chunk is read before it is written.
+        unsafe {
+            let mut target = start.add(written);
+            while let step @ 1.. = *self.steps.get_unchecked(at) {
+                let offset = usize::from(*self.offsets.get_unchecked(at));
+                let from =
+                    select_unpredictable(offset == 0, block.as_ptr().add(at + 1), target.sub(offset).cast_const());
+                target.cast::<[u8; CHUNK]>().write(from.cast::<[u8; CHUNK]>().read());
+                (at, target) = (at + usize::from(step), target.add(usize::from(*self.lens.get_unchecked(at))));
+            }
+            (at, target.offset_from_unsigned(start))
+        }
+    }
+
+    /// Like `elements`.
+    ///
+    /// # Safety
+    /// `find_words` surveyed `block` last, with no offset above `written` in its reach.
+    #[inline(always)]
+    unsafe fn words(&self, block: &Block, mut at: usize, output: &mut [u8], written: usize) -> (usize, usize) {
+        assert!(at < BLOCK && written >= 8 && written + BLOCK_OUTPUT <= output.len());
+        let start = output.as_mut_ptr();
+        // SAFETY: as in `elements`.
+        unsafe {
+            let mut target = start.add(written);
+            let earlier =
+                |target: *mut u8, offset: u16| u64::from_le(target.sub(offset.into()).cast::<u64>().read_unaligned());
+            let mut last = earlier(target, 8);
+            let mut word = |at: usize| {
+                let literal = u64::from_le(block.as_ptr().add(at + 1).cast::<u64>().read_unaligned());
+                let (offset, mask) =
+                    (*self.offsets.get_unchecked(at), LITERAL_MASKS[usize::from(*block.get_unchecked(at))]);
+                // Sorted values copy from the one before, which need not wait for memory.
+                last = (if offset == 8 { last } else { earlier(target, offset) }) & !mask | literal & mask;
+                target.cast::<u64>().write_unaligned(last.to_le());
+                target = target.add(8);
+                at + usize::from(*self.steps.get_unchecked(at))
+            };
+            while let stride @ 1.. = *self.strides.get_unchecked(at) {
+                let second = word(at);
+                word(second);
+                at += usize::from(stride);
+            }
+            if *self.steps.get_unchecked(at) != 0 {
+                at = word(at);
+            }
+            (at, target.offset_from_unsigned(start))
+        }
+    }
+}
+
+/// By its tag, the bytes of a word that a literal gives.
+static LITERAL_MASKS: [u64; 256] = {
+    let mut masks = [0; 256];
+    (masks[0], masks[1 << 2], masks[2 << 2]) = (0xFF, 0xFFFF, 0xFF_FFFF);
+    masks
+};
 
 fn any_element(input: &[u8], read: usize, output: &mut [u8], written: usize) -> Option<(usize, usize)> {
     let tag = usize::from(input[read]);

@@ -4,7 +4,7 @@ mod order;
 mod top;
 
 use fulmen_plan::SortKey;
-pub use order::{Direction, Field, sort_rows};
+pub use order::{Direction, Field, rank_candidates, sort_rows};
 pub use top::{LARGEST_LIMIT, TopRows};
 
 use crate::pipeline::{Flow, Workers};

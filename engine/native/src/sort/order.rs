@@ -1,11 +1,13 @@
 //! Sorts rows by turning their keys into as few bits as keep their order.
 
+use std::ops::{BitOr, Shl};
+
 use fulmen_common::{Error, Result};
 
-use crate::interner::Interner;
+use crate::interner::{Interner, Translations};
 use crate::pipeline::{Flow, Workers};
-use crate::simd::{collect, min_max};
-use crate::vector::{Values, Vector, float_order};
+use crate::simd::{collect, gather, min_max, positions};
+use crate::vector::{BATCH_ROWS, Values, Vector, float_order, ranges};
 
 #[derive(Clone, Copy)]
 pub struct Direction {
@@ -57,6 +59,10 @@ impl Field {
         Ok(nulls.into_iter().chain(values).filter(|field| field.bits > 0).collect())
     }
 
+    pub fn keep(&mut self, rows: &[u32]) {
+        self.codes = gather(&self.codes, rows);
+    }
+
     /// Flags each place in `order` whose row differs here from the row before.
     pub fn mark_changes(&self, order: &[u32], changes: &mut [bool]) {
         for (pair, changed) in order.windows(2).zip(changes.iter_mut().skip(1)) {
@@ -65,10 +71,52 @@ impl Field {
     }
 }
 
+/// The rows that can rank at most `limit` in their partition, judging by a sample; `None` if that is not worthwhile.
+pub fn rank_candidates(partition: &[Field], order: &[Field], rows: usize, limit: usize) -> Option<Vec<u32>> {
+    const SAMPLE_STEP: usize = 16;
+    let partition_bits: u32 = partition.iter().map(|field| field.bits).sum();
+    if partition_bits > 20 || limit == 0 || rows < SAMPLE_STEP * 4 * limit {
+        return None;
+    }
+    let partitions = pack::<u64>(partition.iter(), rows);
+    let mut bits = 0;
+    let leading = order.iter().take_while(|field| {
+        bits += field.bits;
+        bits < u64::BITS
+    });
+    let keys = pack::<u64>(leading, rows);
+    let mut sample: Vec<_> = partitions.iter().zip(&keys).step_by(SAMPLE_STEP).map(|(&of, &key)| (of, key)).collect();
+    sample.sort_unstable();
+    // Distinct keys are counted, so that the bound also holds for dense ranks.
+    sample.dedup();
+    let mut bounds = vec![u64::MAX; 1 << partition_bits];
+    for &(partition, key) in sample.chunk_by(|a, b| a.0 == b.0).filter_map(|keys| keys.get(limit - 1)) {
+        bounds[partition as usize] = key;
+    }
+    Some(positions(partitions.iter().zip(&keys).map(|(&partition, &key)| key <= bounds[partition as usize])))
+}
+
+trait Word: Copy + Ord + Send + From<u64> + Shl<u32, Output = Self> + BitOr<Output = Self> {}
+
+impl Word for u64 {}
+
+impl Word for u128 {}
+
+/// Each row's fields side by side.
+fn pack<'a, T: Word>(fields: impl Iterator<Item = &'a Field>, rows: usize) -> Vec<T> {
+    let mut entries = vec![T::from(0); rows];
+    for field in fields {
+        entries.iter_mut().zip(&field.codes).for_each(|(entry, &code)| *entry = *entry << field.bits | code.into());
+    }
+    entries
+}
+
 fn string_ranks(column: &Vector) -> Result<Vec<i64>> {
-    let mut interner = Interner::default();
-    let mut numbers = interner.numbers(column)?;
-    let distinct = interner.finish();
+    let (interner, mut translations, mut numbers) = (Interner::new(1), Translations::default(), Vec::new());
+    for rows in ranges(column.len(), 16 * BATCH_ROWS) {
+        numbers.extend(translations.numbers(&column.slice(rows), &interner)?);
+    }
+    let distinct = interner.take();
     // Most comparisons are settled by the first eight bytes, without following a pointer.
     let prefix =
         |value: &[u8]| value.iter().zip((0..8).rev()).fold(0, |all, (&byte, at)| all | u64::from(byte) << (8 * at));
@@ -116,21 +164,15 @@ pub fn sort_rows(mut fields: &[Field], rows: usize, limit: usize, workers: Optio
 }
 
 /// Each row's fields followed by the row itself, as one integer; sorted, and cut to `limit`.
-fn sorted<'a, T>(
+fn sorted<'a, T: Word>(
     fields: impl Iterator<Item = &'a Field>,
     rows: usize,
     row_bits: u32,
     limit: usize,
     workers: Option<&Workers>,
-) -> Flow<Vec<T>>
-where
-    T: Copy + Ord + Send + From<u64> + std::ops::Shl<u32, Output = T> + std::ops::BitOr<Output = T>,
-{
+) -> Flow<Vec<T>> {
     const SMALLEST_SHARE: usize = 1 << 15;
-    let mut entries = vec![T::from(0); rows];
-    for field in fields {
-        entries.iter_mut().zip(&field.codes).for_each(|(entry, &code)| *entry = *entry << field.bits | code.into());
-    }
+    let mut entries = pack::<T>(fields, rows);
     entries.iter_mut().zip(0..).for_each(|(entry, row)| *entry = *entry << row_bits | T::from(row));
     if limit < rows {
         entries.select_nth_unstable(limit);

@@ -1,0 +1,65 @@
+//! Rows in the order of their keys' radix partitions.
+
+use std::ops::Range;
+
+use fulmen_common::Result;
+
+use crate::simd::collect;
+use crate::vector::{Batch, Flat, Values, Vector, hash_rows};
+
+pub const PARTITIONS: usize = 256;
+/// The rows that are partitioned at a time, so that their columns stay in cache meanwhile.
+pub const BLOCK_ROWS: usize = 1 << 15;
+
+pub struct Block {
+    /// Of the morsel that its first row came from.
+    pub sequence: u64,
+    pub batch: Batch,
+    starts: Vec<usize>,
+}
+
+impl Block {
+    /// The batch's first `keys` columns are its keys. Rows of one partition keep their order.
+    pub fn new(batch: &Batch, keys: usize, sequence: u64) -> Result<Self> {
+        // Hash tables use a hash's top bits.
+        let partitions = collect(hash_rows(&batch.columns[..keys], batch.rows)?.iter().map(|hash| (hash >> 16) as u8));
+        let mut next = [0u32; PARTITIONS];
+        partitions.iter().for_each(|&partition| next[usize::from(partition)] += 1);
+        let mut starts = vec![0];
+        for (partition, count) in next.iter_mut().enumerate() {
+            starts.push(starts[partition] + *count as usize);
+            *count = starts[partition] as u32;
+        }
+        let mut order = vec![0; batch.rows];
+        for (row, &partition) in partitions.iter().enumerate() {
+            let place = &mut next[usize::from(partition)];
+            order[*place as usize] = row as u32;
+            *place += 1;
+        }
+        Ok(Self { sequence, batch: batch.take(order).compacted(), starts })
+    }
+
+    /// The rows of some partitions, block after block.
+    pub fn gather(blocks: &[Self], partitions: Range<usize>) -> Result<Batch> {
+        let rows_of = |block: &Self| block.starts[partitions.start]..block.starts[partitions.end];
+        let rows = blocks.iter().map(|block| rows_of(block).len()).sum();
+        let column = |column: usize| {
+            let pieces = || blocks.iter().map(|block| (&block.batch.columns[column], rows_of(block)));
+            if pieces().any(|(all, _)| all.codes.is_some() || !matches!(all.base.values, Values::Int(_))) {
+                let slices: Vec<_> = pieces().map(|(all, rows)| all.slice(rows)).collect();
+                return Vector::concat(&slices.iter().collect::<Vec<_>>());
+            }
+            let (mut values, mut valid) = (Vec::with_capacity(rows), None);
+            for (all, range) in pieces() {
+                if let Some(own) = &all.base.valid {
+                    valid.get_or_insert_with(|| vec![true; rows])[values.len()..][..range.len()]
+                        .copy_from_slice(&own[range.clone()]);
+                }
+                values.extend_from_slice(&all.base.ints()?[range]);
+            }
+            Ok(Flat::new(Values::Int(values), valid).into())
+        };
+        let width = blocks.first().map_or(0, |block| block.batch.columns.len());
+        Ok(Batch::new((0..width).map(column).collect::<Result<_>>()?, rows))
+    }
+}

@@ -1,0 +1,62 @@
+//! Grouping keys of every type as 64-bit integers that all threads agree on.
+
+use std::sync::{Arc, OnceLock};
+
+use fulmen_common::Result;
+
+use crate::interner::{Interner, Translations};
+use crate::simd::collect;
+use crate::vector::{Flat, Layout, Values, Vector, float_from_order, float_order};
+
+pub struct KeyCodec {
+    pub layout: Layout,
+    /// For strings and wide decimals.
+    pub interner: Interner,
+    /// What the interner held when decoding began.
+    values: OnceLock<Arc<Flat>>,
+}
+
+impl KeyCodec {
+    pub fn new(layout: Layout, threads: usize) -> Self {
+        Self { layout, interner: Interner::new(threads), values: OnceLock::new() }
+    }
+
+    pub fn encode(&self, keys: &Vector, translations: &mut Translations) -> Result<Vector> {
+        Ok(match self.layout {
+            Layout::Text => Flat::from_ints(translations.numbers(keys, &self.interner)?).into(),
+            Layout::Wide => {
+                let flat = keys.flat();
+                let bytes = collect(flat.wides()?.iter().map(|value| value.to_le_bytes()));
+                let text = Values::Text(bytes.iter().map(|bytes| &bytes[..]).collect());
+                Flat::from_ints(self.interner.numbers(&Flat::new(text, flat.valid.clone()))?).into()
+            }
+            Layout::Float => {
+                let flat = keys.flat();
+                let orders = collect(flat.floats()?.iter().map(|&value| float_order(value)));
+                Flat::new(Values::Int(orders), flat.valid.clone()).into()
+            }
+            Layout::Int | Layout::Opaque => Vector { base: keys.flat(), codes: None },
+        })
+    }
+
+    /// Nothing may be encoded after this.
+    pub fn decode(&self, encoded: &Vector) -> Result<Vector> {
+        if self.layout == Layout::Int {
+            return Ok(encoded.clone());
+        }
+        let flat = encoded.flat();
+        let numbers = flat.ints()?.iter();
+        if self.layout == Layout::Float {
+            let values = collect(numbers.map(|&order| float_from_order(order)));
+            return Ok(Flat::new(Values::Float(values), flat.valid.clone()).into());
+        }
+        let base = self.values.get_or_init(|| self.interner.take().into_shared());
+        let values = Vector::coded(base.clone(), collect(numbers.map(|&number| number as u32)));
+        if self.layout == Layout::Text {
+            return Ok(values);
+        }
+        let flat = values.flat();
+        let decimals = flat.text()?.iter().map(|bytes| bytes.try_into().map_or(0, i128::from_le_bytes));
+        Ok(Flat::new(Values::decimals(decimals.collect()), flat.valid.clone()).into())
+    }
+}
