@@ -1,6 +1,6 @@
 //! Aggregate functions, most of them as expressions over the few that plans know.
 
-use datafusion::functions_aggregate::{bit_and_or_xor, correlation, covariance, first_last, regr, stddev, variance};
+use datafusion::functions_aggregate::{bit_and_or_xor, covariance, first_last, regr, stddev, variance};
 use fulmen_common::{DataType as T, Error, MAX_DECIMAL_PRECISION, Result};
 use fulmen_plan::AggregateFunction::{Count, First, Library, Max, Min, Sum};
 use fulmen_plan::kernels::decimal;
@@ -109,7 +109,8 @@ pub fn register(registry: &mut Registry) {
     add("stddev_samp stddev std", 1..=1, |call, calls| statistic("stddev_samp", call, calls));
     add("var_samp variance", 1..=1, |call, calls| statistic("var_samp", call, calls));
     add("stddev_pop var_pop", 1..=1, |call, calls| statistic(call.name, call, calls));
-    add("corr covar_samp covar_pop", 2..=2, |call, calls| statistic(call.name, call, calls));
+    add("corr", 2..=2, correlation);
+    add("covar_samp covar_pop", 2..=2, |call, calls| statistic(call.name, call, calls));
     add("regr_slope regr_intercept regr_sxx regr_syy regr_sxy", 2..=2, |call, calls| statistic(call.name, call, calls));
     add("regr_count", 2..=2, |call, calls| Ok(calls.add(Count, call.expecting(&[DOUBLE])?.args, T::Long)));
 
@@ -122,7 +123,6 @@ pub fn register(registry: &mut Registry) {
         ("stddev_pop", stddev::stddev_pop_udaf),
         ("var_samp", variance::var_samp_udaf),
         ("var_pop", variance::var_pop_udaf),
-        ("corr", correlation::corr_udaf),
         ("covar_samp", covariance::covar_samp_udaf),
         ("covar_pop", covariance::covar_pop_udaf),
         ("regr_slope", regr::regr_slope_udaf),
@@ -154,6 +154,16 @@ fn extreme(call: Call, calls: &mut Calls, function: AggregateFunction) -> Result
 
 fn statistic(name: &str, call: Call, calls: &mut Calls) -> Result<Expr> {
     Ok(calls.library(name, call.expecting(&[DOUBLE])?.args, T::Double))
+}
+
+/// DataFusion's grouped `corr` subtracts sums of squares, which loses all digits of values far from zero.
+fn correlation(call: Call, calls: &mut Calls) -> Result<Expr> {
+    let call = call.expecting(&[DOUBLE])?;
+    let [xy, xx, yy] =
+        ["regr_sxy", "regr_sxx", "regr_syy"].map(|name| calls.library(name, call.args.clone(), T::Double));
+    let spread =
+        call.typer.call("sqrt", vec![operation(ArithmeticOp::Multiply, xx, yy, T::Double, EvalMode::Legacy)])?;
+    Ok(operation(ArithmeticOp::Divide, xy, spread, T::Double, EvalMode::Legacy))
 }
 
 fn sum(mut call: Call, calls: &mut Calls) -> Expr {
