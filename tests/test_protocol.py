@@ -1,5 +1,6 @@
 """Sessions and operations: streaming, reattaching, interrupting and expiry."""
 
+import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -55,6 +56,20 @@ def test_a_large_result_arrives_whole_and_in_order(server, mode):
 
 def test_a_huge_value_arrives_in_chunks(spark):
     assert spark.sql("SELECT repeat('ab', 20000000 + CAST(id AS INT)) FROM range(1)").first()[0] == "ab" * 20000000
+
+
+def test_messages_are_sized_by_the_bytes_that_rows_take(server):
+    # Inside the engine, all rows share one copy of the text.
+    _, stream = RawSession(server).execute("SELECT id, array(repeat('x', 100000)) FROM range(300)")
+    responses = list(stream)
+    assert max(response.ByteSize() for response in responses) < 5 << 20
+    assert first_column(responses).to_pylist() == list(range(300))
+
+
+def test_a_checked_query_is_sent_back_to_a_client_that_needs_it(server):
+    query = pb.Relation(sql={"query": "SELECT 1"})
+    [response] = RawSession(server).call("ExecutePlan", plan={"command": {"sql_command": {"input": query}}})
+    assert response.sql_command_result.relation == query
 
 
 def test_an_endless_result_streams_and_stops_with_its_reader(server, mode):
@@ -126,6 +141,23 @@ def test_interrupt(server, mode, by):
         finally:
             spark.interruptAll()
     assert spark.range(3).count() == 3
+
+
+def test_the_server_answers_while_operators_hold_every_core(start, mode, tpch):
+    server = start(Server, "--tables", tpch, *(f"--conf={key}={value}" for key, value in mode.items()))
+    # Each row meets a third of the table and matches none, so the join has no output at which to pause.
+    busy = """
+        WITH many AS (SELECT l_returnflag AS flag, l_tax + id AS tax FROM lineitem, range(20))
+        SELECT count(*) FROM many a JOIN many b ON a.flag = b.flag AND a.tax * b.tax < 0
+    """
+    client = RawSession(server)
+    streams = [client.execute(busy)[1] for _ in range(min(os.cpu_count(), 8) + 1)]
+    for stream in streams:
+        stream.initial_metadata()
+    other = server.session()
+    assert [rows(other.sql(f"SELECT {n}")) for n in range(20)] == [[(n,)] for n in range(20)]
+    assert len(client.call("Interrupt", interrupt_type="INTERRUPT_TYPE_ALL").interrupted_ids) == len(streams)
+    assert other.table("lineitem").distinct().count() == 60175
 
 
 def test_sessions_share_only_global_views(server):

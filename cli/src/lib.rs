@@ -12,9 +12,9 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: fulmen_native::Allocator = fulmen_native::Allocator;
 
-/// Operators poll their inputs recursively, so a deep plan needs a deep stack. Untouched pages take no memory.
+/// Deep plans and types are encoded and dropped recursively. Untouched pages take no memory.
 const STACK_BYTES: usize = 64 << 20;
 
 /// Spark SQL and PySpark without a JVM
@@ -75,7 +75,7 @@ pub fn executor_main() -> ExitCode {
 }
 
 fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
-    fulmen_common::logging::init("warn");
+    fulmen_common::logging::init("warn,ballista_scheduler=off");
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let outcome = runtime.block_on(runtime.spawn(work));
     // Nothing that still runs matters, and a thread that reads standard input may never return.

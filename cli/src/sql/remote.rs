@@ -148,7 +148,7 @@ impl Remote {
 
 fn decode(response: proto::ExecutePlanResponse, fields: &[Field]) -> Result<Vec<RecordBatch>> {
     let Some(ResponseType::ArrowBatch(batch)) = response.response_type else { return Ok(Vec::new()) };
-    Ok(batches::decode(&batch.data, Some(fields.to_vec()))?.1)
+    Ok(batches::decode(batch.data, Some(fields.to_vec()))?.1)
 }
 
 fn endpoint(text: &str) -> Result<Endpoint> {

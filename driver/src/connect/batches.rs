@@ -1,58 +1,128 @@
 //! Rows on the wire: Arrow IPC streams in the types that Spark sends.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, RecordBatchOptions, StructArray, UInt64Array,
+};
+use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType as Arrow, Field as ArrowField, Fields, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
+use bytes::Bytes;
 use fulmen_common::{DataType, Error, Field, Result};
 use fulmen_plan::OrFulmen;
 use fulmen_plan::arrow_types::to_arrow;
 use itertools::Itertools;
 
-use super::conditions::invalid_plan;
+use super::conditions::{invalid_plan, required};
 use super::types::checked_decimal;
 
-/// The schema in which Spark sends `fields`. Timestamps are labelled with `time_zone`.
-pub fn wire_schema(fields: &[Field], time_zone: &str) -> SchemaRef {
-    let fields = fields.iter().map(|field| wire_field(&field.name, &field.data_type, field.nullable, time_zone));
-    Arc::new(Schema::new(fields.collect_vec()))
+/// Turns the engine's batches into messages.
+pub(super) struct Encoder {
+    /// What the client is told.
+    declared: Schema,
+    /// The same types, all nullable. Arrays may hold nulls in slots that no row refers to.
+    held: SchemaRef,
 }
 
-fn wire_field(name: &str, data_type: &DataType, nullable: bool, zone: &str) -> ArrowField {
-    let arrow = match data_type {
-        DataType::String => Arrow::Utf8,
-        DataType::Binary => Arrow::Binary,
-        DataType::Timestamp => Arrow::Timestamp(TimeUnit::Microsecond, Some(zone.into())),
-        DataType::Array { element, contains_null } => {
-            Arrow::List(wire_field("element", element, *contains_null, zone).into())
+impl Encoder {
+    /// Timestamps are labelled with `time_zone`.
+    pub fn new(fields: &[Field], time_zone: &str) -> Self {
+        let schema = |all_nullable| Schema::new(WireTypes { time_zone, all_nullable }.fields(fields));
+        Self { declared: schema(false), held: schema(true).into() }
+    }
+
+    /// One IPC stream that holds `batches` as one batch.
+    pub fn encode(&self, batches: &[RecordBatch]) -> Result<Vec<u8>> {
+        let write = || {
+            let batches: Vec<_> = batches.iter().map(|batch| conform(batch, &self.held)).try_collect()?;
+            let mut writer = StreamWriter::try_new(Vec::new(), &self.declared)?;
+            writer.write(&arrow::compute::concat_batches(&self.held, &batches)?)?;
+            writer.into_inner()
+        };
+        write().or_fulmen()
+    }
+}
+
+struct WireTypes<'a> {
+    time_zone: &'a str,
+    all_nullable: bool,
+}
+
+impl WireTypes<'_> {
+    fn fields(&self, fields: &[Field]) -> Fields {
+        fields.iter().map(|field| self.field(&field.name, &field.data_type, field.nullable)).collect()
+    }
+
+    fn field(&self, name: &str, data_type: &DataType, nullable: bool) -> ArrowField {
+        let arrow = match data_type {
+            DataType::String => Arrow::Utf8,
+            DataType::Binary => Arrow::Binary,
+            DataType::Timestamp => Arrow::Timestamp(TimeUnit::Microsecond, Some(self.time_zone.into())),
+            DataType::Array { element, contains_null } => {
+                Arrow::List(self.field("element", element, *contains_null).into())
+            }
+            DataType::Map { key, value, value_contains_null } => {
+                let key = self.field("key", key, false).with_nullable(false);
+                let entry = vec![key, self.field("value", value, *value_contains_null)];
+                Arrow::Map(ArrowField::new_struct("entries", entry, false).into(), false)
+            }
+            DataType::Struct(fields) => Arrow::Struct(self.fields(&with_distinct_names(fields))),
+            _ => to_arrow(data_type),
+        };
+        ArrowField::new(name, arrow, nullable || self.all_nullable || *data_type == DataType::Null)
+    }
+}
+
+/// Clients read structs as dictionaries, so Spark numbers the fields that share a name.
+fn with_distinct_names(fields: &[Field]) -> Vec<Field> {
+    let totals = fields.iter().map(|field| &field.name).counts();
+    let mut seen = HashMap::new();
+    let rename = |field: &Field| {
+        if totals[&field.name] == 1 {
+            return field.clone();
         }
-        DataType::Map { key, value, value_contains_null } => {
-            let entry =
-                vec![wire_field("key", key, false, zone), wire_field("value", value, *value_contains_null, zone)];
-            Arrow::Map(ArrowField::new_struct("entries", entry, false).into(), false)
-        }
-        DataType::Struct(fields) => {
-            // Clients read structs as dictionaries, so Spark numbers the fields that share a name.
-            let member = |(index, field): (usize, &Field)| {
-                let namesakes = |fields: &[Field]| fields.iter().filter(|other| other.name == field.name).count();
-                let name = match namesakes(fields) {
-                    1 => field.name.to_string(),
-                    _ => format!("{}_{}", field.name, namesakes(&fields[..index])),
-                };
-                wire_field(&name, &field.data_type, field.nullable, zone)
-            };
-            Arrow::Struct(fields.iter().enumerate().map(member).collect())
-        }
-        _ => to_arrow(data_type),
+        let number = seen.entry(field.name.clone()).and_modify(|number| *number += 1).or_insert(0);
+        Field { name: format!("{}_{number}", field.name).into(), ..field.clone() }
     };
-    ArrowField::new(name, arrow, nullable || *data_type == DataType::Null)
+    fields.iter().map(rename).collect()
+}
+
+/// Cuts a batch into pieces that take about `target_bytes` on the wire, and gives each with its size.
+pub(super) fn split(batch: RecordBatch, target_bytes: usize) -> Result<Vec<(RecordBatch, usize)>> {
+    let (rows, bytes) = (batch.num_rows(), batch.columns().iter().map(wire_bytes).sum::<usize>());
+    if rows <= 1 || bytes <= target_bytes {
+        return Ok(vec![(batch, bytes)]);
+    }
+    let step = rows.div_ceil(bytes.div_ceil(target_bytes));
+    let piece = |start: usize| {
+        // A slice would keep all the elements of its nested columns, which are then converted for every piece.
+        let indices = UInt64Array::from_iter_values(start as u64..rows.min(start + step) as u64);
+        let piece = arrow::compute::take_record_batch(&batch, &indices).or_fulmen()?;
+        let bytes = piece.columns().iter().map(wire_bytes).sum();
+        Ok((piece, bytes))
+    };
+    (0..rows).step_by(step).map(piece).collect()
+}
+
+/// Views may share bytes, or point into far larger buffers, so an array's memory says little about this.
+fn wire_bytes(array: &ArrayRef) -> usize {
+    let total = |lengths: &mut dyn Iterator<Item = u32>| lengths.map(|length| length as usize + 4).sum();
+    match array.data_type() {
+        Arrow::Utf8View => total(&mut array.as_string_view().lengths()),
+        Arrow::BinaryView => total(&mut array.as_binary_view().lengths()),
+        Arrow::List(_) => 4 * array.len() + wire_bytes(array.as_list::<i32>().values()),
+        Arrow::Map(..) => 4 * array.len() + wire_bytes(array.as_map().keys()) + wire_bytes(array.as_map().values()),
+        Arrow::Struct(_) => array.len() + array.as_struct().columns().iter().map(wire_bytes).sum::<usize>(),
+        other => array.len() * other.primitive_width().unwrap_or(1),
+    }
 }
 
 /// Gives each column the type of the field at its position.
-pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
+fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch, ArrowError> {
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     RecordBatch::try_new_with_options(schema.clone(), conform_all(batch.columns(), schema.fields())?, &options)
 }
@@ -94,25 +164,18 @@ fn conform_array(array: &ArrayRef, to: &Arrow) -> Result<ArrayRef, ArrowError> {
     })
 }
 
-/// One IPC stream that holds `batches`, which have the types of `schema`, as one batch.
-pub(super) fn encode(batches: &[RecordBatch], schema: &SchemaRef) -> Result<Vec<u8>> {
-    let mut writer = StreamWriter::try_new(Vec::new(), schema).or_fulmen()?;
-    match batches {
-        [batch] => writer.write(batch),
-        _ => writer.write(&arrow::compute::concat_batches(schema, batches).or_fulmen()?),
-    }
-    .or_fulmen()?;
-    writer.into_inner().or_fulmen()
-}
-
 /// Reads an IPC stream into the engine's types. Without `fields`, they follow from the stream's own schema.
-pub fn decode(data: &[u8], fields: Option<Vec<Field>>) -> Result<(Vec<Field>, Vec<RecordBatch>)> {
+pub fn decode(data: Bytes, fields: Option<Vec<Field>>) -> Result<(Vec<Field>, Vec<RecordBatch>)> {
     let invalid = |error: ArrowError| invalid_plan(format_args!("its Arrow data cannot be read ({error})"));
-    let reader = StreamReader::try_new(data, None).map_err(invalid)?;
-    let fields = fields.map_or_else(|| spark_fields(reader.schema().fields()), Ok)?;
+    // Unlike the stream reader, this does not allocate whatever length a header claims.
+    let (mut decoder, mut data) = (StreamDecoder::new(), Buffer::from(data));
+    let batches: Vec<_> =
+        std::iter::from_fn(|| decoder.decode(&mut data).transpose()).try_collect().map_err(invalid)?;
+    decoder.finish().map_err(invalid)?;
+    let fields = fields.map_or_else(|| spark_fields(required(decoder.schema(), "Arrow schema")?.fields()), Ok)?;
     let field = |field: &Field| ArrowField::new(&*field.name, to_arrow(&field.data_type), true);
     let schema = Arc::new(Schema::new(fields.iter().map(field).collect_vec()));
-    let batches = reader.map(|batch| conform(&batch?, &schema)).try_collect().map_err(invalid)?;
+    let batches = batches.iter().map(|batch| conform(batch, &schema)).try_collect().map_err(invalid)?;
     Ok((fields, batches))
 }
 

@@ -6,19 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use fulmen_common::settings::TIME_ZONE;
 use fulmen_common::{DataType, Error, Field, Result};
-use fulmen_plan::{OrFulmen, Value};
+use fulmen_plan::Value;
 use fulmen_session::show::Layout;
 use fulmen_session::{Batches, Outcome, Query, Session, catch_panics, off_thread};
 use futures::TryStreamExt;
-use itertools::Itertools;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::batches::{conform, encode, wire_schema};
+use super::batches::{Encoder, split};
 use super::conditions::{required, unsupported_variant};
 use super::operation::Operation;
 use super::proto::command::CommandType;
@@ -42,12 +40,16 @@ pub struct Execution {
     pub client: Arc<Client>,
     pub operation: Arc<Operation>,
     pub chunked: bool,
+    /// Whether the client keeps the query that it had checked. Others need it sent back.
+    pub keeps_queries: bool,
 }
 
 enum Answer {
     Nothing,
-    /// What stands for a SQL statement's result from now on.
-    Relation(Box<proto::Relation>),
+    /// A SQL query that is free of errors, as it came.
+    Checked(Box<proto::Relation>),
+    /// The rows of a SQL command, as local data.
+    CommandResult(Box<proto::Relation>),
     Rows(Vec<Field>, Batches),
 }
 
@@ -66,7 +68,8 @@ impl Execution {
         let (session, cancel) = (self.client.session.clone(), self.operation.cancel.clone());
         match off_thread(move || start(&session, plan, &cancel)).await? {
             Answer::Nothing => {}
-            Answer::Relation(relation) => {
+            Answer::Checked(_) if self.keeps_queries => {}
+            Answer::Checked(relation) | Answer::CommandResult(relation) => {
                 self.send(ResponseType::SqlCommandResult(SqlCommandResult { relation: Some(*relation) }), None).await;
             }
             Answer::Rows(fields, batches) => self.send_rows(&fields, batches).await?,
@@ -91,7 +94,7 @@ impl Execution {
     async fn send_rows(&self, fields: &[Field], mut batches: Batches) -> Result<()> {
         let mut sender = RowSender {
             execution: self,
-            wire_schema: wire_schema(fields, self.client.session.settings().text(&TIME_ZONE)),
+            encoder: Encoder::new(fields, self.client.session.settings().text(&TIME_ZONE)),
             unsent_schema: Some(schema_to_proto(fields)),
             sent_rows: 0,
             waiting: Vec::new(),
@@ -104,7 +107,7 @@ impl Execution {
                 None => Ok(batches.try_next().await),
             };
             match next {
-                Ok(Ok(Some(batch))) => sender.add(&batch).await?,
+                Ok(Ok(Some(batch))) => sender.add(batch).await?,
                 Ok(Ok(None)) => return sender.flush().await,
                 Ok(Err(error)) => return Err(error),
                 Err(_overdue) => sender.flush().await?,
@@ -115,7 +118,7 @@ impl Execution {
 
 struct RowSender<'a> {
     execution: &'a Execution,
-    wire_schema: SchemaRef,
+    encoder: Encoder,
     /// Goes with the first batch, which is sent even if it is empty.
     unsent_schema: Option<proto::DataType>,
     sent_rows: i64,
@@ -125,15 +128,9 @@ struct RowSender<'a> {
 }
 
 impl RowSender<'_> {
-    async fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let rows = batch.num_rows();
-        // Views share their buffers, so this is only a bound, to keep strings within their 32-bit offsets.
-        let pieces = batch.get_array_memory_size().div_ceil(8 * TARGET_BATCH_BYTES).max(1);
-        let step = rows.div_ceil(pieces).max(1);
-        for offset in (0..rows).step_by(step) {
-            let piece = conform(&batch.slice(offset, step.min(rows - offset)), &self.wire_schema).or_fulmen()?;
-            let sizes = piece.columns().iter().map(|column| column.to_data().get_slice_memory_size());
-            self.waiting_bytes += sizes.sum::<Result<usize, _>>().or_fulmen()?;
+    async fn add(&mut self, batch: RecordBatch) -> Result<()> {
+        for (piece, bytes) in split(batch, TARGET_BATCH_BYTES)?.into_iter().filter(|(piece, _)| piece.num_rows() > 0) {
+            self.waiting_bytes += bytes;
             self.waiting.push(piece);
             self.due.get_or_insert_with(|| Instant::now() + MAX_DELAY);
             if self.waiting_bytes >= TARGET_BATCH_BYTES {
@@ -150,7 +147,7 @@ impl RowSender<'_> {
         let batches = std::mem::take(&mut self.waiting);
         (self.waiting_bytes, self.due) = (0, None);
         let row_count = batches.iter().map(RecordBatch::num_rows).sum::<usize>() as i64;
-        let data = Bytes::from(encode(&batches, &self.wire_schema)?);
+        let data = Bytes::from(self.encoder.encode(&batches)?);
         let chunk_bytes = if self.execution.chunked { CHUNK_BYTES } else { MAX_MESSAGE_BYTES - (1 << 20) };
         let chunks = data.len().div_ceil(chunk_bytes);
         if chunks > 1 && !self.execution.chunked {
@@ -209,7 +206,6 @@ fn root_query(session: &Session, relation: &proto::Relation, cancel: &Cancellati
     }
 }
 
-/// Carries out a command and gives back its rows as local data, or checks a query and gives it back as it came.
 fn sql_command(session: &Session, mut command: proto::SqlCommand, cancel: &CancellationToken) -> Result<Answer> {
     let input = command.input.take().unwrap_or_else(|| {
         #[expect(deprecated, reason = "Spark 3.5 clients send the statement this way")]
@@ -219,19 +215,17 @@ fn sql_command(session: &Session, mut command: proto::SqlCommand, cancel: &Cance
     });
     let Some(RelType::Sql(sql)) = &input.rel_type else {
         session.analyze(&lower::relation(&input)?)?;
-        return Ok(Answer::Relation(input.into()));
+        return Ok(Answer::Checked(input.into()));
     };
     match session.sql(lower::sql_text(sql)?, cancel)? {
         Outcome::Query(query) => {
             session.keep_checked(sql.query.clone(), query);
-            Ok(Answer::Relation(input.into()))
+            Ok(Answer::Checked(input.into()))
         }
         Outcome::Command(result) => {
-            let schema = wire_schema(&result.fields(), "UTC");
-            let batches = result.collect(cancel)?;
-            let batches: Vec<_> = batches.iter().map(|batch| conform(batch, &schema)).try_collect().or_fulmen()?;
-            let local = proto::LocalRelation { data: Some(encode(&batches, &schema)?.into()), schema: None };
-            Ok(Answer::Relation(relation_of(RelType::LocalRelation(local)).into()))
+            let data = Encoder::new(&result.fields(), "UTC").encode(&result.collect(cancel)?)?;
+            let local = proto::LocalRelation { data: Some(data.into()), schema: None };
+            Ok(Answer::CommandResult(relation_of(RelType::LocalRelation(local)).into()))
         }
     }
 }

@@ -20,6 +20,9 @@ use super::sessions::{Client, SessionKey, Sessions, check_uuid};
 use super::status::{to_details, to_status};
 use super::{analyze, config, execute, proto};
 
+/// How PySpark introduces itself.
+const PYSPARK: &str = "_SPARK_CONNECT_PYTHON";
+
 type Reply<T> = Result<Response<T>, Status>;
 type Responses = BoxStream<'static, Result<proto::ExecutePlanResponse, Status>>;
 
@@ -103,7 +106,10 @@ impl SparkConnectService for Service {
         }
         let operation = Arc::new(Operation::new(id, request.tags, reattachable));
         client.register(operation.clone()).map_err(refuse)?;
-        tokio::spawn(execute::Execution { client: client.clone(), operation: operation.clone(), chunked }.run(plan));
+        let keeps_queries = request.client_type.is_some_and(|client| client.starts_with(PYSPARK));
+        let execution =
+            execute::Execution { client: client.clone(), operation: operation.clone(), chunked, keeps_queries };
+        tokio::spawn(execution.run(plan));
         attach(client, operation, None)
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fulmen_analyzer::{Catalog, embed_plan};
 use fulmen_ast as ast;
 use fulmen_common::ErrorKind::Analysis;
-use fulmen_common::settings::{ANSI, CASE_SENSITIVE, TIME_ZONE};
+use fulmen_common::settings::CASE_SENSITIVE;
 use fulmen_common::{Condition, Result, Settings};
 use fulmen_plan::Table;
 use fulmen_storage::TableSource;
@@ -48,6 +48,11 @@ fn normalise(name: &str, settings: &Settings) -> String {
     if settings.flag(&CASE_SENSITIVE) { name.to_owned() } else { name.to_lowercase() }
 }
 
+/// The settings that may bear on what a query means.
+fn sql_settings(settings: &Settings) -> impl Iterator<Item = (&str, &str)> {
+    settings.iter().filter(|(key, _)| key.starts_with("spark.sql."))
+}
+
 fn address(name: &[String], settings: &Settings) -> Option<Address> {
     match name {
         [view] => Some(Address { global: false, key: normalise(view, settings) }),
@@ -74,8 +79,7 @@ impl Catalog for Names<'_> {
         if self.defining.and_then(|name| address(name, self.settings)) == Some(wanted) {
             return Err(RECURSIVE_VIEW.error(format!("The view `{}` would refer to itself.", name.join("."))));
         }
-        let differs =
-            |own: &&Settings| [ANSI, CASE_SENSITIVE, TIME_ZONE].iter().any(|s| own.text(s) != self.settings.text(s));
+        let differs = |own: &&Settings| sql_settings(own).ne(sql_settings(self.settings));
         Ok(Some(match view.settings.as_ref().filter(differs) {
             None => view.definition.clone(),
             Some(settings) => {

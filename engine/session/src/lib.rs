@@ -9,6 +9,7 @@ mod session;
 pub mod show;
 pub mod text;
 mod threads;
+mod validation;
 
 pub use catalog::{CURRENT_CATALOG, CURRENT_DATABASE, GLOBAL_NAMESPACE, ListedView};
 pub use commands::Outcome;

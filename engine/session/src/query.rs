@@ -5,15 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::execution::SendableRecordBatchStream;
 use fulmen_ast::ExplainMode;
-use fulmen_common::conditions::OPERATION_CANCELED;
 use fulmen_common::settings::EXECUTION;
 use fulmen_common::{Condition, Error, ErrorKind, Field, Result, Settings};
 use fulmen_exec::QueryContext;
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::scalar::to_array;
-use fulmen_plan::{Column, Node, OrFulmen, Plan, Value};
+use fulmen_plan::{Column, Node, OrFulmen, Plan, Value, from_datafusion};
 use fulmen_planner::stages::{self, StageRunner, StagedPlan};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -21,7 +19,7 @@ use itertools::Itertools;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::catch_panics;
+use crate::threads::drive;
 
 const NO_EXECUTORS: Condition = Condition::new("NO_EXECUTORS", "57P03", ErrorKind::Execution);
 
@@ -73,7 +71,7 @@ impl Query {
         self
     }
 
-    /// Plans the query. It runs as the stream is read.
+    /// Plans the query, which then runs as fast as the stream is read.
     pub fn start(self, cancel: &CancellationToken) -> Result<Batches> {
         // These need no engine, so a command's result can be read whatever the settings are.
         if let Node::Values { columns, rows } = &self.plan.node {
@@ -146,7 +144,7 @@ impl Planned {
             Self::Local(plan) => fulmen_planner::execute(fulmen_planner::lower(plan, &[], context)?, context)?,
             Self::Staged(plan, runner) => runner.run(plan.clone(), context)?,
         };
-        Ok(supervise(stream, context.cancel.clone()))
+        drive(stream.map_err(from_datafusion), context.cancel.clone())
     }
 
     fn explain(&self, context: &Arc<QueryContext>) -> String {
@@ -156,17 +154,6 @@ impl Planned {
         };
         format!("== Physical Plan ==\n{plan}")
     }
-}
-
-/// Ends the stream at a panic or a cancellation, and cancels whatever still runs when it is dropped.
-fn supervise(stream: SendableRecordBatchStream, cancel: CancellationToken) -> Batches {
-    let guard = cancel.clone().drop_guard();
-    let batches = futures::stream::try_unfold((stream, cancel, guard), |(mut stream, cancel, guard)| async move {
-        let next = cancel.run_until_cancelled(catch_panics(async { stream.try_next().await.or_fulmen() })).await;
-        let batch = next.ok_or_else(|| OPERATION_CANCELED.error("The query was cancelled."))??;
-        Ok(batch.map(|batch| (batch, (stream, cancel, guard))))
-    });
-    batches.boxed()
 }
 
 fn constant_batch(columns: &[Column], rows: &[Vec<Value>]) -> Result<RecordBatch> {

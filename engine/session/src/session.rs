@@ -5,18 +5,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use fulmen_ast as ast;
-use fulmen_common::settings::{DETACHED_TIMEOUT, DRIVER_MEMORY, EXECUTOR_MEMORY, SESSION_TIMEOUT, TIME_ZONE};
+use fulmen_common::settings::{DETACHED_TIMEOUT, DRIVER_MEMORY, EXECUTOR_MEMORY, SESSION_TIMEOUT};
 use fulmen_common::{Condition, ErrorKind, Result, Settings};
-use fulmen_plan::kernels::Zone;
 use fulmen_planner::stages::StageRunner;
 use parking_lot::Mutex;
 
 use crate::Query;
 use crate::catalog::{Names, Views};
+use crate::validation::check_value;
 
 const STATIC_SETTING: Condition = Condition::new("CANNOT_MODIFY_CONFIG", "46110", ErrorKind::Analysis);
-const INVALID_TIME_ZONE: Condition =
-    Condition::new("INVALID_CONF_VALUE.TIME_ZONE", "22022", ErrorKind::IllegalArgument);
 
 /// An analyzed plan has fixed the current time and the list of its files, so it is reused only this soon.
 const REUSE_WINDOW: Duration = Duration::from_secs(1);
@@ -51,7 +49,7 @@ struct CheckedQuery {
 impl Session {
     /// `RESET` returns to `defaults`. Without `stages`, queries run in this process.
     pub fn new(defaults: Settings, stages: Option<Arc<dyn StageRunner>>) -> Result<Arc<Self>> {
-        check_time_zone(defaults.text(&TIME_ZONE))?;
+        defaults.iter().try_for_each(|(key, value)| check_value(key, value))?;
         let state = State { settings: defaults.clone(), views: Views::default() };
         let shared = Shared { defaults, stages, global_views: Mutex::default(), changes: AtomicU64::new(0) };
         Ok(Arc::new(Self { shared: Arc::new(shared), state: Mutex::new(state), checked: Mutex::default() }))
@@ -74,9 +72,7 @@ impl Session {
 
     pub fn set(&self, key: &str, value: &str) -> Result<()> {
         check_modifiable(key)?;
-        if key == TIME_ZONE.key {
-            check_time_zone(value.trim())?;
-        }
+        check_value(key, value)?;
         self.state.lock().settings.set(key, value)?;
         self.note_change();
         Ok(())
@@ -132,10 +128,4 @@ fn check_modifiable(key: &str) -> Result<()> {
         return Err(STATIC_SETTING.error(format!("\"{key}\" is read at start-up; give it there with --conf.")));
     }
     Ok(())
-}
-
-fn check_time_zone(name: &str) -> Result<()> {
-    let invalid =
-        || INVALID_TIME_ZONE.error(format!("The value '{name}' of \"{}\" is not a time zone.", TIME_ZONE.key));
-    Zone::parse(name).map(drop).ok_or_else(invalid)
 }

@@ -1,28 +1,67 @@
-//! Keeps planning off the async threads, and a panic within its query.
+//! Keeps queries off the caller's async threads, and a panic within its query.
+//!
+//! An operator may compute for minutes without yielding. On the runtime that serves clients, that would stall every
+//! session, and the very request that interrupts it.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::LazyLock;
 
+use fulmen_common::conditions::OPERATION_CANCELED;
 use fulmen_common::{Error, Result};
-use futures::FutureExt;
-use tokio::runtime::{Builder, Handle, Runtime};
+use futures::stream::BoxStream;
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 /// Room for code that recurses over the deepest plan. Only the pages that it touches take memory.
 const STACK_BYTES: usize = 256 << 20;
 
-/// Used only for its pool of blocking threads.
-static PLANNERS: LazyLock<std::io::Result<Runtime>> =
-    LazyLock::new(|| Builder::new_current_thread().thread_name("planner").thread_stack_size(STACK_BYTES).build());
+/// A query holds a thread until its last rows are read. Further queries wait for one.
+const MAX_QUERY_THREADS: usize = 2048;
 
-/// Runs `work` on a thread with a large stack. Tasks that it spawns go to the caller's runtime.
-pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let caller = Handle::current();
-    let task = PLANNERS.as_ref().map_err(Error::internal)?.spawn_blocking(move || {
-        let _entered = caller.enter();
-        work()
+fn engine() -> Result<&'static Runtime> {
+    static ENGINE: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+        let mut builder = Builder::new_multi_thread();
+        builder.thread_name("query").thread_stack_size(STACK_BYTES).max_blocking_threads(MAX_QUERY_THREADS);
+        builder.enable_all().build()
     });
-    task.await
-        .map_err(|error| error.try_into_panic().map_or_else(Error::internal, |panic| Error::from_panic(&*panic)))?
+    ENGINE.as_ref().map_err(Error::internal)
+}
+
+/// Runs `work` on a thread with a large stack. Tasks that it spawns go to the runtime that all queries share.
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let outcome = engine()?.spawn_blocking(work).await;
+    outcome.map_err(|error| error.try_into_panic().map_or_else(Error::internal, |panic| Error::from_panic(&*panic)))?
+}
+
+/// Polls `source` on a thread of its own, one item ahead of the result. That ends with an error at a panic or at
+/// `cancel`, and dropping it cancels `cancel`.
+pub(crate) fn drive<T: Send + 'static>(
+    mut source: impl Stream<Item = Result<T>> + Send + Unpin + 'static,
+    cancel: CancellationToken,
+) -> Result<BoxStream<'static, Result<T>>> {
+    let (engine, (sender, receiver)) = (engine()?, mpsc::channel(1));
+    let forward = async move {
+        while let Ok(slot) = sender.reserve().await {
+            let next = catch_panics(source.try_next()).await;
+            let is_last = !matches!(next, Ok(Some(_)));
+            slot.send(next);
+            if is_last {
+                break;
+            }
+        }
+    };
+    let forward = cancel.clone().run_until_cancelled_owned(forward);
+    engine.spawn_blocking(|| engine.handle().block_on(forward));
+
+    let state = (receiver, cancel.clone(), cancel.drop_guard());
+    let items = futures::stream::try_unfold(state, |(mut receiver, cancel, guard)| async move {
+        let next = cancel.run_until_cancelled(receiver.recv()).await.flatten();
+        let item = next.ok_or_else(|| OPERATION_CANCELED.error("The query was cancelled."))??;
+        Ok(item.map(|item| (item, (receiver, cancel, guard))))
+    });
+    Ok(items.boxed())
 }
 
 pub async fn catch_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -40,7 +79,8 @@ mod tests {
         let planning = off_thread::<()>(|| panic!("in planning")).await.unwrap_err();
         assert_eq!(*planning.condition(), INTERNAL_ERROR);
         assert!(planning.message().ends_with("in planning"));
-        let running = catch_panics::<()>(async { panic!("in an operator") }).await.unwrap_err();
+        let source = futures::stream::iter([0]).map(|_| -> Result<()> { panic!("in an operator") });
+        let running = drive(source, CancellationToken::new()).unwrap().try_next().await.unwrap_err();
         assert!(running.message().ends_with("in an operator"));
         assert_eq!(off_thread(|| Ok(1)).await, Ok(1));
     }

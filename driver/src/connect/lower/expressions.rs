@@ -134,10 +134,9 @@ impl Lowering<'_> {
         let has_id = |relation: &&proto::Relation| {
             relation.common.as_ref().and_then(|common| common.plan_id) == Some(subquery.plan_id)
         };
-        let position = required(self.references.iter().rposition(has_id), "subquery")?;
-        // A body sees only the references of enclosing plans and its own, so none can lead back to itself.
-        let outer = Self { references: self.references[..position].to_vec() };
-        Ok(ExprKind::Subquery { kind, query: outer.relation(self.references[position])?.into() })
+        let body = required(self.references.iter().find(has_id), "subquery")?;
+        // A body sees only the references inside itself, so no chain of them is deeper than the message.
+        Ok(ExprKind::Subquery { kind, query: super::relation(body)?.into() })
     }
 }
 

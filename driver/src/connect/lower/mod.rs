@@ -12,9 +12,9 @@ use super::proto;
 const QUALIFIED_VIEW: Condition = Condition::new("TEMP_VIEW_NAME_TOO_MANY_NAME_PARTS", "428EK", ErrorKind::Analysis);
 
 /// The relations that subqueries refer to by plan id.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Lowering<'a> {
-    references: Vec<&'a proto::Relation>,
+    references: &'a [proto::Relation],
 }
 
 pub fn relation(relation: &proto::Relation) -> Result<ast::Relation> {

@@ -16,6 +16,9 @@ use crate::connect::proto::set_operation::SetOpType;
 use crate::connect::types::{into_fields, parse_type};
 use crate::connect::{batches, proto};
 
+/// Local data is held in the plan, value by value.
+const MAX_LOCAL_VALUES: usize = 25_000_000;
+
 impl<'a> Lowering<'a> {
     pub(super) fn relation(&self, relation: &'a proto::Relation) -> Result<ast::Relation> {
         let kind = self.relation_kind(required(relation.rel_type.as_ref(), "relation")?)?;
@@ -122,9 +125,7 @@ impl<'a> Lowering<'a> {
 
     /// Under SQL text the references are DataFrames that it names; elsewhere they are the bodies of subqueries.
     fn with_relations(&self, with: &'a proto::WithRelations) -> Result<RelationKind> {
-        let mut inner = self.clone();
-        inner.references.extend(&with.references);
-        let body = inner.input(&with.root)?;
+        let body = Self { references: &with.references }.input(&with.root)?;
         let is_sql = with.root.as_ref().is_some_and(|root| matches!(root.rel_type, Some(RelType::Sql(_))));
         if !is_sql {
             return Ok(RelationKind::Identity(body));
@@ -202,10 +203,14 @@ fn read_kind(read: &proto::Read) -> Result<RelationKind> {
 fn local_relation(local: &proto::LocalRelation) -> Result<ast::Relation> {
     let declared = local.schema.as_deref().map(parse_type).transpose()?.map(into_fields);
     let (fields, batches) = match &local.data {
-        Some(data) => batches::decode(data, declared)?,
+        Some(data) => batches::decode(data.clone(), declared)?,
         None => (required(declared, "schema")?, Vec::new()),
     };
-    let mut rows = Vec::new();
+    let row_count = batches.iter().fold(0_usize, |count, batch| count.saturating_add(batch.num_rows()));
+    if row_count.saturating_mul(fields.len().max(1)) > MAX_LOCAL_VALUES {
+        return Err(Error::unsupported(format_args!("local data of more than {MAX_LOCAL_VALUES} values")));
+    }
+    let mut rows = Vec::with_capacity(row_count);
     for batch in &batches {
         for row in 0..batch.num_rows() {
             let columns = batch.columns().iter().zip(&fields);
