@@ -122,7 +122,7 @@ impl<'a> TableScan<'a> {
     /// About `rows` rows from a few row groups that are spread over the table, or all if there are no more; and how
     /// many rows of the table they stand for, which includes their share of those that statistics ruled out.
     pub fn sample(&self, rows: usize) -> Result<(Vec<Morsel>, u64)> {
-        const FEWEST_GROUPS: usize = 4;
+        const FEWEST_GROUPS: usize = 2;
         let count_rows = |morsels: &[Morsel]| morsels.iter().map(|morsel| morsel.rows.len() as u128).sum::<u128>();
         let unfiltered = row_groups(&Scan { filters: Vec::new(), ..self.scan.clone() }, self.library)?;
         let (all, table_rows) = (self.morsels(1), unfiltered.iter().map(|group| group.rows as u128).sum::<u128>());
