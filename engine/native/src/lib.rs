@@ -1,6 +1,7 @@
 //! The SIMD runtime: push pipelines over vectors of its own, behind one DataFusion operator per region of a plan.
 
 mod aggregate;
+mod allocator;
 mod exec;
 mod expr;
 mod interner;
@@ -17,6 +18,7 @@ mod vector;
 mod window;
 mod word_table;
 
+pub use allocator::Allocator;
 pub use exec::NativeExec;
 pub use sample::sample;
 pub use support::supports;

@@ -58,7 +58,7 @@ fn doubles(op: ArithmeticOp, left: &[f64], right: &[f64], right_valid: Option<&[
     })
 }
 
-/// Arithmetic on integers or unscaled decimals that needs no rounding.
+/// Arithmetic on integers or unscaled decimals in which only a quotient is rounded.
 struct Exact {
     op: ArithmeticOp,
     /// What brings each operand to the result's scale.
@@ -91,6 +91,7 @@ impl Exact {
         let factors = match op {
             ArithmeticOp::Add | ArithmeticOp::Subtract => [factor(left)?, factor(right)?],
             ArithmeticOp::Multiply if left + right == scale => [1, 1],
+            ArithmeticOp::Divide => [10i64.checked_pow((scale + right).checked_sub(left)?.into())?, 1],
             ArithmeticOp::Remainder if result.is_integral() => [1, 1],
             _ => return None,
         };
@@ -102,6 +103,15 @@ impl Exact {
         if self.op == ArithmeticOp::Remainder {
             let remainder = |left: i64, right: i64| left.checked_rem(right).unwrap_or(0);
             return (!has_zero(right, right_valid)).then(|| Values::Int(combine(left, right, remainder)));
+        }
+        if self.op == ArithmeticOp::Divide {
+            // Doubling the dividend leaves one more bit in the quotient, which says which way to round.
+            let quotient = |left: i64, right: i64| {
+                let doubled = (2 * left_factor * left).unsigned_abs().checked_div(right.unsigned_abs()).unwrap_or(0);
+                doubled.div_ceil(2) as i64 * (1 | (left ^ right) >> 63)
+            };
+            let fits = magnitude_bits(left) + bits_of(left_factor) < self.result_bits.min(i64::BITS - 2);
+            return (fits && !has_zero(right, right_valid)).then(|| Values::Int(combine(left, right, quotient)));
         }
         let bits = (magnitude_bits(left) + bits_of(left_factor), magnitude_bits(right) + bits_of(right_factor));
         let multiplies = self.op == ArithmeticOp::Multiply;

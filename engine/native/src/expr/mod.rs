@@ -1,7 +1,7 @@
 //! Expression evaluation.
 //!
-//! Each operation first tries a kernel on native vectors. A kernel declines whatever might overflow, divide by zero
-//! or round, and the general evaluator of `fulmen_plan` then decides, so Spark's rules are written only there.
+//! Each operation first tries a kernel on native vectors. A kernel declines whatever might overflow or divide by
+//! zero, and the general evaluator of `fulmen_plan` then decides, so Spark's rules are written only there.
 
 mod arithmetic;
 mod cast;

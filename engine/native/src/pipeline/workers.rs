@@ -13,7 +13,7 @@ use super::threads::broadcast;
 use super::turn::Turnstile;
 use super::{Flow, Halt, Sink, Stopwatch, Turn};
 use crate::simd::Level;
-use crate::vector::{BATCH_ROWS, Batch, ranges};
+use crate::vector::{BATCH_ROWS, Batch, Vector, ranges};
 
 /// The rows of a materialised source that a thread takes at a time.
 const MORSEL_ROWS: usize = 8 * BATCH_ROWS;
@@ -145,8 +145,12 @@ impl<'a> Workers<'a> {
         if rows >= u32::MAX as usize {
             return Err(Halt::Failed(Error::unsupported("holding over four billion rows in one operator")));
         }
-        let width = batches.first().map_or(0, |batch| batch.columns.len());
-        Ok(Batch::new(self.map(0..width, rows, |column| Batch::concat_column(&batches, column))?, rows))
+        // Each column's pieces are freed as soon as they are joined.
+        let mut columns = vec![Vec::new(); batches.first().map_or(0, |batch| batch.columns.len())];
+        for batch in batches {
+            columns.iter_mut().zip(batch.columns).for_each(|(pieces, piece)| pieces.push(piece));
+        }
+        Ok(Batch::new(self.map(columns, rows, |pieces| Vector::concat(&pieces.iter().collect::<Vec<_>>()))?, rows))
     }
 }
 

@@ -1,6 +1,5 @@
 //! Which rows of a page are not null. A page stores values only for those.
 
-use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use super::bytes::{Decoded, varint, word_at};
@@ -33,14 +32,13 @@ impl Presence {
         };
         let (mut position, mut row) = (levels.start, 0);
         while row < rows {
-            // Most runs have a one-byte header, and either hold no null or fit a word.
+            // Mostly a short run without nulls is followed by a few packed bytes, and both fit one word.
             let word = word_at(bytes, position);
-            let (count, is_packed) = (word as u8 as usize >> 1, word & 1 == 1);
-            let (count, len) = select_unpredictable(is_packed, (count * 8, count), (count, 1));
-            let is_short = select_unpredictable(is_packed, count <= STEP, word & 0xFF80 == 0x100);
-            if is_short && row + count <= rows && position + len < levels.end {
-                mark(row, select_unpredictable(is_packed, !word >> 8 & !u64::MAX.wrapping_shl(count as u32), 0));
-                (position, row) = (position + 1 + len, row + count);
+            let (first, len) = (row + usize::from(word as u8 >> 1), usize::from((word >> 16) as u8 >> 1));
+            if word & 0x01_FF81 == 0x01_0100 && len <= 5 && first + len * 8 <= rows && position + 3 + len <= levels.end
+            {
+                mark(first, !word >> 24 & !(u64::MAX << (len * 8)));
+                (position, row) = (position + 3 + len, first + len * 8);
                 continue;
             }
             let header = varint(runs, &mut position).ok_or(SHORT)? as u32 as usize;
@@ -151,6 +149,6 @@ impl Spreader {
                 _mm256_blendv_epi8(spread, _mm256_set1_epi32(null as i32), sources)
             });
         }
-        sources.map(|source| select_unpredictable(source < 0, null, codes[source as usize % 8]))
+        sources.map(|source| std::hint::select_unpredictable(source < 0, null, codes[source as usize % 8]))
     }
 }

@@ -28,37 +28,64 @@ pub fn decompress(input: &[u8], output: &mut [u8]) -> Option<usize> {
     let output = output.get_mut(..len)?;
     let mut survey =
         Survey { steps: [0; BLOCK + MARGIN], offsets: [0; BLOCK], lens: [0; BLOCK], strides: [0; BLOCK + MARGIN] };
-    let (mut written, mut are_words, mut blocks) = (0, false, 0usize);
-    while read < input.len() && written < 256 {
-        (read, written) = any_element(input, read, output, written)?;
-    }
-    while let Some(block) = input[read..].first_chunk()
-        && written + BLOCK_OUTPUT <= len
-    {
-        let (start, reach) = (read, (written / 256 - 1).try_into().unwrap_or(u8::MAX));
-        let (try_words, mut exceptions) = (are_words || blocks % 32 == 1, 0);
-        vectorized!(if try_words { survey.find_words(block, reach) } else { survey.find_elements(block, reach) });
-        while read < start + BLOCK && written + BLOCK_OUTPUT <= len {
-            let at;
-            // SAFETY: the survey is of this block, and of this kind, and no offset in `reach` is above `written`.
-            (at, written) = vectorized!(unsafe {
-                match try_words {
-                    true => survey.words(block, read - start, output, written),
-                    false => survey.elements(block, read - start, output, written),
+    let (mut written, mut method, mut blocks) = (0, Method::OneByOne, 0usize);
+    while read < input.len() {
+        let (start, mut exceptions) = (read, 0);
+        let is_roomy = |written: usize| written >= 256 && written + BLOCK_OUTPUT <= len;
+        match input[read..].first_chunk().filter(|_| method != Method::OneByOne && is_roomy(written)) {
+            None => {
+                while read < input.len().min(start + BLOCK) {
+                    (read, written) = any_element(input, read, output, written)?;
+                    exceptions += 1;
                 }
-            });
-            read = start + at;
-            if at < BLOCK {
-                (read, written) = any_element(input, read, output, written)?;
-                exceptions += 1;
+            }
+            Some(block) => {
+                let (are_words, reach) = (method == Method::Words, (written / 256 - 1).try_into().unwrap_or(u8::MAX));
+                vectorized!(if are_words {
+                    survey.find_words(block, reach)
+                } else {
+                    survey.find_elements(block, reach)
+                });
+                while read < start + BLOCK && is_roomy(written) {
+                    let at;
+                    let decode = crate::simd::once(
+                        #[inline(always)]
+                        || match are_words {
+                            // SAFETY: the survey is of this block and kind, and no offset in `reach` is above `written`.
+                            true => unsafe { survey.words(block, read - start, output, written) },
+                            // SAFETY: as above.
+                            false => unsafe { survey.elements(block, read - start, output, written) },
+                        },
+                    );
+                    (at, written) = vectorized!(decode());
+                    read = start + at;
+                    if at < BLOCK {
+                        (read, written) = any_element(input, read, output, written)?;
+                        exceptions += 1;
+                    }
+                }
             }
         }
-        (are_words, blocks) = (try_words && exceptions < BLOCK / 32, blocks + 1);
-    }
-    while read < input.len() {
-        (read, written) = any_element(input, read, output, written)?;
+        blocks += 1;
+        method = match method {
+            Method::OneByOne if exceptions < BLOCK / 4 => Method::OneByOne,
+            Method::OneByOne => Method::Words,
+            Method::Words if exceptions < BLOCK / 16 => Method::Words,
+            Method::Elements if exceptions >= BLOCK / 64 => Method::OneByOne,
+            Method::Elements if blocks.is_multiple_of(32) => Method::Words,
+            _ => Method::Elements,
+        };
     }
     (written == len).then_some(len)
+}
+
+/// How the next block is decoded, which depends on how the last one went.
+#[derive(Clone, Copy, PartialEq)]
+enum Method {
+    /// Without a survey, which does not pay for few or long elements.
+    OneByOne,
+    Elements,
+    Words,
 }
 
 /// Whether `input` is nothing but one literal of `len` bytes, which is how what does not compress is stored.
@@ -208,6 +235,17 @@ static LITERAL_MASKS: [u64; 256] = {
     masks
 };
 
+/// Copies `len` bytes, and where there is room some more, which is faster than a call for exactly those.
+#[inline(always)]
+fn copy_literal(from: &[u8], to: &mut [u8], len: usize) -> Option<()> {
+    match (from.first_chunk::<64>(), to.first_chunk_mut()) {
+        (Some(from), Some(to)) if len <= 64 => *to = *from,
+        _ => to.get_mut(..len)?.copy_from_slice(from.get(..len)?),
+    }
+    Some(())
+}
+
+#[inline(always)]
 fn any_element(input: &[u8], read: usize, output: &mut [u8], written: usize) -> Option<(usize, usize)> {
     let tag = usize::from(input[read]);
     let number = |bytes: usize| {
@@ -217,7 +255,7 @@ fn any_element(input: &[u8], read: usize, output: &mut [u8], written: usize) -> 
         0 => {
             let extra = (tag >> 2).saturating_sub(59);
             let (start, len) = (read + 1 + extra, 1 + if extra == 0 { tag >> 2 } else { number(extra)? });
-            output.get_mut(written..written + len)?.copy_from_slice(input.get(start..start + len)?);
+            copy_literal(input.get(start..)?, &mut output[written..], len)?;
             return Some((start + len, written + len));
         }
         1 => (1, (tag >> 2 & 7) + 4, tag >> 5 << 8 | number(1)?),
@@ -225,6 +263,10 @@ fn any_element(input: &[u8], read: usize, output: &mut [u8], written: usize) -> 
         _ => (4, (tag >> 2) + 1, number(4)?),
     };
     let start = written.checked_sub(offset).filter(|_| offset > 0 && written + len <= output.len())?;
+    if len <= CHUNK && offset >= len && written + CHUNK <= output.len() {
+        output.copy_within(start..start + CHUNK, written);
+        return Some((read + 1 + extra, written + len));
+    }
     let mut copied = 0;
     while copied < len {
         // What repeats doubles with each round.

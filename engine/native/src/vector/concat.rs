@@ -109,15 +109,11 @@ fn concat_text(texts: &[&Text], rows: usize) -> Text {
 }
 
 impl Batch {
-    /// One column of all the batches, of which there must be at least one.
-    pub fn concat_column(batches: &[Self], column: usize) -> Result<Vector> {
-        Vector::concat(&batches.iter().map(|batch| &batch.columns[column]).collect::<Vec<_>>())
-    }
-
     /// No batches give one without columns.
     pub fn concat(batches: &[Self]) -> Result<Self> {
         let width = batches.first().map_or(0, |batch| batch.columns.len());
-        let columns = (0..width).map(|column| Self::concat_column(batches, column)).collect::<Result<_>>()?;
+        let pieces = |column: usize| batches.iter().map(|batch| &batch.columns[column]).collect::<Vec<_>>();
+        let columns = (0..width).map(|column| Vector::concat(&pieces(column))).collect::<Result<_>>()?;
         Ok(Self::new(columns, batches.iter().map(|batch| batch.rows).sum()))
     }
 }

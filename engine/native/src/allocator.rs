@@ -1,0 +1,154 @@
+//! The process's allocator: mimalloc, behind a small per-thread stack of freed vector-sized blocks.
+//!
+//! mimalloc walks through a page of several megabytes before it reuses a block, so each batch's vectors would land in
+//! memory that has left the processor's cache. Handing out the block that was freed last keeps a pipeline in cache.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
+
+use mimalloc::MiMalloc;
+
+const SMALLEST: usize = 1 << 10;
+const LARGEST: usize = 1 << 18;
+const ALIGNMENT: usize = 64;
+/// Sizes are rounded up to 1 or 1.5 times a power of two.
+const CLASSES: usize = 2 * (LARGEST / SMALLEST).ilog2() as usize + 1;
+/// The bytes that a thread keeps of each class.
+const KEPT_BYTES: usize = 1 << 20;
+
+pub struct Allocator;
+
+/// A list through the blocks' first words, and its length.
+struct Stack(Cell<(*mut u8, usize)>);
+
+struct Stacks([Stack; CLASSES]);
+
+thread_local! {
+    static FREED: Stacks = const { Stacks([const { Stack(Cell::new((std::ptr::null_mut(), 0))) }; CLASSES]) };
+}
+
+/// The class of a layout that the stacks serve.
+#[inline(always)]
+fn class(layout: Layout) -> Option<usize> {
+    (layout.size() > SMALLEST / 2 && layout.size() <= LARGEST && layout.align() <= ALIGNMENT).then(|| {
+        let last = layout.size().max(SMALLEST) - 1;
+        let half_power = last.ilog2() - 1;
+        2 * half_power as usize + (last >> half_power) + 1 - 2 * SMALLEST.ilog2() as usize
+    })
+}
+
+#[inline(always)]
+fn block(class: usize) -> Layout {
+    // SAFETY: the alignment is a power of two, and the size is at most `LARGEST`.
+    unsafe { Layout::from_size_align_unchecked(((2 + class % 2) * SMALLEST / 2) << (class / 2), ALIGNMENT) }
+}
+
+impl Stack {
+    #[inline(always)]
+    fn pop(&self) -> Option<*mut u8> {
+        let (top, len) = self.0.get();
+        // SAFETY: a block on the stack is ours, and starts with the address of the next.
+        self.0.set((unsafe { (len > 0).then(|| top.cast::<*mut u8>().read()) }?, len - 1));
+        Some(top)
+    }
+}
+
+impl Drop for Stacks {
+    fn drop(&mut self) {
+        for (class, stack) in self.0.iter().enumerate() {
+            // SAFETY: the block came from mimalloc with its class's layout.
+            std::iter::from_fn(|| stack.pop()).for_each(|freed| unsafe { MiMalloc.dealloc(freed, block(class)) });
+        }
+    }
+}
+
+// SAFETY: every block comes from mimalloc. One of a class has that class's layout, which covers every layout of the
+// class, and is either in use or on one stack.
+unsafe impl GlobalAlloc for Allocator {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let class = class(layout);
+        let reused = class.and_then(|class| FREED.try_with(|stacks| stacks.0[class].pop()).ok()?);
+        // SAFETY: neither layout is empty.
+        reused.unwrap_or_else(|| unsafe { MiMalloc.alloc(class.map_or(layout, block)) })
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        let class = class(layout);
+        let push = |class: usize, stacks: &Stacks| {
+            let (top, len) = stacks.0[class].0.get();
+            (len * block(class).size() < KEPT_BYTES).then(|| {
+                // SAFETY: the caller has given the block up, and it is aligned and large enough.
+                unsafe { pointer.cast::<*mut u8>().write(top) };
+                stacks.0[class].0.set((pointer, len + 1));
+            })
+        };
+        if class.and_then(|class| FREED.try_with(|stacks| push(class, stacks)).ok()?).is_none() {
+            // SAFETY: this is the layout that it was allocated with.
+            unsafe { MiMalloc.dealloc(pointer, class.map_or(layout, block)) };
+        }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises carry over, and only the bytes that were asked for are cleared.
+        unsafe {
+            if class(layout).is_none() {
+                return MiMalloc.alloc_zeroed(layout);
+            }
+            let pointer = self.alloc(layout);
+            if !pointer.is_null() {
+                pointer.write_bytes(0, layout.size());
+            }
+            pointer
+        }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller promises that the new layout is valid, and the two blocks are distinct.
+        unsafe {
+            let resized = Layout::from_size_align_unchecked(size, layout.align());
+            match (class(layout), class(resized)) {
+                (None, None) => MiMalloc.realloc(pointer, layout, size),
+                (old, new) if old == new => pointer,
+                _ => {
+                    let moved = self.alloc(resized);
+                    if !moved.is_null() {
+                        moved.copy_from_nonoverlapping(pointer, size.min(layout.size()));
+                        self.dealloc(pointer, layout);
+                    }
+                    moved
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_class_is_the_smallest_that_holds_the_size() {
+        for size in SMALLEST / 2 + 1..=LARGEST {
+            let class = class(Layout::from_size_align(size, 8).unwrap()).unwrap();
+            assert!(class < CLASSES && block(class).size() >= size && (class == 0 || block(class - 1).size() < size));
+        }
+    }
+
+    #[test]
+    fn the_block_freed_last_is_reused_first() {
+        let (small, large) = (Layout::new::<[u8; 3100]>(), Layout::new::<[u8; 4096]>());
+        // SAFETY: each block is freed once, with its own layout.
+        unsafe {
+            let first = Allocator.alloc(small);
+            first.write_bytes(7, small.size());
+            Allocator.dealloc(first, small);
+            let second = Allocator.alloc_zeroed(large);
+            assert_eq!((second, second.cast::<[u8; 4096]>().read()), (first, [0; 4096]));
+            Allocator.dealloc(second, large);
+        }
+    }
+}
