@@ -2,6 +2,7 @@
 
 mod datagen;
 mod executor;
+mod interrupt;
 mod options;
 mod serve;
 mod sql;
@@ -62,7 +63,7 @@ pub fn main() -> ExitCode {
     exit_code(match Fulmen::parse().command {
         Command::Sql(sql) => block_on(sql.run()),
         Command::Serve(serve) => block_on(serve.run()),
-        Command::Datagen(datagen) => datagen.run(),
+        Command::Datagen(datagen) => block_on(datagen.run()),
     })
 }
 
@@ -90,5 +91,5 @@ fn exit_code(outcome: Result<()>) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     eprintln!("error: {error:#}");
-    if error.is::<sql::Interrupted>() { ExitCode::from(130) } else { ExitCode::FAILURE }
+    if error.is::<interrupt::Interrupted>() { ExitCode::from(130) } else { ExitCode::FAILURE }
 }

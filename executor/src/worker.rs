@@ -148,3 +148,48 @@ impl Worker {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fulmen_common::{DataType, Settings};
+    use fulmen_plan::{Column, Node, Value};
+    use fulmen_planner::stages::Task;
+    use fulmen_shuffle::Partitioning;
+
+    use super::*;
+
+    fn task(row: Vec<Value>) -> Vec<u8> {
+        let plan = Node::Values { columns: vec![Column::new("a", DataType::Long, true)], rows: [row].into() }.into();
+        let mut settings = Settings::default();
+        settings.set("spark.dataproc.engine", "default").unwrap();
+        Task { plan, inputs: Vec::new(), partitioning: Partitioning::Single, settings, profiled: false }
+            .encode()
+            .unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_task_that_panics_is_garbled_or_comes_too_late_spares_the_next() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = ExecutorConfig { cores: 1, ..ExecutorConfig::new("") };
+        let store = Arc::new(Store::create(folder.path()).unwrap());
+        let worker = Arc::new(Worker::new(&config, String::new(), store).unwrap());
+        let (sender, mut reports) = tokio::sync::mpsc::unbounded_channel();
+        worker.attach(sender);
+        let id = OutputId { stage: 0, task: 0 };
+
+        // A row that is shorter than its columns breaks an invariant of plans.
+        for (task, message) in [(task(Vec::new()), "panicked"), (vec![255; 40], "Cannot decode")] {
+            worker.launch("bad".into(), id, task);
+            let Some(Outcome::Failure(failure)) = reports.recv().await.unwrap().outcome else { panic!() };
+            let error: Error = serde_json::from_str(&failure.error).unwrap();
+            assert!(error.message().contains(message) && !failure.retryable, "{error}");
+        }
+        worker.end_job("ended".into());
+        worker.launch("ended".into(), id, task(vec![Value::Null]));
+        worker.launch("good".into(), id, task(vec![Value::Null]));
+        let report = reports.recv().await.unwrap();
+        assert_eq!(report.job_id, "good");
+        assert!(matches!(report.outcome, Some(Outcome::Written(written)) if written.rows == 1));
+        worker.stop();
+    }
+}

@@ -74,6 +74,8 @@ settings! {
         "The zone in which timestamps are read and shown.";
     SHUFFLE_PARTITIONS: "spark.sql.shuffle.partitions", Kind::Integer { minimum: 1 }, "200",
         "The most partitions that a shuffle makes.";
+    SHUFFLE_COMPRESS: "spark.shuffle.compress", Kind::Boolean, "true",
+        "Shuffle blocks are compressed with LZ4, which trades processor time for disk and network.";
     BROADCAST_THRESHOLD: "spark.sql.autoBroadcastJoinThreshold", Kind::Bytes, "10m",
         "The largest join side that is copied to every task; -1 turns that off.";
     MAX_PARTITION_BYTES: "spark.sql.files.maxPartitionBytes", Kind::Bytes, "128m",

@@ -53,8 +53,9 @@ pub(crate) struct Encoder {
 }
 
 impl Encoder {
-    pub fn new() -> Result<Self, ArrowError> {
-        let options = IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME))?;
+    pub fn new(compress: bool) -> Result<Self, ArrowError> {
+        let options =
+            IpcWriteOptions::default().try_with_compression(compress.then_some(CompressionType::LZ4_FRAME))?;
         Ok(Self { options, context: IpcWriteContext::default() })
     }
 

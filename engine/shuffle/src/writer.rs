@@ -7,6 +7,7 @@ use arrow::array::{Array, RecordBatch, RecordBatchOptions};
 use arrow::compute::interleave;
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use fulmen_common::settings::SHUFFLE_COMPRESS;
 use fulmen_common::{Error, Result};
 use fulmen_exec::QueryContext;
 use fulmen_plan::arrow_types::to_schema;
@@ -65,7 +66,7 @@ impl Writer {
         Ok(Self {
             schema: to_schema(columns),
             partitioner: Partitioner::new(partitioning, columns, context.library)?,
-            encoder: Encoder::new().or_fulmen()?,
+            encoder: Encoder::new(context.settings.flag(&SHUFFLE_COMPRESS)).or_fulmen()?,
             batches: Vec::new(),
             rows: Vec::new(),
             buffered_bytes: 0,

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fulmen_common::{Error, Result, Settings};
 use fulmen_plan::{
-    AggregateFunction, Column, ColumnId, ColumnSet, CteId, Expr, FilterId, NamedExpr, Node, NodeId, Plan,
+    AggregateFunction, Column, ColumnId, ColumnSet, CompareOp, CteId, Expr, FilterId, NamedExpr, Node, NodeId, Plan,
+    Value, Window, WindowCall,
 };
 use fulmen_shuffle::Partitioning;
 
@@ -27,6 +28,7 @@ pub fn cut(plan: &Plan, cores: usize, settings: &Settings) -> Result<StagedPlan>
     };
     let mut plan = plan.clone();
     plan.number(&mut cutter.next_node);
+    cutter.await_filters_of_large_scans(&plan);
     let needed = plan.output_ids();
     let root = cutter.fragment(plan, &needed)?;
     let result = cutter.seal(root.plan, root.tasks, Partitioning::Single);
@@ -43,7 +45,7 @@ pub(super) struct Cutter {
     unions: BTreeMap<NodeId, Vec<usize>>,
     ctes: BTreeMap<CteId, Shared>,
     pub publishers: BTreeMap<FilterId, Publisher>,
-    /// The runtime filters that scans of finished stages name.
+    /// The runtime filters that scans of other stages name.
     pub awaited_filters: BTreeSet<FilterId>,
     next_node: u32,
 }
@@ -109,7 +111,12 @@ impl Cutter {
         match &plan.node {
             Node::Project { exprs, .. } => input.placement.define(exprs),
             Node::Expand(expand) => input.rows *= expand.projections.len() as f64,
-            Node::Window(window) => input = self.cluster(input, &window.partition_by, reads),
+            Node::Window(window) => {
+                if !input.is_clustered_by(&window.partition_by) {
+                    input = self.keep_best_ranks(input, window);
+                }
+                input = self.cluster(input, &window.partition_by, reads);
+            }
             Node::Sort { keys, limit, .. } => {
                 if let Some(limit) = *limit {
                     let keys = keys.clone();
@@ -137,6 +144,19 @@ impl Cutter {
         }
         let rows = input.rows.min(limit as f64 * input.tasks as f64);
         Fragment { rows, ..input.map(|input| self.node(node(input.into()), rows)) }
+    }
+
+    /// A row's rank among those of its task is at most its rank among all, so each task can apply the rank limit.
+    fn keep_best_ranks(&mut self, input: Fragment, window: &Window) -> Fragment {
+        let (Some(limit), [call]) = (window.rank_limit, &window.calls[..]) else { return input };
+        let (Ok(limit), rank, rows) = (i32::try_from(limit), call.column.renewed(), input.rows) else { return input };
+        let limit = Expr::literal(Value::Integer(limit.into()), rank.data_type.clone());
+        let predicate = Expr::compare(CompareOp::LtEq, rank.expr(), limit);
+        input.map(|input| {
+            let calls = vec![WindowCall { column: rank, ..call.clone() }];
+            let ranked = self.node(Node::Window(Window { input: input.into(), calls, ..window.clone() }), rows);
+            self.node(Node::Filter { input: ranked.into(), predicate }, rows)
+        })
     }
 
     fn union(&mut self, mut plan: Plan) -> Result<Fragment> {
@@ -219,6 +239,13 @@ impl Cutter {
         Fragment { plan, tasks: 1, rows, placement: Placement::default() }
     }
 
+    /// Ends the stage, and starts one whose tasks each go on with the same rows.
+    pub fn store(&mut self, input: Fragment, needed: &ColumnSet) -> Fragment {
+        let (tasks, rows, placement) = (input.tasks, input.rows, input.placement.clone());
+        let stage = self.write(input, Partitioning::Single, needed);
+        Fragment { plan: self.read(stage, Read::SameTask, rows), tasks, rows, placement }
+    }
+
     /// Makes a stage that writes the `needed` columns.
     fn write(&mut self, fragment: Fragment, partitioning: Partitioning, needed: &ColumnSet) -> usize {
         let kept = fragment.columns(needed);
@@ -235,7 +262,7 @@ impl Cutter {
         plan.visit(&mut |plan| {
             repeatable &= is_repeatable(plan);
             if let Node::Scan(scan) = &plan.node {
-                self.awaited_filters.extend(scan.runtime_filters.iter().map(|filter| filter.id));
+                self.await_filters(scan);
             }
         });
         self.stages.push(Stage { columns: plan.output(), plan, tasks, inputs: Vec::new(), partitioning, repeatable });

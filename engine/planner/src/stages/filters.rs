@@ -7,7 +7,9 @@
 use std::collections::BTreeSet;
 
 use fulmen_common::{DataType, Result};
-use fulmen_plan::{Column, ColumnId, EvalMode, Expr, ExprKind, FilterId, Join, JoinKey, JoinKind, Node, Plan, Side};
+use fulmen_plan::{
+    Column, ColumnId, EvalMode, Expr, ExprKind, FilterId, Join, JoinKey, JoinKind, Node, Plan, Scan, Side,
+};
 
 use super::Read;
 use super::cut::Cutter;
@@ -28,22 +30,39 @@ pub(super) struct Publisher {
 }
 
 impl Cutter {
+    /// Notes the filters of scans that will be in stages of their own, because they have several tasks.
+    pub(super) fn await_filters_of_large_scans(&mut self, plan: &Plan) {
+        plan.visit(&mut |plan| match &plan.node {
+            Node::Scan(scan) if self.sizing.scan_tasks(scan) > 1 => self.await_filters(scan),
+            _ => {}
+        });
+    }
+
+    pub(super) fn await_filters(&mut self, scan: &Scan) {
+        self.awaited_filters.extend(scan.runtime_filters.iter().map(|filter| filter.id));
+    }
+
+    /// Whether the build side is worth storing, so that scans of other stages can read its keys.
+    pub(super) fn awaits_keys_of(&self, join: &Join, build: &Fragment) -> bool {
+        self.portable_filters(join, build).iter().any(|(id, _)| self.awaited_filters.contains(id))
+    }
+
+    /// The filters whose keys can be broadcast, each with the build side's expression.
+    fn portable_filters<'a>(&self, join: &'a Join, build: &Fragment) -> Vec<(FilterId, &'a Expr)> {
+        let filters = join.keys.iter().filter_map(|key| Some((key.filter?, key.sides(join.build).0)));
+        let is_small = |key: &Expr| self.sizing.may_broadcast(build.rows * value_bytes(&key.data_type));
+        filters.filter(|(_, key)| key.is_deterministic() && is_small(key)).collect()
+    }
+
     pub(super) fn publish_filters(&mut self, join: &Join, build: &Fragment) {
         let Node::Input { index, columns } = &build.plan.node else { return };
         let input = &self.inputs[*index];
         let stored = input.projection.iter().map(|place| self.stages[input.stage].columns[*place].id);
-        for key in &join.keys {
-            let (expr, _) = key.sides(join.build);
-            if let Some(id) = key.filter
-                && expr.is_deterministic()
-                && self.sizing.may_broadcast(build.rows * value_bytes(&expr.data_type))
-            {
-                let reads = expr.columns();
-                let columns = columns.iter().cloned().zip(stored.clone());
-                let columns = columns.filter(|(column, _)| reads.contains(&column.id)).collect();
-                self.publishers
-                    .insert(id, Publisher { stage: input.stage, key: expr.clone(), columns, rows: build.rows });
-            }
+        for (id, key) in self.portable_filters(join, build) {
+            let reads = key.columns();
+            let columns = columns.iter().cloned().zip(stored.clone());
+            let columns = columns.filter(|(column, _)| reads.contains(&column.id)).collect();
+            self.publishers.insert(id, Publisher { stage: input.stage, key: key.clone(), columns, rows: build.rows });
         }
     }
 

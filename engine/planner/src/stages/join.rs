@@ -20,8 +20,7 @@ impl Cutter {
         let (mut build, mut probe) = by_role(join.build, left, right);
         let whole_build;
         if (build.tasks == 1 && probe.tasks == 1) || !deterministic {
-            // Scans of other stages can use the build side's keys only if they are stored.
-            let awaited = join.keys.iter().filter_map(|key| key.filter).any(|id| self.awaited_filters.contains(&id));
+            let awaited = self.awaits_keys_of(join, &build);
             build = if awaited { self.broadcast(build, reads) } else { self.gather(build, reads) };
             probe = self.gather(probe, reads);
             whole_build = true;
@@ -36,6 +35,9 @@ impl Cutter {
         } else {
             (build, probe) = self.partition_alike(join, build, probe, reads);
             whole_build = probe.tasks == 1;
+            if !matches!(build.plan.node, Node::Input { .. }) && self.awaits_keys_of(join, &build) {
+                build = self.store(build, reads);
+            }
         }
         self.publish_filters(join, &build);
         if !whole_build {

@@ -278,3 +278,18 @@ fn a_filter_never_makes_a_stage_wait_for_itself() {
     let plan = join(JoinKind::Inner, table(&[LARGE]), build, Side::Right, Some(id));
     assert_eq!(shape(&plan), ["4x Scan > 1", "4x JoinRight* Scan All(0) > 1"]);
 }
+
+#[test]
+fn a_build_side_that_is_in_place_is_stored_for_the_scans_that_it_filters() {
+    let id = FilterId::fresh();
+    let few = Plan { estimated_rows: Some(1e6), ..group_by(table(&[LARGE]), 0, AggregateCall::count_rows()) };
+    let plan = join(JoinKind::Anti, few, filtered_by(table(&[LARGE]), id), Side::Left, Some(id));
+    assert_eq!(
+        shape(&plan)[1..],
+        [
+            "4x Aggregate Partition(0) > 1",
+            "4x Project JoinRight* Scan* All(1) > 4",
+            "4x JoinLeft SameTask(1) Partition(2) > 1"
+        ]
+    );
+}

@@ -1,0 +1,301 @@
+"""Staged queries on real executor processes: their answers, their errors, and what survives a fault."""
+
+import os
+import re
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from conftest import DEADLINE, Process, Server
+from pyspark.errors import ArithmeticException, PySparkException
+
+STAGED = {"spark.fulmen.execution": "staged"}
+LOCAL = {"spark.fulmen.execution": "local"}
+# Small tables then take several tasks and partitions.
+FINE = {"spark.sql.files.maxPartitionBytes": "32k"}
+NO_BROADCAST = {"spark.sql.autoBroadcastJoinThreshold": "-1", "spark.shuffle.compress": "false"}
+
+JOINS = ["INNER", "LEFT", "RIGHT", "FULL", "LEFT SEMI", "LEFT ANTI"]
+UNORDERED = [
+    "SELECT 1",
+    "SELECT count(*), sum(id), min(note), avg(price) FROM sales",
+    "SELECT count(*), count(note), sum(price), max(id) FROM sales WHERE id < 0",
+    "SELECT first(id) > 0 FROM sales WHERE id > 19000",
+    "SELECT shop, count(*), sum(price), avg(price), max(note) FROM sales GROUP BY shop",
+    "SELECT shop % 7, count(DISTINCT note), stddev(0 * id) FROM sales GROUP BY shop % 7",
+    "SELECT count(DISTINCT shop), count(DISTINCT note) FROM sales",
+    "SELECT count(*) FROM sales GROUP BY ratio",
+    "SELECT shop % 3, shop % 5, sum(price) FROM sales GROUP BY ROLLUP (shop % 3, shop % 5)",
+    *[f"SELECT * FROM sales {kind} JOIN shops ON shop = key AND id % 3 > 0" for kind in JOINS],
+    *[f"SELECT * FROM shops {kind} JOIN (SELECT * FROM sales WHERE id % 9 = 0) ON shop = key" for kind in JOINS],
+    *[f"SELECT * FROM shops {kind} JOIN (SELECT id FROM sales WHERE id % 999 = 0) ON id < key" for kind in JOINS],
+    "SELECT count(*) FROM (SELECT DISTINCT shop FROM sales) JOIN shops ON shop <=> key",
+    "SELECT key, count(*) FROM sales LEFT JOIN shops ON shop = key GROUP BY key",
+    "SELECT shop, count(*) FROM sales FULL JOIN shops ON shop = key GROUP BY shop",
+    "SELECT name, total FROM shops JOIN (SELECT shop, sum(price) total FROM sales GROUP BY shop) ON shop = key"
+    " WHERE name LIKE '%7'",
+    "SELECT key FROM shops WHERE key < 3 OR EXISTS (SELECT * FROM sales WHERE shop = key AND price > 98)",
+    "SELECT count(*) FROM shops WHERE key NOT IN (SELECT shop FROM sales)",
+    "SELECT count(*) FROM sales WHERE price > (SELECT avg(price) FROM sales)",
+    "SELECT id, rank() OVER (PARTITION BY shop ORDER BY price), sum(price) OVER (ORDER BY id) FROM sales",
+    *[
+        f"SELECT * FROM (SELECT id, {rank}() OVER (PARTITION BY shop % 5 ORDER BY {by}) r FROM sales) WHERE r <= 70"
+        for rank, by in [("rank", "price"), ("row_number", "price, id")]
+    ],
+    "SELECT * FROM (SELECT DISTINCT shop FROM sales WHERE id < 90) a ANTI JOIN sales b ON a.shop = b.id",
+    "SELECT id FROM sales WHERE id % 50 = 0 UNION ALL SELECT count(*) FROM shops UNION ALL VALUES (7), (7)",
+    "SELECT name, count(*) FROM (SELECT shop FROM sales UNION ALL SELECT 5) JOIN shops ON shop = key GROUP BY name",
+    "SELECT shop FROM sales EXCEPT SELECT key FROM shops",
+    "WITH t AS (SELECT shop, sum(price) total FROM sales GROUP BY shop)"
+    " SELECT * FROM t a FULL JOIN t b ON a.shop = b.shop + 1 WHERE a.total > (SELECT avg(total) FROM t)",
+    "SELECT count(*), sum(id) FROM range(100000, -7, -3)",
+    "SELECT count(*) FROM (SELECT * FROM sales LIMIT 12345)",
+]
+ORDERED = [
+    "SELECT id, note FROM sales",
+    "SELECT * FROM range(30000)",
+    "SELECT id FROM sales LIMIT 5 OFFSET 9000",
+    "SELECT id, price FROM sales ORDER BY price DESC, id LIMIT 20",
+    "SELECT id, note FROM sales ORDER BY note NULLS LAST, id",
+]
+
+# Has a stage with two readers, shuffles, a broadcast and a result of several parts.
+LONG = """
+    WITH t AS (SELECT id % 300007 AS k, count(*) AS n, sum(id) AS s FROM range(6000000) GROUP BY id % 300007)
+    SELECT a.k % 1000 AS g, count(*), sum(a.s - b.n) FROM t a JOIN t b ON a.k = b.s % 300007
+    WHERE a.s > (SELECT min(s) FROM t) GROUP BY a.k % 1000"""
+LONG_CONF = {"spark.sql.files.maxPartitionBytes": "4m"}
+# The small side's file shows that the query has begun.
+ENDLESS = "SELECT count(*) FROM range(1000000000000) a JOIN range(10) b ON a.id % 100 = b.id"
+ENDLESS_CONF = {"spark.sql.files.maxPartitionBytes": "1t"}
+
+
+def rows(spark, query):
+    return sorted(map(repr, spark.sql(query).collect()))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + DEADLINE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def shuffle_files(folder):
+    return [name for _, _, names in os.walk(folder) for name in names if name.endswith(".shuffle")]
+
+
+@pytest.fixture
+def background():
+    pool = ThreadPoolExecutor()
+    yield pool.submit
+    pool.shutdown(wait=False)
+
+
+@pytest.fixture(scope="module")
+def tables(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+    (folder / "sales").mkdir()
+    for part, ids in enumerate([range(3000), range(3000, 3000), range(3000, 20000)]):
+        sales = {
+            "id": pa.array(ids, pa.int64()),
+            "shop": pa.array([None if i % 41 == 0 else i * 7 % 500 for i in ids], pa.int32()),
+            "price": pa.array([i * 31 % 100 for i in ids], pa.decimal128(9, 2)),
+            "ratio": pa.array([[0.0, -0.0, float("nan"), -float("nan"), None][i % 5] for i in ids], pa.float64()),
+            "note": pa.array([None if i % 13 == 0 else f"a note of some length {i % 900}" for i in ids], pa.string()),
+        }
+        pq.write_table(pa.table(sales), folder / "sales" / f"{part}.parquet", row_group_size=700)
+    keys = [None, *range(0, 700, 2)]
+    shops = {"key": pa.array(keys, pa.int32()), "name": [f"shop {key}" for key in keys]}
+    pq.write_table(pa.table(shops), folder / "shops", row_group_size=50)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    shared = Server("--executors", 2, "--executor-cores", 1)
+    yield shared
+    shared.stop()
+
+
+def session(server, tables, conf):
+    spark = server.session(conf)
+    for name in ["sales", "shops"]:
+        spark.read.parquet(str(tables / name)).createOrReplaceTempView(name)
+    return spark
+
+
+class Manual:
+    """A driver whose one-core executors the test starts."""
+
+    def __init__(self, start, folder, *args):
+        self.start, self.folder, self.started = start, folder, 0
+        self.driver = start(Server, *args, by_hand=True)
+
+    def executor(self):
+        self.started += 1
+        folder = self.folder / str(self.started)
+        args = ["--driver", self.driver.scheduler, "--cores", 1, "--work-dir", folder]
+        executor = self.start(Process, "fulmen-executor", *args, env={"FULMEN_LOG": "fulmen_executor=info"})
+        executor.folder = folder
+        executor.wait_for("Joined as executor")
+        return executor
+
+
+@pytest.fixture
+def manual(start, tmp_path):
+    return Manual(start, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def long_answer(server):
+    answer = rows(server.session(), LONG)
+    assert len(answer) == 1000
+    return answer
+
+
+@pytest.mark.parametrize("conf", [{}, FINE, FINE | NO_BROADCAST], ids=["default", "fine", "shuffled"])
+def test_staged_answers_equal_local_ones(cluster, tables, mode, conf):
+    local, staged = session(cluster, tables, mode | LOCAL), session(cluster, tables, mode | STAGED | conf)
+    assert [query for query in UNORDERED if rows(staged, query) != rows(local, query)] == []
+    assert [query for query in ORDERED if not staged.sql(query).toArrow().equals(local.sql(query).toArrow())] == []
+
+
+def test_explain_analyze_shows_stages_and_sums_their_tasks(cluster, tables, mode):
+    spark = session(cluster, tables, mode | STAGED | FINE)
+    text = spark.sql("EXPLAIN ANALYZE SELECT id % 5000, count(*) FROM sales GROUP BY id % 5000").collect()[0][0]
+    assert re.search(r"Stage 0: \d+ tasks, writes hash", text), text
+    assert "shuffled from stage 0" in text
+    assert re.search(r"Scan .* rows=20000, time", text), text
+    assert re.search(r"Aggregate .* rows=5000, time", text), text
+
+
+def test_auto_stages_only_large_inputs(cluster, tables):
+    spark = session(cluster, tables, {})
+    assert "Stage 0" not in spark.sql("EXPLAIN SELECT sum(id) FROM sales").collect()[0][0]
+    spark.conf.set("spark.fulmen.execution.stagedMinBytes", "1k")
+    assert "Stage 0" in spark.sql("EXPLAIN SELECT sum(id) FROM sales").collect()[0][0]
+
+
+def test_a_tasks_error_reaches_the_client_and_spares_the_cluster(cluster, tables, mode):
+    spark = session(cluster, tables, mode | STAGED | FINE)
+    with pytest.raises(ArithmeticException) as raised:
+        spark.sql("SELECT shop, sum(1 / (id - 15000)) FROM sales GROUP BY shop").collect()
+    assert (raised.value.getCondition(), raised.value.getSqlState()) == ("DIVIDE_BY_ZERO", "22012")
+    assert spark.sql("SELECT sum(id) FROM sales").collect()[0][0] == sum(range(20000))
+
+
+def test_concurrent_queries_share_the_slots(cluster, tables, background):
+    spark = session(cluster, tables, STAGED | FINE)
+    query = "SELECT count(*) FROM (SELECT DISTINCT id % {} FROM sales)"
+    counts = [background(lambda n=n: spark.sql(query.format(n)).collect()[0][0]) for n in range(1, 33)]
+    assert [count.result(DEADLINE) for count in counts] == list(range(1, 33))
+
+
+def test_a_killed_executor_changes_no_answer_with_one_core_left(manual, long_answer, background):
+    survivor = manual.executor()
+    spark = manual.driver.session(STAGED | LONG_CONF)
+    interrupted = 0
+    for files in range(1, 11):
+        victim = manual.executor()
+        answer = background(rows, spark, LONG)
+        wait_until(lambda: len(shuffle_files(victim.folder)) >= files or answer.done())  # noqa: B023
+        interrupted += not answer.done()
+        victim.process.kill()
+        assert answer.result(DEADLINE) == long_answer
+    assert interrupted >= 5
+    wait_until(lambda: not shuffle_files(survivor.folder))
+
+
+def test_a_paused_executor_is_given_up_and_joins_again(manual, long_answer, background):
+    manual.executor()
+    paused = manual.executor()
+    spark = manual.driver.session(STAGED | LONG_CONF)
+    answer = background(rows, spark, LONG)
+    wait_until(lambda: len(shuffle_files(paused.folder)) >= 2)
+    paused.process.send_signal(signal.SIGSTOP)
+    try:
+        assert answer.result(DEADLINE) == long_answer
+    finally:
+        paused.process.send_signal(signal.SIGCONT)
+    paused.wait_for("Joined as executor 3")
+    wait_until(lambda: not shuffle_files(paused.folder))
+    assert rows(spark, LONG) == long_answer
+
+
+def test_deleted_shuffle_files_are_made_again(manual, long_answer, background):
+    executor = manual.executor()
+    answer = background(rows, manual.driver.session(STAGED | LONG_CONF), LONG)
+    wait_until(lambda: len(shuffle_files(executor.folder)) >= 2)
+    for file in list(executor.folder.glob("*/*.shuffle")):
+        file.unlink()
+    assert answer.result(DEADLINE) == long_answer
+    executor.wait_for("Cannot read a shuffle block")
+
+
+def test_an_executor_that_cannot_write_fails_the_query_with_the_reason(manual):
+    executor = manual.executor()
+    (folder,) = executor.folder.iterdir()
+    folder.rename(executor.folder / "elsewhere")
+    with pytest.raises(PySparkException, match="SHUFFLE_WRITE_FAILED"):
+        manual.driver.session(STAGED).sql("SELECT 1").collect()
+
+
+def test_a_query_waits_for_executors_that_join_later(manual, long_answer, background):
+    answer = background(rows, manual.driver.session(STAGED | LONG_CONF), LONG)
+    first = manual.executor()
+    wait_until(lambda: len(shuffle_files(first.folder)) >= 2)
+    first.process.kill()
+    manual.executor()
+    assert answer.result(DEADLINE) == long_answer
+
+
+def test_a_query_without_executors_fails_in_the_end(start, tmp_path):
+    manual = Manual(start, tmp_path, "--executor-wait", 1)
+    with pytest.raises(PySparkException, match="NO_EXECUTORS"):
+        manual.driver.session(STAGED).sql("SELECT 1").collect()
+    assert manual.driver.session().sql("SELECT 1").collect()[0][0] == 1
+
+
+def test_an_interrupt_frees_the_only_core(manual, mode, background):
+    executor = manual.executor()
+    spark = manual.driver.session(mode | STAGED | ENDLESS_CONF)
+    endless = background(rows, spark, ENDLESS)
+    wait_until(lambda: shuffle_files(executor.folder))
+    wait_until(spark.interruptAll)
+    with pytest.raises(PySparkException, match="OPERATION_CANCELED"):
+        endless.result(DEADLINE)
+    assert background(rows, spark, "SELECT 1 AS one").result(DEADLINE) == ["Row(one=1)"]
+    wait_until(lambda: not shuffle_files(executor.folder))
+
+
+def test_an_executor_joins_a_restarted_driver(manual, start):
+    executor = manual.executor()
+    manual.driver.process.kill()
+    manual.driver.process.wait()
+    port = manual.driver.scheduler.rpartition(":")[2]
+    driver = start(Process, "fulmen-driver", "--port", 0, "--scheduler-port", port)
+    executor.wait_for("Joined as executor 1")
+    assert driver.wait_for("Listening on")
+    executor.stop()
+    assert (executor.process.returncode, list(executor.folder.iterdir())) == (0, [])
+
+
+def test_an_executor_without_a_driver_exits(start, tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        executor = start(Process, "fulmen-executor", "--driver", address, "--driver-wait", 1, "--work-dir", tmp_path)
+        executor.wait_for("DRIVER_UNAVAILABLE")
+    assert executor.process.wait(DEADLINE) != 0
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_executor_listens_beyond_loopback_only_when_allowed(manual, start):
+    executor = start(Process, "fulmen-executor", "--driver", manual.driver.scheduler, "--host", "0.0.0.0")
+    executor.wait_for("--allow-insecure-network")
+    assert executor.process.wait(DEADLINE) != 0
