@@ -84,9 +84,10 @@ fn outputs_have_sparks_names_types_and_nullability() {
         ("SELECT 1 AS x UNION SELECT 2L UNION SELECT NULL", "x: bigint?"),
         (
             "SELECT 2 * INTERVAL 1 YEAR, 7 + DATE '2020-01-01'",
-            "(INTERVAL '1' YEAR * 2): interval year to month?; date_add(DATE '2020-01-01', 7): date",
+            "(INTERVAL '1' YEAR * 2): interval year to month; date_add(DATE '2020-01-01', 7): date",
         ),
         ("SELECT a, 1 AS a FROM t ORDER BY a", "a: int?; a: int"),
+        ("SELECT a, rank() OVER (ORDER BY b) r FROM t QUALIFY r = 1 AND max(b) OVER () > a", "a: int?; r: int"),
         ("SELECT * EXCEPT (a) FROM t", "b: int?"),
         ("SELECT b FROM t GROUP BY a, b HAVING max(a) > 1 ORDER BY a, min(b)", "b: int?"),
         (

@@ -129,6 +129,8 @@ pub struct Select {
     pub items: Vec<Expr>,
     pub grouping: Option<Grouping>,
     pub having: Option<Expr>,
+    /// Filters on the results of window functions.
+    pub qualify: Option<Expr>,
     /// The `WINDOW` clause.
     pub windows: Vec<(String, WindowSpec)>,
 }
@@ -227,12 +229,15 @@ impl From<RelationKind> for Relation {
 
 impl Relation {
     pub fn select(self, items: Vec<Expr>) -> Self {
-        RelationKind::Select(Select { input: self, items, grouping: None, having: None, windows: Vec::new() }.into())
-            .into()
+        RelationKind::Select(
+            Select { input: self, items, grouping: None, having: None, qualify: None, windows: Vec::new() }.into(),
+        )
+        .into()
     }
 
     pub fn aggregate(self, grouping: Grouping, items: Vec<Expr>) -> Self {
-        let select = Select { input: self, items, grouping: Some(grouping), having: None, windows: Vec::new() };
+        let select =
+            Select { input: self, items, grouping: Some(grouping), having: None, qualify: None, windows: Vec::new() };
         RelationKind::Select(select.into()).into()
     }
 

@@ -151,9 +151,11 @@ impl Parser<'_> {
         let grouping = self.after("GROUP BY", Self::grouping)?;
         let having = self.after("HAVING", Self::expression)?;
         let windows = self.after("WINDOW", Self::window_definitions)?.unwrap_or_default();
-        self.refuse(&["QUALIFY"])?;
-        let select = self
-            .placed_relation(start, RelationKind::Select(Select { input, items, grouping, having, windows }.into()));
+        let qualify = self.after("QUALIFY", Self::expression)?;
+        let select = self.placed_relation(
+            start,
+            RelationKind::Select(Select { input, items, grouping, having, qualify, windows }.into()),
+        );
         Ok(if distinct { RelationKind::Distinct { input: select.into(), on: Vec::new() }.into() } else { select })
     }
 

@@ -1,4 +1,4 @@
-//! One `SELECT`, planned as: aggregate, `HAVING`, windows, items, `DISTINCT`, `ORDER BY`.
+//! One `SELECT`, planned as: aggregate, `HAVING`, windows, `QUALIFY`, items, `DISTINCT`, `ORDER BY`.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -25,6 +25,7 @@ pub(super) struct Query<'a> {
     pub grouping: Option<&'a ast::Grouping>,
     pub windows: &'a [(String, ast::WindowSpec)],
     pub having: Option<&'a ast::Expr>,
+    pub qualify: Option<&'a ast::Expr>,
     pub distinct: bool,
     pub order: &'a [ast::SortOrder],
     /// The `SELECT`'s own relation, if that is not the one being analyzed.
@@ -94,7 +95,7 @@ impl Analyzer<'_> {
         if grouping.is_none() && having.is_some() {
             dialect::HAVING_AS_WHERE.require_default(self.settings)?;
         }
-        let query = Query { grouping, having, windows: &select.windows, ..above };
+        let query = Query { grouping, having, qualify: select.qualify.as_ref(), windows: &select.windows, ..above };
         let input = self.relation(&select.input, environment)?;
         let binder = Binder::new(self, environment, &input.scope, Clause::Select);
         let mut items = Vec::new();
@@ -138,6 +139,11 @@ impl Analyzer<'_> {
         }
         let having =
             query.having.map(|having| self.having(having, &binder.in_clause(Clause::Having, &outputs))).transpose()?;
+        let mut qualify = Expr::boolean(true);
+        if let Some(condition) = query.qualify {
+            qualify = binder.in_clause(Clause::Select, &outputs).predicate(condition, errors::FILTER_NOT_BOOLEAN)?;
+            inline_outputs(&mut qualify, &outputs)?;
+        }
         let mut keys = self.sort_keys(query.order, &binder.in_clause(Clause::OrderBy, &outputs))?;
         for key in &mut keys {
             replace_matches(&mut key.expr, &|part| {
@@ -160,7 +166,7 @@ impl Analyzer<'_> {
             }
             plan = self.filter(plan, having)?;
         }
-        plan = self.windows(plan, &scope, windows)?;
+        plan = self.filter(self.windows(plan, &scope, windows)?, qualify)?;
         let available = plan.output_ids();
         plan = self.project(plan, &outputs)?;
 

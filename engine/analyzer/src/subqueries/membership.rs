@@ -14,9 +14,11 @@ pub(super) enum Use {
     Keep,
     /// Only rows for which it is false are kept.
     Reject,
-    /// Null has the same effect as false.
-    Truth,
-    Value,
+    /// False stands for null. Spark evaluates `IN` so in all but a join's condition, even where null would show.
+    NullIsFalse,
+    /// The same for `NOT IN`.
+    NullIsTrue,
+    ThreeValued,
 }
 
 impl Analyzer<'_> {
@@ -63,14 +65,14 @@ impl Analyzer<'_> {
         let (kind, result) = match usage {
             Use::Keep => (JoinKind::Semi, Expr::boolean(true)),
             Use::Reject => (JoinKind::Anti, Expr::boolean(true)),
-            Use::Truth | Use::Value => (JoinKind::Mark(mark.clone()), mark.expr()),
+            _ => (JoinKind::Mark(mark.clone()), mark.expr()),
         };
-        if !may_be_null || matches!(usage, Use::Keep | Use::Truth) {
+        if !may_be_null || matches!(usage, Use::Keep | Use::NullIsFalse) {
             return Ok((self.dependent_join(outer, kind, inner, equal)?, result));
         }
         let (plan, unknown) = match values.as_slice() {
             [value] if free_columns(&inner).is_empty() => join_counting_nulls(outer, kind, inner, value),
-            _ if usage == Use::Reject => {
+            _ if usage != Use::ThreeValued => {
                 return Ok((self.dependent_join(outer, kind, inner, not_false(equal))?, result));
             }
             _ => {
@@ -80,8 +82,15 @@ impl Analyzer<'_> {
                 (self.dependent_join(plan, JoinKind::Mark(maybe.clone()), again, possibly_equal)?, maybe.expr())
             }
         };
-        let branches = vec![(mark.expr(), Expr::boolean(true)), (unknown.clone(), Expr::null(DataType::Boolean))];
-        Ok((plan, if usage == Use::Reject { unknown.negated() } else { case(branches, Expr::boolean(false)) }))
+        let result = match usage {
+            Use::Reject => unknown.negated(),
+            Use::NullIsTrue => Expr::or([result, unknown]),
+            _ => case(
+                vec![(result, Expr::boolean(true)), (unknown, Expr::null(DataType::Boolean))],
+                Expr::boolean(false),
+            ),
+        };
+        Ok((plan, result))
     }
 }
 

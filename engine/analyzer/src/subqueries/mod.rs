@@ -125,7 +125,7 @@ impl Analyzer<'_> {
     pub fn attach(&self, mut plan: Plan, exprs: Vec<&mut Expr>) -> Result<Plan> {
         let mut results = HashMap::new();
         for expr in exprs {
-            self.attach_within(&mut plan, expr, Use::Value, &mut results)?;
+            self.attach_within(&mut plan, expr, Use::NullIsFalse, &mut results)?;
         }
         Ok(plan)
     }
@@ -139,7 +139,11 @@ impl Analyzer<'_> {
         results: &mut HashMap<(ColumnId, Use), Expr>,
     ) -> Result<()> {
         let (Some(id), Some(subquery)) = (expr.as_column(), self.subquery_at(expr)) else {
-            let usage = if matches!(expr.kind, ExprKind::And(_) | ExprKind::Or(_)) { usage } else { Use::Value };
+            let usage = match (&expr.kind, usage) {
+                (ExprKind::And(_) | ExprKind::Or(_), _) => usage,
+                (ExprKind::Not(_), Use::NullIsFalse) => Use::NullIsTrue,
+                _ => Use::NullIsFalse,
+            };
             return expr
                 .children_mut()
                 .into_iter()
@@ -151,7 +155,7 @@ impl Analyzer<'_> {
         }
         check_stack_of("subqueries", results.len())?;
         let (inner, mut values) = (renewed(&subquery.plan)?, subquery.values().to_vec());
-        values.iter_mut().try_for_each(|value| self.attach_within(plan, value, Use::Value, results))?;
+        values.iter_mut().try_for_each(|value| self.attach_within(plan, value, Use::NullIsFalse, results))?;
         (*plan, *expr) = match subquery.form {
             Form::Scalar => self.join_scalar(plan.take(), inner)?,
             Form::Membership(_) => self.join_membership(plan.take(), inner, values, usage)?,
@@ -178,7 +182,7 @@ impl Analyzer<'_> {
                     plan = self.attach(plan, values.iter_mut().collect())?;
                     (plan, conjunct) = self.join_membership(plan, renewed(inner)?, values, usage)?;
                 }
-                _ => self.attach_within(&mut plan, &mut conjunct, Use::Truth, &mut results)?,
+                _ => self.attach_within(&mut plan, &mut conjunct, Use::NullIsFalse, &mut results)?,
             }
             plan = plan.filter(conjunct);
         }
@@ -196,8 +200,8 @@ impl Analyzer<'_> {
                 }
                 let read: ColumnSet = self.columns_through_subqueries(part).iter().map(|column| column.id).collect();
                 match (read.is_disjoint(&left_ids), read.is_disjoint(&right_ids)) {
-                    (_, true) => self.attach_within(&mut left, part, Use::Value, &mut results),
-                    (true, _) => self.attach_within(&mut right, part, Use::Value, &mut results),
+                    (_, true) => self.attach_within(&mut left, part, Use::ThreeValued, &mut results),
+                    (true, _) => self.attach_within(&mut right, part, Use::ThreeValued, &mut results),
                     _ => Err(errors::CORRELATED_JOIN_CONDITION
                         .error("A subquery in this join's condition may read only one side.")),
                 }
