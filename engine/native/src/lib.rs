@@ -8,6 +8,7 @@ mod interner;
 mod join;
 mod layouts;
 mod pipeline;
+mod radix;
 mod region;
 mod sample;
 mod scan;

@@ -181,9 +181,7 @@ impl<'a> Region<'a> {
             join.condition.iter().flat_map(Expr::columns).chain(self.ids(plan).iter().copied()).collect::<Vec<_>>();
         let columns: Vec<_> =
             self.layouts.of(build).columns.iter().filter(|column| read.contains(&column.id)).cloned().collect();
-        let collector = Collector::new(&memory);
-        self.extend(build, &columns, JoinTable::build_keys(join), &collector)?;
-        let batches = collector.finish();
+        let batches = self.collect(build, &columns, &JoinTable::build_keys(join).collect::<Vec<_>>(), &memory)?;
         let table = Arc::new(JoinTable::new(join, &columns, batches, memory, self.workers)?);
         self.tables.borrow_mut().insert(address(plan), table.clone());
         Ok(table)
@@ -224,15 +222,11 @@ impl<'a> Region<'a> {
         self.produce(&expand.input, &Through::new(sink, make))
     }
 
-    /// All of `input`'s rows as one batch of `columns` and then `exprs`, with the memory for sorting it.
-    fn gather(&self, input: &'a Plan, columns: &[Column], exprs: &[&Expr], memory: &Reservation) -> Flow<Batch> {
+    /// Keeps `columns`, then `exprs`, of all of `input`'s rows.
+    fn collect(&self, input: &'a Plan, columns: &[Column], exprs: &[&Expr], memory: &Reservation) -> Flow<Vec<Batch>> {
         let collector = Collector::new(memory);
         self.extend(input, columns, exprs.iter().copied(), &collector)?;
-        let batches = collector.finish();
-        memory.grow(batches.iter().map(Batch::size).sum())?;
-        let all = self.workers.concat(batches)?;
-        memory.resize(all.size() + sort::working_size(&all, exprs.len()))?;
-        Ok(all)
+        Ok(collector.finish())
     }
 
     fn sort(&self, plan: &'a Plan, input: &'a Plan, keys: &[SortKey], limit: Option<u64>, sink: &dyn Sink) -> Flow {
@@ -247,7 +241,8 @@ impl<'a> Region<'a> {
                 top.finish()?
             }
             _ => {
-                let mut all = self.gather(input, columns, &exprs, &memory)?;
+                let batches = self.collect(input, columns, &exprs, &memory)?;
+                let mut all = sort::concat_for_sorting(batches, keys.len(), &memory, self.workers)?;
                 let key_columns = all.columns.split_off(columns.len().min(all.columns.len()));
                 let fields = sort::fields(&key_columns, keys.iter().map(Direction::of), self.workers)?;
                 all.take(sort_rows(&fields, all.rows, limit.unwrap_or(u64::MAX) as usize, Some(self.workers))?)
@@ -261,10 +256,12 @@ impl<'a> Region<'a> {
         let is_call = |column: &Column| window.calls.iter().any(|call| call.column == *column);
         let passed: Vec<_> = self.layouts.of(plan).columns.iter().filter(|column| !is_call(column)).cloned().collect();
         let memory = self.workers.reserve("window");
-        let all = self.gather(&window.input, &passed, &plan.expressions(), &memory)?;
+        let batches = self.collect(&window.input, &passed, &plan.expressions(), &memory)?;
         let produced: Vec<_> =
             passed.iter().chain(window.calls.iter().map(|call| &call.column)).map(|c| c.id).collect();
-        self.narrowed(plan, &produced, sink, |sink| window::run(window, all, passed.len(), self.workers, sink))
+        self.narrowed(plan, &produced, sink, |sink| {
+            window::run(window, batches, passed.len(), &memory, self.workers, sink)
+        })
     }
 
     fn limit(&self, input: &'a Plan, offset: u64, limit: Option<u64>, sink: &dyn Sink) -> Flow {

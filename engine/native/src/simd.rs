@@ -56,7 +56,8 @@ impl Level {
     }
 }
 
-/// Runs a block compiled for this thread's instruction set. Only what is inlined into the block gains.
+/// Runs a block compiled for this thread's instruction set. Only what is inlined into the block gains, and a loop's
+/// closure should be `move`, so that what it captures stays in registers.
 /// The variants are declared where the macro is used, so that profiles name them after their caller.
 macro_rules! vectorized {
     ($body:expr) => {{
@@ -97,14 +98,20 @@ pub fn portable<R>(body: impl FnOnce() -> R) -> R {
 /// Like `Iterator::collect`, but certain to be inlined, and so vectorised with its caller.
 #[inline(always)]
 pub fn collect<T>(items: impl ExactSizeIterator<Item = T>) -> Vec<T> {
-    let mut output = Vec::new();
-    extend(&mut output, items);
+    let mut output = Vec::with_capacity(items.len());
+    append(&mut output, items);
     output
 }
 
 #[inline(always)]
 pub fn extend<T>(output: &mut Vec<T>, items: impl ExactSizeIterator<Item = T>) {
     output.reserve(items.len());
+    append(output, items);
+}
+
+/// Appends as many `items` as there is capacity for.
+#[inline(always)]
+fn append<T>(output: &mut Vec<T>, items: impl Iterator<Item = T>) {
     let mut len = output.len();
     for (slot, item) in output.spare_capacity_mut().iter_mut().zip(items) {
         slot.write(item);

@@ -2,13 +2,15 @@
 
 use fulmen_common::{Error, Result};
 use fulmen_plan::{AggregateFunction, Frame, FrameBound, FrameUnits, Window, WindowCall, WindowFunction};
+use itertools::Itertools;
 
 use crate::aggregate::{Groups, accumulator};
 use crate::expr::Library;
-use crate::pipeline::{Flow, Sink, Workers};
+use crate::pipeline::{Flow, Reservation, Sink, Workers};
+use crate::radix::{BLOCK_ROWS, Block, PARTITION_ROWS};
 use crate::simd::{collect, gather, positions};
-use crate::sort::{Direction, fields, rank_candidates, sort_rows};
-use crate::vector::{Batch, Codes, Flat, Vector};
+use crate::sort::{Direction, concat_for_sorting, fields, rank_candidates, sort_rows};
+use crate::vector::{BATCH_ROWS, Batch, Codes, Flat, Vector};
 
 pub fn supports(call: &WindowCall) -> bool {
     match (&call.function, &call.frame) {
@@ -28,11 +30,31 @@ struct Sorted {
     peers: Vec<bool>,
 }
 
-/// `all` holds the columns that pass through, the partition keys, the sort keys, and each call's arguments.
-pub fn run(window: &Window, mut all: Batch, passed: usize, workers: &Workers, sink: &dyn Sink) -> Flow {
-    if all.rows == 0 {
-        return Ok(());
+/// `batches` hold the columns that pass through, the partition keys, the sort keys, and each call's arguments.
+pub fn run(
+    window: &Window,
+    batches: Vec<Batch>,
+    passed: usize,
+    memory: &Reservation,
+    workers: &Workers,
+    sink: &dyn Sink,
+) -> Flow {
+    let rows: usize = batches.iter().map(|batch| batch.rows).sum();
+    // A rank limit drops most rows before they are sorted, so partitioning them would not pay.
+    if rows <= 4 * PARTITION_ROWS || window.partition_by.is_empty() || window.rank_limit.is_some() {
+        let all = concat_for_sorting(batches, window.partition_by.len() + window.order_by.len(), memory, workers)?;
+        let output = if rows == 0 { all } else { compute(window, all, passed, workers)? };
+        return workers.run_rows(output.rows, |rows| Ok(output.slice(rows)), sink);
     }
+    let shares = batches.into_iter().chunks(BLOCK_ROWS / BATCH_ROWS);
+    let keys = passed..passed + window.partition_by.len();
+    let block = |share: Vec<Batch>| Block::new(&Batch::concat(&share)?, keys.clone(), 0);
+    let blocks = workers.map(shares.into_iter().map(Iterator::collect), rows, block)?;
+    Block::run(&blocks, |rows| compute(window, rows, passed, &workers.alone()), workers, sink)
+}
+
+/// The output for rows that are whole partitions.
+fn compute(window: &Window, mut all: Batch, passed: usize, workers: &Workers) -> Flow<Batch> {
     let mut args = all.columns.split_off(passed + window.partition_by.len() + window.order_by.len()).into_iter();
     let keys = all.columns.split_off(passed);
     let (partition_keys, sort_keys) = keys.split_at(window.partition_by.len());
@@ -64,7 +86,7 @@ pub fn run(window: &Window, mut all: Batch, passed: usize, workers: &Workers, si
         let ranks = sorted.ranks(if dense { &WindowFunction::DenseRank } else { &WindowFunction::Rank });
         output = output.select(positions(ranks.iter().map(|&rank| rank as u64 <= limit)));
     }
-    workers.run_rows(output.rows, |rows| Ok(output.slice(rows)), sink)
+    Ok(output)
 }
 
 impl Sorted {

@@ -57,17 +57,18 @@ impl KeyColumn {
     /// Adds this column's fields to packed keys, each to the word and at the shift in `places`.
     pub fn pack(&self, values: &[i64], valid: Option<&[bool]>, places: [(usize, u32); 2], words: &mut [Vec<u64>]) {
         let (base, [(word, shift), (null_word, null_shift)]) = (self.base, places);
-        let field = |value: &i64| (value.wrapping_sub(base) as u64) << shift;
+        let field = move |value: &i64| (value.wrapping_sub(base) as u64) << shift;
         match valid {
-            None => vectorized!(words[word].iter_mut().zip(values).for_each(|(word, value)| *word |= field(value))),
+            None => {
+                vectorized!(words[word].iter_mut().zip(values).for_each(move |(word, value)| *word |= field(value)))
+            }
             Some(valid) => vectorized!({
-                for ((word, value), &valid) in words[word].iter_mut().zip(values).zip(valid) {
-                    *word |= if valid { field(value) } else { 0 };
-                }
+                let rows = words[word].iter_mut().zip(values).zip(valid);
+                rows.for_each(move |((word, value), &valid)| *word |= field(value) & 0u64.wrapping_sub(valid.into()));
                 words[null_word]
                     .iter_mut()
                     .zip(valid)
-                    .for_each(|(word, &valid)| *word |= u64::from(!valid) << null_shift);
+                    .for_each(move |(word, &valid)| *word |= u64::from(!valid) << null_shift);
             }),
         }
     }

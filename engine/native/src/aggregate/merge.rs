@@ -7,18 +7,17 @@
 use std::ops::{Range, RangeInclusive};
 
 use fulmen_common::Result;
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Grouping;
 use super::accumulator::Groups;
-use super::block::{BLOCK_ROWS, Block, PARTITIONS};
 use super::groups::GroupTable;
 use super::partial::Part;
 use crate::pipeline::{Emit, Flow, Sink, Workers};
+use crate::radix::{BLOCK_ROWS, Block, PARTITION_ROWS};
 use crate::simd::{collect, min_max, positions, positions_of};
 use crate::vector::{BATCH_ROWS, Batch, Layout, Vector, complement, ranges};
-
-const PARTITION_ROWS: usize = 1 << 14;
 
 /// Rows of a part that one morsel saw first.
 #[derive(Clone)]
@@ -86,15 +85,10 @@ impl Grouping<'_> {
             shares.last_mut().into_iter().for_each(|share| share.push(run.clone()));
         }
         let mut all =
-            workers.map(shares, rows, |runs| Block::new(&Run::concat(&runs)?, self.keys.len(), runs[0].sequence))?;
+            workers.map(shares, rows, |runs| Block::new(&Run::concat(&runs)?, 0..self.keys.len(), runs[0].sequence))?;
         all.extend(blocks);
         all.sort_by_key(|block| block.sequence);
-        let rows: usize = all.iter().map(|block| block.batch.rows).sum();
-        let step = PARTITIONS.div_ceil((rows / PARTITION_ROWS).max(2 * workers.threads()));
-        let read = |partitions: Range<usize>, emit: Emit| {
-            self.merge_rows(&Block::gather(&all, partitions)?)?.pieces().try_for_each(emit)
-        };
-        workers.run(ranges(PARTITIONS, step), || Ok(&read), sink)
+        Block::run(&all, |rows| Ok(self.merge_rows(&rows)?), workers, sink)
     }
 
     /// A key column, and for each part the values of it that no other part has, if those cover most rows.
@@ -138,7 +132,7 @@ impl Grouping<'_> {
         sink: &dyn Sink,
     ) -> Flow<Vec<Run>> {
         let rest = Mutex::new(Vec::new());
-        let read = |(part, sole): (Part, RangeInclusive<i64>), emit: Emit| {
+        let read = |(index, (part, sole)): (usize, (Part, RangeInclusive<i64>)), emit: Emit| {
             for run in part.runs() {
                 for rows in ranges(run.rows.len(), BATCH_ROWS) {
                     let batch = run.batch.slice(run.rows.start + rows.start..run.rows.start + rows.end);
@@ -150,7 +144,7 @@ impl Grouping<'_> {
                     };
                     if own.len() < batch.rows {
                         let shared = batch.take(complement(&own, batch.rows)).compacted();
-                        rest.lock().push(Run { sequence: run.sequence, rows: 0..shared.rows, batch: shared });
+                        rest.lock().push((index, Run { sequence: run.sequence, rows: 0..shared.rows, batch: shared }));
                     }
                     if !own.is_empty() {
                         emit(self.finish_groups(batch.select(own))?)?;
@@ -159,8 +153,8 @@ impl Grouping<'_> {
             }
             Ok(())
         };
-        workers.run(parts.into_iter().zip(sole), || Ok(&read), sink)?;
-        Ok(rest.into_inner())
+        workers.run(parts.into_iter().zip(sole).enumerate(), || Ok(&read), sink)?;
+        Ok(rest.into_inner().into_iter().sorted_by_key(|(part, _)| *part).map(|(_, run)| run).collect())
     }
 
     fn merge_rows(&self, all: &Batch) -> Result<Batch> {

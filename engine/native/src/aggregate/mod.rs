@@ -7,7 +7,6 @@
 //! A distinct call first groups by the keys and its arguments, and is then fed those groups.
 
 mod accumulator;
-mod block;
 mod groups;
 mod key_codec;
 mod key_column;
@@ -25,11 +24,11 @@ use fulmen_common::Result;
 use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnId, Expr};
 use parking_lot::Mutex;
 
-use self::block::Block;
 use self::key_codec::KeyCodec;
 use self::partial::{CallInput, Part, Partial};
 use crate::expr::{Expression, ExpressionList, Library};
 use crate::pipeline::{Chain, Consumer, Flow, Reservation, Sink, Turn, Workers};
+use crate::radix::Block;
 use crate::vector::{Batch, Codes, Layout};
 
 /// What the threads that group rows by one set of keys share.
@@ -60,8 +59,9 @@ impl<'a> Grouping<'a> {
         estimated_rows: Option<f64>,
         workers: &Workers,
     ) -> Self {
-        let skips_rows = |call: &AggregateCall| match call.function {
+        let is_order_sensitive = |call: &AggregateCall| match call.function {
             AggregateFunction::First { ignore_nulls } => ignore_nulls || call.filter.is_some(),
+            AggregateFunction::Library(_) => true,
             _ => false,
         };
         Self {
@@ -72,7 +72,7 @@ impl<'a> Grouping<'a> {
             calls,
             library: workers.context.library,
             has_first: calls.iter().any(|call| matches!(call.function, AggregateFunction::First { .. })),
-            is_order_sensitive: calls.iter().any(skips_rows),
+            is_order_sensitive: calls.iter().any(is_order_sensitive),
             idle: Mutex::default(),
             parts: Mutex::default(),
             state_widths: OnceLock::new(),

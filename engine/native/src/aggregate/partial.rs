@@ -6,10 +6,10 @@ use fulmen_common::Result;
 
 use super::Grouping;
 use super::accumulator::{Accumulator, Groups};
-use super::block::{BLOCK_ROWS, Block};
 use super::groups::GroupTable;
 use crate::interner::Translations;
 use crate::pipeline::Reservation;
+use crate::radix::{BLOCK_ROWS, Block};
 use crate::simd::{collect, gather};
 use crate::vector::{Batch, Codes, Layout, Vector};
 
@@ -134,7 +134,7 @@ impl Partial {
         if all_groups < MOST_HASHED_GROUPS.min(rows_per_thread / 3.0) {
             return Ok(());
         }
-        let is_futile = groups > 0.7 * rows && !self.is_rising() && !grouping.has_first;
+        let is_futile = groups > 0.7 * rows && !self.is_rising() && !grouping.has_first && !grouping.is_order_sensitive;
         self.flush(grouping)?;
         self.ungrouped_rows_left = if is_futile { UNGROUPED_ROWS } else { 0 };
         Ok(())
@@ -170,7 +170,7 @@ impl Partial {
         if is_grouped {
             grouping.parts.lock().push(Part { batch, morsels });
         } else {
-            let block = Block::new(&batch, grouping.keys.len(), morsels[0].0)?;
+            let block = Block::new(&batch, 0..grouping.keys.len(), morsels[0].0)?;
             grouping.blocks.lock().push(block);
         }
         self.ungrouped_rows_left = self.ungrouped_rows_left.saturating_sub(self.rows);

@@ -14,7 +14,7 @@ pub fn kernel(from: &DataType, to: &DataType) -> Option<Kernel> {
         let divisor = 10i64.checked_pow(from_scale.into())? as f64;
         return Some(on_ints(move |values| {
             (from_scale == 0 || magnitude_bits(values) <= f64::MANTISSA_DIGITS)
-                .then(|| Values::Float(vectorized!(collect(values.iter().map(|&value| value as f64 / divisor)))))
+                .then(|| Values::Float(vectorized!(collect(values.iter().map(move |&value| value as f64 / divisor)))))
         }));
     }
     let (to_scale, to_bits) = scale_and_bits(to)?;
@@ -24,7 +24,7 @@ pub fn kernel(from: &DataType, to: &DataType) -> Option<Kernel> {
     }
     Some(on_ints(move |values| {
         (magnitude_bits(values) + bits_of(factor) <= to_bits.min(i64::BITS - 1))
-            .then(|| Values::Int(vectorized!(collect(values.iter().map(|&value| value * factor)))))
+            .then(|| Values::Int(vectorized!(collect(values.iter().map(move |&value| value * factor)))))
     }))
 }
 

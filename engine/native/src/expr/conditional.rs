@@ -28,7 +28,7 @@ impl Junction {
             }
             if remaining == batch.rows || (operand.is_cheap && remaining * 4 > batch.rows) {
                 let flags = operand.test(batch, wanted)?;
-                vectorized!(open.iter_mut().zip(&flags).for_each(|(open, &flag)| *open &= flag == needs_all));
+                vectorized!(open.iter_mut().zip(&flags).for_each(move |(open, &flag)| *open &= flag == needs_all));
             } else {
                 let rows: Codes = positions_of(&open).into();
                 let flags = operand.test_rows(batch, &rows, wanted)?;

@@ -84,7 +84,7 @@ impl Predicate {
         let truths = match self {
             &Self::Range { low, span } => {
                 let values = input.ints()?;
-                vectorized!(collect(values.iter().map(|value| value.wrapping_sub(low) as u64 <= span)))
+                vectorized!(collect(values.iter().map(move |value| value.wrapping_sub(low) as u64 <= span)))
             }
             Self::Compare { op, literal } => {
                 let right = literal.clone().unwrap_or_else(|| operands[1].flat());

@@ -60,12 +60,12 @@ impl KeySet {
     pub fn test(&self, keys: &[i64]) -> Vec<bool> {
         let (min, beyond, words) = (self.min, self.span.wrapping_add(1), &self.words[..]);
         match self.form {
-            Form::Bitmap => vectorized!(collect(keys.iter().map(|key| {
+            Form::Bitmap => vectorized!(collect(keys.iter().map(move |key| {
                 let bit = (key.wrapping_sub(min) as u64).min(beyond);
                 // SAFETY: the bitmap has a bit for `beyond`.
                 (unsafe { *words.get_unchecked((bit / 64) as usize) }) >> (bit % 64) & 1 != 0
             }))),
-            Form::Bloom(shift) => vectorized!(collect(keys.iter().map(|&key| {
+            Form::Bloom(shift) => vectorized!(collect(keys.iter().map(move |&key| {
                 let hash = mix(key as u64);
                 // SAFETY: the shift leaves as many bits as index the words.
                 bloom_bits(hash) & !(unsafe { *words.get_unchecked((hash >> shift) as usize) }) == 0
@@ -106,9 +106,9 @@ impl KeySet {
     pub(super) fn ranks(&self, word_ranks: &[u32], keys: &[i64]) -> Vec<u32> {
         let (min, words) = (self.min, &self.words[..]);
         if word_ranks.last().is_some_and(|&keys| u64::from(keys) > self.span) {
-            return vectorized!(collect(keys.iter().map(|key| key.wrapping_sub(min) as u32)));
+            return vectorized!(collect(keys.iter().map(move |key| key.wrapping_sub(min) as u32)));
         }
-        vectorized!(collect(keys.iter().map(|key| {
+        vectorized!(collect(keys.iter().map(move |key| {
             let bit = key.wrapping_sub(min) as usize;
             word_ranks[bit / 64] + (words[bit / 64] & !(u64::MAX << (bit % 64))).count_ones()
         })))

@@ -62,7 +62,7 @@ impl KeyEncoding {
                 let (mut keys, mut valid) = (vec![0i64; rows], vec![true; rows]);
                 for (&Field { min, span }, column) in fields.iter().zip(columns.iter().map(Vector::flat)) {
                     let values = column.ints()?;
-                    vectorized!(keys.iter_mut().zip(&mut valid).zip(values).for_each(|((key, valid), value)| {
+                    vectorized!(keys.iter_mut().zip(&mut valid).zip(values).for_each(move |((key, valid), value)| {
                         let offset = value.wrapping_sub(min);
                         *valid &= offset as u64 <= span;
                         *key = key.wrapping_mul(span as i64 + 1).wrapping_add(offset);

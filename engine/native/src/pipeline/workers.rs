@@ -23,6 +23,7 @@ pub type Emit<'a> = &'a mut dyn FnMut(Batch) -> Flow;
 pub struct Workers<'a> {
     pub context: &'a QueryContext,
     level: Level,
+    threads: usize,
     sources_run: AtomicU64,
 }
 
@@ -31,11 +32,16 @@ impl<'a> Workers<'a> {
     pub fn new(context: &'a QueryContext) -> Self {
         let level = Level::allowed_by(&context.settings);
         level.apply();
-        Self { context, level, sources_run: AtomicU64::new(0) }
+        Self { context, level, threads: context.threads.max(1), sources_run: AtomicU64::new(0) }
+    }
+
+    /// For work inside a pipeline, whose other threads are busy already.
+    pub fn alone(&self) -> Self {
+        Self { threads: 1, sources_run: AtomicU64::new(0), ..*self }
     }
 
     pub fn threads(&self) -> usize {
-        self.context.threads.max(1)
+        self.threads
     }
 
     pub fn stopwatch(&self) -> Stopwatch<'a> {

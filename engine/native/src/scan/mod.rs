@@ -4,13 +4,14 @@
 //! row groups ─ statistics ─► morsels ─► windows of rows ─► filter ► filter ► the other columns ─► batch
 //!                                                            ▲ each reads only the rows that are still in play
 //! ```
-//! Pages are decoded here. A row group with anything unusual goes through the general reader instead.
+//! Pages are decoded here. A column with anything unusual goes through the general reader instead.
 
 mod bytes;
 mod chunk;
 mod codec;
 mod column;
 mod filters;
+mod general;
 mod header;
 mod hybrid;
 mod page;
@@ -33,10 +34,11 @@ use parquet::file::statistics::Statistics;
 use self::chunk::{SCRATCH, Scratch};
 use self::column::ColumnReader;
 use self::filters::Filters;
+use self::general::GeneralColumn;
 use crate::expr::Library;
 use crate::join::KeyFilter;
 use crate::pipeline::{Emit, Flow, Sink, Workers};
-use crate::vector::{BATCH_ROWS, Flat, Layout, Vector, ranges};
+use crate::vector::{BATCH_ROWS, Flat, Vector, ranges};
 
 /// Where filters keep few rows, windows grow up to this, so that batches are not tiny.
 const LARGEST_WINDOW: usize = 5 * BATCH_ROWS;
@@ -59,7 +61,8 @@ pub struct Morsel {
 
 enum Source<'a> {
     Pages(Box<ColumnReader<'a>>),
-    /// A partition value, or null for a column that the file lacks.
+    General(GeneralColumn),
+    /// A partition value.
     Constant(Arc<Flat>),
 }
 
@@ -162,20 +165,16 @@ impl<'a> TableScan<'a> {
         2.0 + self.groups.first().and_then(bytes_per_row).unwrap_or(0.0).max(0.0)
     }
 
-    fn sources<'f>(&self, group: &RowGroupRef, file: &'f File) -> Option<Vec<Source<'f>>> {
-        let source = |scanned: &ScanColumn| {
-            let data_type = &scanned.column.data_type;
-            if let Some(partition) = scanned.field.checked_sub(self.scan.table.data_fields) {
-                return Flat::constant(&self.file(group).partition_values[partition], data_type)
-                    .ok()
-                    .map(Source::Constant);
-            }
-            let chunk = self.chunk(group, scanned).filter(|_| Layout::of(data_type) != Layout::Opaque)?;
-            ColumnReader::new(file, self.file(group).size, chunk, data_type, group.rows)
-                .map(Box::new)
-                .map(Source::Pages)
-        };
-        self.scan.columns.iter().map(source).collect()
+    fn source<'f>(&self, group: &RowGroupRef, file: &'f File, scanned: &ScanColumn) -> Result<Source<'f>> {
+        let (table, data_file, data_type) = (&self.scan.table, self.file(group), &scanned.column.data_type);
+        if let Some(partition) = scanned.field.checked_sub(table.data_fields) {
+            return Flat::constant(&data_file.partition_values[partition], data_type).map(Source::Constant);
+        }
+        let chunk = self.chunk(group, scanned);
+        Ok(match chunk.and_then(|chunk| ColumnReader::new(file, data_file.size, chunk, data_type, group.rows)) {
+            Some(reader) => Source::Pages(Box::new(reader)),
+            None => Source::General(GeneralColumn::new(read_row_group(table, group, &[scanned.field])?)),
+        })
     }
 
     fn read(&self, morsel: &Morsel, filters: &mut Filters, scratch: &mut Scratch, emit: Emit) -> Flow {
@@ -183,9 +182,8 @@ impl<'a> TableScan<'a> {
         let data_file = self.file(group);
         let corrupt = |cause: bytes::Corrupt| read_error(data_file, cause.0);
         let file = open_file(data_file)?;
-        let Some(mut sources) = self.sources(group, &file) else {
-            return self.read_generally(morsel, filters, emit);
-        };
+        let sources = self.scan.columns.iter().map(|scanned| self.source(group, &file, scanned));
+        let mut sources = sources.collect::<Result<Vec<_>>>()?;
         let (mut start, mut window) = (morsel.rows.start, BATCH_ROWS);
         while start < morsel.rows.end {
             let mut end = morsel.rows.end;
@@ -197,6 +195,7 @@ impl<'a> TableScan<'a> {
             end = start + (end - start).div_ceil((end - start).div_ceil(window));
             let batch = filters.apply(end - start, &mut |column, chosen| match &mut sources[column] {
                 Source::Constant(value) => Ok(Vector::repeated(value.clone(), chosen.map_or(end - start, <[_]>::len))),
+                Source::General(reader) => reader.read(start..end, chosen),
                 Source::Pages(reader) => {
                     let pieces = reader.read(start..end, chosen, scratch).map_err(corrupt)?;
                     Vector::concat(&pieces.iter().collect::<Vec<_>>())
@@ -209,26 +208,6 @@ impl<'a> TableScan<'a> {
         for source in sources {
             if let Source::Pages(reader) = source {
                 reader.recycle(scratch);
-            }
-        }
-        Ok(())
-    }
-
-    fn read_generally(&self, morsel: &Morsel, filters: &mut Filters, emit: Emit) -> Flow {
-        let fields: Vec<usize> = self.scan.columns.iter().map(|scanned| scanned.field).collect();
-        let mut end = 0;
-        for batch in read_row_group(&self.scan.table, &self.groups[morsel.group], &fields)? {
-            let (batch, start) = (batch?, end);
-            end += batch.num_rows();
-            let wanted = morsel.rows.start.clamp(start, end) - start..morsel.rows.end.clamp(start, end) - start;
-            for rows in ranges(wanted.len(), BATCH_ROWS) {
-                emit(filters.apply(rows.len(), &mut |column, chosen| {
-                    let values = Flat::from_arrow(&batch.column(column).slice(wanted.start + rows.start, rows.len()));
-                    Ok(chosen.map(|chosen| values.gather(chosen)).unwrap_or(values).into())
-                })?)?;
-            }
-            if end >= morsel.rows.end {
-                break;
             }
         }
         Ok(())

@@ -64,7 +64,7 @@ impl Dictionary {
 /// The values at `indices`, where the index after the last value means null.
 fn with_nulls(values: &Plain, indices: &[u32], has_nulls: bool) -> Vector {
     let null = values.count as u32;
-    let valid = has_nulls.then(|| vectorized!(collect(indices.iter().map(|&index| index != null))));
+    let valid = has_nulls.then(|| vectorized!(collect(indices.iter().map(move |&index| index != null))));
     Flat::new(values.values(Wanted::At(indices)), valid).into()
 }
 

@@ -7,7 +7,7 @@ use fulmen_plan::SortKey;
 pub use order::{Direction, Field, rank_candidates, sort_rows};
 pub use top::{LARGEST_LIMIT, TopRows};
 
-use crate::pipeline::{Flow, Workers};
+use crate::pipeline::{Flow, Reservation, Workers};
 use crate::vector::{Batch, Vector};
 
 impl Direction {
@@ -24,7 +24,10 @@ pub fn fields(columns: &[Vector], directions: impl Iterator<Item = Direction>, w
     Ok(fields.into_iter().flatten().collect())
 }
 
-/// The bytes that sorting `batch` by this many keys takes, beyond the batches that it was made from.
-pub fn working_size(batch: &Batch, keys: usize) -> usize {
-    batch.rows * (keys * size_of::<u64>() + size_of::<u128>() + size_of::<u32>())
+/// Joins `batches`, which `memory` holds, and reserves what sorting them by this many keys takes.
+pub fn concat_for_sorting(batches: Vec<Batch>, keys: usize, memory: &Reservation, workers: &Workers) -> Flow<Batch> {
+    memory.grow(batches.iter().map(Batch::size).sum())?;
+    let all = workers.concat(batches)?;
+    memory.resize(all.size() + all.rows * (keys * size_of::<u64>() + size_of::<u128>() + size_of::<u32>()))?;
+    Ok(all)
 }

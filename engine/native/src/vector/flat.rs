@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use fulmen_common::{DataType, Error, Result};
@@ -18,6 +18,8 @@ pub struct Flat {
     pub valid: Option<Vec<bool>>,
     /// Many batches point here, so work done per value is worth remembering.
     pub shared: bool,
+    /// Of shared strings, once rows have needed many of them.
+    pub(super) hashes: OnceLock<Vec<u64>>,
 }
 
 #[derive(Clone, Debug)]
@@ -113,7 +115,7 @@ impl Values {
 impl Flat {
     pub fn new(values: Values, valid: Option<Vec<bool>>) -> Self {
         let valid = valid.filter(|valid| !vectorized!(valid.iter().fold(true, |all, &valid| all & valid)));
-        Self { values, valid, shared: false }
+        Self { values, valid, shared: false, hashes: OnceLock::new() }
     }
 
     pub fn from_ints(values: Vec<i64>) -> Self {

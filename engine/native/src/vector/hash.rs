@@ -29,6 +29,13 @@ pub fn hash_rows(columns: &[Vector], rows: usize) -> Result<Vec<u64>> {
     }
     let mut hashes = vec![0; rows];
     for column in columns {
+        if let (Values::Text(text), Some(codes), true) = (&column.base.values, &column.codes, column.base.shared)
+            && (text.spans.len() <= rows * 64 || column.base.hashes.get().is_some())
+        {
+            let known = column.base.hashes.get_or_init(|| text.iter().map(hash_bytes).collect());
+            combine(&mut hashes, codes.iter().map(|&code| known[code as usize]), column.valid().as_deref());
+            continue;
+        }
         let flat = column.flat();
         let valid = flat.valid.as_deref();
         match &flat.values {

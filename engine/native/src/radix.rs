@@ -1,13 +1,16 @@
-//! Rows in the order of their keys' radix partitions.
+//! Radix partitioning, which cuts large aggregates and windows into pieces that fit the processor's cache.
 
 use std::ops::Range;
 
 use fulmen_common::Result;
 
+use crate::pipeline::{Emit, Flow, Sink, Workers};
 use crate::simd::collect;
-use crate::vector::{Batch, Flat, Values, Vector, hash_rows};
+use crate::vector::{Batch, Flat, Values, Vector, hash_rows, ranges};
 
-pub const PARTITIONS: usize = 256;
+const PARTITIONS: usize = 256;
+/// The rows that are worked on at a time, so that their tables stay in cache.
+pub const PARTITION_ROWS: usize = 1 << 14;
 /// The rows that are partitioned at a time, so that their columns stay in cache meanwhile.
 pub const BLOCK_ROWS: usize = 1 << 15;
 
@@ -19,10 +22,10 @@ pub struct Block {
 }
 
 impl Block {
-    /// The batch's first `keys` columns are its keys. Rows of one partition keep their order.
-    pub fn new(batch: &Batch, keys: usize, sequence: u64) -> Result<Self> {
+    /// `keys` are columns of the batch. Rows of one partition keep their order.
+    pub fn new(batch: &Batch, keys: Range<usize>, sequence: u64) -> Result<Self> {
         // Hash tables use a hash's top bits.
-        let partitions = collect(hash_rows(&batch.columns[..keys], batch.rows)?.iter().map(|hash| (hash >> 16) as u8));
+        let partitions = collect(hash_rows(&batch.columns[keys], batch.rows)?.iter().map(|hash| (hash >> 16) as u8));
         let mut next = [0u32; PARTITIONS];
         partitions.iter().for_each(|&partition| next[usize::from(partition)] += 1);
         let mut starts = vec![0];
@@ -39,8 +42,24 @@ impl Block {
         Ok(Self { sequence, batch: batch.take(order).compacted(), starts })
     }
 
+    /// Runs a pipeline whose source gives `process` the rows of a few partitions at a time.
+    pub fn run(
+        blocks: &[Self],
+        process: impl Fn(Batch) -> Flow<Batch> + Sync,
+        workers: &Workers,
+        sink: &dyn Sink,
+    ) -> Flow {
+        let rows: usize = blocks.iter().map(|block| block.batch.rows).sum();
+        let step = PARTITIONS.div_ceil((rows / PARTITION_ROWS).max(2 * workers.threads()));
+        let read = |partitions: Range<usize>, emit: Emit| match Self::gather(blocks, partitions)? {
+            Batch { rows: 0, .. } => Ok(()),
+            rows => process(rows)?.pieces().try_for_each(emit),
+        };
+        workers.run(ranges(PARTITIONS, step), || Ok(&read), sink)
+    }
+
     /// The rows of some partitions, block after block.
-    pub fn gather(blocks: &[Self], partitions: Range<usize>) -> Result<Batch> {
+    fn gather(blocks: &[Self], partitions: Range<usize>) -> Result<Batch> {
         let rows_of = |block: &Self| block.starts[partitions.start]..block.starts[partitions.end];
         let rows = blocks.iter().map(|block| rows_of(block).len()).sum();
         let column = |column: usize| {
