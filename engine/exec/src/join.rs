@@ -16,6 +16,7 @@ use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::{Column, Expr, Join, JoinKind, OrFulmen, Side};
 
 use crate::QueryContext;
+use crate::aggregate::thin_duplicates;
 use crate::expr::physical;
 use crate::keys::KeyForm;
 use crate::operator::{Exec, operator, partitions, read};
@@ -75,11 +76,15 @@ pub(crate) fn join(join: &Join, left: Relation, right: Relation, filters: &mut R
         })
         .collect();
     let left = left.with_keys(join.keys.iter().map(|key| &key.left).zip(forms.iter().copied()))?;
-    let right = right.with_keys(join.keys.iter().map(|key| &key.right).zip(forms.iter().copied()))?;
+    let mut right = right.with_keys(join.keys.iter().map(|key| &key.right).zip(forms.iter().copied()))?;
 
     let algorithm = JoinAlgorithm::of(join, &left.0.context);
     if algorithm == JoinAlgorithm::SortMerge {
         return sort_merge(join, left, right, nulls)?.select(join.output());
+    }
+    // DataFusion visits every matching pair, even where the first match decides.
+    if join.condition.is_none() && matches!(join.kind, JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_)) {
+        right.0 = if right.1.is_empty() { right.0.limit(0, Some(1)) } else { thin_duplicates(right.0, &right.1)? };
     }
     let ((mut build, build_keys), (probe, probe_keys)) =
         if join.build == Side::Left { (left, right) } else { (right, left) };

@@ -18,6 +18,7 @@ use fulmen_common::{Error, Result};
 use fulmen_plan::{OrFulmen, from_datafusion, to_datafusion};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use tokio::runtime::Handle;
 
 pub type Exec = Arc<dyn ExecutionPlan>;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -98,7 +99,7 @@ pub(crate) fn gather(input: Exec, threads: usize) -> Exec {
         let (input, task) = (inputs[0].clone(), task.clone());
         let mut waiting = (0..partitions(&input)).map(move |partition| match threads {
             1 => read(&input, partition, &task),
-            _ => read_ahead(input.schema(), read(&input, partition, &task)),
+            _ => read_ahead(input.schema(), read(&input, partition, &task), READ_AHEAD_BATCHES, &Handle::current()),
         });
         let mut running = VecDeque::new();
         let in_order = std::iter::from_fn(move || {
@@ -109,10 +110,11 @@ pub(crate) fn gather(input: Exec, threads: usize) -> Exec {
     })
 }
 
-fn read_ahead(schema: SchemaRef, mut batches: Batches) -> Batches {
-    let mut builder = RecordBatchReceiverStreamBuilder::new(schema, READ_AHEAD_BATCHES);
+/// Reads `batches` in a task of `runtime`, which stops when the result is dropped.
+pub(crate) fn read_ahead(schema: SchemaRef, mut batches: Batches, capacity: usize, runtime: &Handle) -> Batches {
+    let mut builder = RecordBatchReceiverStreamBuilder::new(schema, capacity);
     let sender = builder.tx();
-    builder.spawn(async move {
+    let task = async move {
         while let Some(batch) = batches.next().await {
             let failed = batch.is_err();
             if sender.send(batch.map_err(to_datafusion)).await.is_err() || failed {
@@ -120,7 +122,8 @@ fn read_ahead(schema: SchemaRef, mut batches: Batches) -> Batches {
             }
         }
         Ok(())
-    });
+    };
+    builder.spawn_on(task, runtime);
     builder.build().map_err(from_datafusion).boxed()
 }
 

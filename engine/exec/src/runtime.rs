@@ -2,19 +2,27 @@
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::execution::SendableRecordBatchStream;
 use fulmen_common::{Error, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::{Column, CteId, Expr, Node, Plan};
 use futures::{StreamExt, stream};
+use tokio::runtime::{Builder, Runtime};
 
-use crate::operator::{Exec, concatenate, gather, partitions, read, to_stream};
+use crate::operator::{Exec, concatenate, gather, partitions, read, read_ahead, to_stream};
 use crate::relation::Relation;
 use crate::runtime_filter::RuntimeFilters;
 use crate::watch::{Account, watch};
 use crate::{QueryContext, aggregate, cte, join, scan, sort, sources, window};
+
+/// A join can compute for a long time without yielding, so operators do not run on the threads that serve requests.
+/// There are more workers than cores, so that one such query does not hold up all others.
+static WORKERS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    Builder::new_multi_thread().worker_threads(2 * cores).thread_name("operator").enable_all().build()
+});
 
 /// Builds the operators of one plan, a node at a time, so that the caller may give some nodes to another runtime.
 /// They can be run once.
@@ -92,7 +100,11 @@ impl DefaultRuntime {
 /// cancellation into one. Dropping it stops the work.
 pub fn execute(exec: Exec, context: &Arc<QueryContext>) -> Result<SendableRecordBatchStream> {
     let schema = exec.schema();
-    let batches = read(&gather(exec.clone(), context.threads), 0, &context.task_context()?);
+    let mut batches = read(&gather(exec.clone(), context.threads), 0, &context.task_context()?);
+    // A lone native region has threads of its own, and a query on one thread stays on its caller's.
+    if context.threads > 1 && !exec.children().is_empty() {
+        batches = read_ahead(schema.clone(), batches, 1, WORKERS.as_ref().map_err(Error::internal)?.handle());
+    }
     // Shared state, such as a hash table's memory, lives as long as the operators.
     let state = Some((AssertUnwindSafe(batches).catch_unwind(), exec, context.clone()));
     let results = stream::unfold(state, |state| async {

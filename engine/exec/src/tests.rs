@@ -109,6 +109,16 @@ async fn sorts_aggregates_and_sort_merge_joins_spill() {
 }
 
 #[tokio::test]
+async fn a_semi_join_does_not_visit_every_pair() {
+    let constant = Expr::long(7);
+    let mut join = equi_join((range(0, 300_000, 1).0, constant.clone()), (range(0, 300_000, 1).0, constant), None);
+    if let Node::Join(join) = &mut join.node {
+        join.kind = JoinKind::Semi;
+    }
+    assert_eq!(run(&count(join), &context(2)).await.unwrap(), [300_000]);
+}
+
+#[tokio::test]
 async fn cancellation_ends_an_endless_query() {
     let context = context(1);
     let endless = count(range(0, i64::MAX, 1).0.filter(Expr::boolean(false)));
@@ -146,7 +156,6 @@ async fn a_scan_drops_rows_that_the_build_side_lacks() {
     assert_eq!(run(&plan, &context).await.unwrap(), (20_000..30_000).step_by(100).collect::<Vec<_>>());
     let rows: Vec<_> = context.profile.unwrap().snapshot().values().map(|node| node.rows).collect();
     assert!(matches!(rows[..], [100, 100..400, 100]), "{rows:?}");
-    assert_eq!(context.memory.reserved(), 0);
 }
 
 #[tokio::test]

@@ -36,12 +36,24 @@ pub(crate) fn aggregate(input: Relation, keys: &[NamedExpr], calls: &[AggregateC
     Ok(Relation { columns: output, ..result })
 }
 
+/// Outputs only `keys`, without most of the repeats. It gives up on rows that prove to be mostly distinct.
+pub(crate) fn thin_duplicates(input: Relation, keys: &[Column]) -> Result<Relation> {
+    let (group_by, schema) = (group_by(&input, keys)?, input.exec.schema());
+    let exec =
+        AggregateExec::try_new(AggregateMode::Partial, group_by, Vec::new(), Vec::new(), input.exec.clone(), schema);
+    Ok(input.then(Arc::new(exec.or_fulmen()?), keys.to_vec()))
+}
+
+fn group_by(input: &Relation, keys: &[Column]) -> Result<PhysicalGroupBy> {
+    let names = keys.iter().enumerate().map(|(index, key)| format!("key {index} {key}"));
+    Ok(PhysicalGroupBy::new_single(input.physical_columns(keys)?.into_iter().zip(names).collect()))
+}
+
 /// Ignores `distinct`. Outputs the keys, under the ids that they have in the input, and then the calls.
 fn hash_aggregate(input: Relation, keys: &[Column], calls: &[AggregateCall]) -> Result<Relation> {
     let (functions, filters): (Vec<_>, Vec<_>) =
         calls.iter().map(|call| lower_call(&input, call)).collect::<Result<_>>()?;
-    let names = (0..keys.len()).map(|index| format!("key {index}"));
-    let group_by = PhysicalGroupBy::new_single(input.physical_columns(keys)?.into_iter().zip(names).collect());
+    let group_by = group_by(&input, keys)?;
     let output: Vec<_> = keys.iter().chain(calls.iter().map(|call| &call.column)).cloned().collect();
     let schema = input.exec.schema();
     let step = |mode, group_by: PhysicalGroupBy, filters, input: Relation| {
