@@ -8,8 +8,8 @@ from bench.engines import Result
 Rows = list[list[Any]]
 Results = dict[str, dict[str, Result]]
 
-# Spark rounds a decimal quotient to as few as six places, where other engines give a double.
-ABSOLUTE_TOLERANCE = 1e-6
+# Spark rounds a decimal quotient to as few as six places, where other engines cut it off or give a double.
+ABSOLUTE_TOLERANCE = 1.5e-6
 RELATIVE_TOLERANCE = 1e-9
 
 

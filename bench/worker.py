@@ -114,6 +114,8 @@ def main() -> None:
     os.dup2(2, 1)
     setup = json.loads(sys.stdin.readline())
     run = ENGINES[setup["engine"]](setup)
+    # The first query would otherwise pay for the client's imports.
+    run("SELECT 1")
     answers.write("{}\n")
     for line in sys.stdin:
         sql = json.loads(line)

@@ -64,9 +64,9 @@ def test_tables_are_named_by_folder_or_by_path(where, tpch):
 
 
 def test_a_script_stops_at_its_first_error(where):
-    done = run_fulmen("sql", *where, "--format", "csv", "-e", "SELECT 1 AS a; SELECT 2 +* 3; SELECT 4", check=False)
+    done = run_fulmen("sql", *where, "--format", "csv", "-e", "SELECT 1 AS a;\n\nSELECT 2 +* 3; SELECT 4", check=False)
     assert (done.returncode, done.stdout) == (1, "a\n1\n")
-    assert "[PARSE_SYNTAX_ERROR]" in done.stderr and "^" in done.stderr
+    assert "at line 3: [PARSE_SYNTAX_ERROR]" in done.stderr and "^" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -190,6 +190,13 @@ def test_datagen_tpch(tpch):
     assert pq.read_metadata(next((tpch / "part").iterdir())).row_group(0).column(0).compression == "SNAPPY"
     done = run_fulmen("datagen", "tpch", "--scale", 0.01, "--out", tpch, check=False)
     assert done.returncode == 1 and "already exists" in done.stderr
+
+
+def test_an_interrupted_datagen_leaves_nothing(start, tmp_path):
+    process = start(Process, "fulmen", "datagen", "tpch", "--scale", 100, "--out", tmp_path)
+    eventually(lambda: any(tmp_path.rglob("*.parquet")))
+    process.process.send_signal(signal.SIGINT)
+    assert (process.process.wait(DEADLINE), list(tmp_path.iterdir())) == (130, [])
 
 
 def test_datagen_tpcds(tmp_path):

@@ -80,6 +80,9 @@ def test_aggregates(people):
     assert rows(people.groupBy((people.id % 2).alias("odd")).sum("id").orderBy("odd")) == [(0, 6), (1, 4)]
     assert rows(people.groupBy(F.lit(7).alias("seven")).count()) == [(7, 4)]
     assert rows(people.where("team > 0").rollup("team").count().orderBy("team")) == [(None, 3), (10, 2), (20, 1)]
+    sets = people.where("team > 0").groupingSets([["team"], []], "team").count()
+    assert rows(sets.orderBy("team")) == [(None, 3), (10, 2), (20, 1)]
+    assert people.repartition(3).coalesce(1).cube("team", "id").count().count() == 12
 
 
 def test_windows(people):
@@ -94,6 +97,7 @@ def test_set_operations(spark, people):
     assert low.union(high).distinct().count() == 6
     assert rows(low.intersect(high)) == [(2,)]
     assert sorted(rows(high.subtract(low))) == [(4,), (6,)]
+    assert rows(low.union(high).exceptAll(low).intersectAll(low)) == [(2,)]
     assert people.dropDuplicates(["team"]).count() == 3
     assert people.unionByName(people.select("score", "team", "name", "id")).distinct().count() == 4
 
@@ -101,6 +105,9 @@ def test_set_operations(spark, people):
 def test_dataframes_in_subqueries_and_sql(spark, people, teams):
     best = people.select(F.max("score")).scalar()
     assert rows(people.where(people.score == best).select("name")) == [("Ann",)]
+    assert people.where(people.team.isin(teams.select("team"))).count() == 2
+    has_members = people.alias("p").where(F.col("p.team") == F.col("t.team").outer()).exists()
+    assert rows(teams.alias("t").where(has_members).select("colour")) == [("red",)]
     assert rows(spark.sql("SELECT colour FROM {teams} WHERE team = 30", teams=teams)) == [("blue",)]
 
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args, Parser};
+use fulmen_common::settings::EXECUTOR_MEMORY;
 use fulmen_driver::cluster::{Cluster, ClusterConfig};
 use fulmen_planner::stages::StageRunner;
 use tokio::net::TcpListener;
@@ -77,13 +78,14 @@ impl Serve {
         let conf = &self.server.session.conf;
         let share = (conf.settings()?.threads() / usize::from(self.executors)).max(1);
         let cores = self.executor_cores.map_or(share, usize::from);
+        let memory = fulmen_exec::memory::default_bytes() / usize::from(self.executors);
         let cluster = start_cluster(ClusterConfig::default()).await?;
-        let start = |_| LocalExecutor::start(cluster.address(), cores, conf);
+        let start = |_| LocalExecutor::start(cluster.address(), cores, memory, conf);
         let mut executors = (0..self.executors).map(start).collect::<Result<Vec<_>>>()?;
         wait_until_registered(&cluster, &mut executors).await?;
         let served = self.server.serve(listener, Some(cluster.clone())).await;
-        cluster.shutdown();
         futures::future::join_all(executors.into_iter().map(LocalExecutor::stop)).await;
+        cluster.shutdown();
         served
     }
 }
@@ -154,10 +156,12 @@ struct LocalExecutor {
 }
 
 impl LocalExecutor {
-    fn start(scheduler: SocketAddr, cores: usize, conf: &Conf) -> Result<Self> {
+    /// `conf` may override `memory`.
+    fn start(scheduler: SocketAddr, cores: usize, memory: usize, conf: &Conf) -> Result<Self> {
         let program = std::env::current_exe()?.with_file_name("fulmen-executor");
         let mut process = Command::new(&program)
             .args(["--driver", &scheduler.to_string(), "--cores", &cores.to_string(), "--exit-with-stdin"])
+            .arg(format!("--conf={}={memory}", EXECUTOR_MEMORY.key))
             .args(conf.pairs.iter().map(|(key, value)| format!("--conf={key}={value}")))
             .stdin(Stdio::piped())
             // Ctrl-C goes to the server alone, which then stops its executors.

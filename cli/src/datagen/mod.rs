@@ -17,6 +17,9 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
+use tokio_util::sync::CancellationToken;
+
+use crate::interrupt::Interrupted;
 
 /// The files depend on the scale alone, so that every host writes the same ones.
 const ROWS_PER_FILE: u64 = 1 << 20;
@@ -59,7 +62,16 @@ fn files_for(rows: u64) -> u64 {
 }
 
 impl Datagen {
-    pub fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<()> {
+        let cancel = CancellationToken::new();
+        let stop = cancel.clone();
+        let interrupted = tokio::spawn(async move { tokio::signal::ctrl_c().await.map(|()| stop.cancel()) });
+        let outcome = tokio::task::spawn_blocking(move || self.generate(&cancel)).await;
+        interrupted.abort();
+        outcome?
+    }
+
+    fn generate(self, cancel: &CancellationToken) -> Result<()> {
         let mut parts = match self.benchmark {
             Benchmark::Tpch => tpch::parts(self.scale),
             Benchmark::Tpcds => tpcds::parts(self.scale)?,
@@ -74,7 +86,7 @@ impl Datagen {
             .and_then(|()| tempfile::Builder::new().prefix(".datagen").tempdir_in(&self.out))
             .with_context(|| format!("cannot write to {}", self.out.display()))?;
         parts.sort_by_key(|part| Reverse(part.estimated_rows));
-        let rows = write_all(&parts, staging.path())?;
+        let rows = write_all(&parts, staging.path(), cancel)?;
         for table in &tables {
             fs::rename(staging.path().join(table), self.out.join(table))
                 .with_context(|| format!("cannot move {table} into {}", self.out.display()))?;
@@ -85,12 +97,13 @@ impl Datagen {
 }
 
 /// Returns the number of rows written.
-fn write_all(parts: &[Part], folder: &Path) -> Result<u64> {
+fn write_all(parts: &[Part], folder: &Path, cancel: &CancellationToken) -> Result<u64> {
     let progress = ProgressBar::new(parts.iter().map(|part| part.estimated_rows).sum())
         .with_style(ProgressStyle::with_template("{msg:22} {wide_bar} {percent:>3}% {eta:>4} left")?);
     let (next, rows) = (AtomicUsize::new(0), AtomicU64::new(0));
     let work = || {
         while let Some(part) = parts.get(next.fetch_add(1, Ordering::Relaxed)) {
+            ensure!(!cancel.is_cancelled(), Interrupted);
             let path = folder.join(part.table).join(format!("part-{:05}.parquet", part.number));
             let written = write_part(part, &path, &progress)
                 .with_context(|| format!("cannot write {}", path.display()))

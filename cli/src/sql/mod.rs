@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::output::Format;
 use self::remote::Remote;
+use crate::interrupt::until_ctrl_c;
 use crate::options::SessionOptions;
 
 #[derive(Args)]
@@ -38,18 +39,6 @@ pub struct Sql {
     #[command(flatten)]
     session: SessionOptions,
 }
-
-/// The user pressed Ctrl-C.
-#[derive(Debug)]
-pub struct Interrupted;
-
-impl std::fmt::Display for Interrupted {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("cancelled")
-    }
-}
-
-impl std::error::Error for Interrupted {}
 
 /// A statement's result. Dropping it stops the query.
 struct Rows {
@@ -96,15 +85,12 @@ impl Engine {
         let _stop_when_done = cancel.clone().drop_guard();
         let statements = async {
             for statement in fulmen_parser::split_statements(script) {
-                format.print(self.run(statement, cancel.clone()).await?).await?;
+                let outcome = async { format.print(self.run(statement, cancel.clone()).await?).await }.await;
+                outcome.map_err(|error| locate(error, script, statement))?;
             }
             Ok(())
         };
-        tokio::select! {
-            biased;
-            Ok(()) = tokio::signal::ctrl_c() => Err(Interrupted.into()),
-            outcome = statements => outcome,
-        }
+        until_ctrl_c(statements).await
     }
 
     async fn run(&self, statement: &str, cancel: CancellationToken) -> Result<Rows> {
@@ -118,5 +104,14 @@ impl Engine {
             Ok(Rows { fields, batches: query.start(&cancel)?.err_into().boxed(), settings: session.settings() })
         });
         Ok(rows.await?)
+    }
+}
+
+/// An error counts lines from the start of its statement, which is a slice of `script`.
+fn locate(error: anyhow::Error, script: &str, statement: &str) -> anyhow::Error {
+    let before = script.get(..statement.as_ptr().addr() - script.as_ptr().addr()).unwrap_or_default();
+    match before.matches('\n').count() {
+        0 => error,
+        lines => error.context(format!("in the statement at line {}", lines + 1)),
     }
 }
