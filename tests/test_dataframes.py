@@ -159,7 +159,8 @@ def test_show(spark):
     ]
     small = frame.select("n", F.lit(Decimal("0.00000001")).alias("d"))
     assert small._show_string(1, truncate=False) == (
-        "+---+----------+\n|n  |d         |\n+---+----------+\n|1  |0.00000001|\n+---+----------+\nonly showing top 1 row"
+        "+---+----------+\n|n  |d         |\n+---+----------+\n"
+        "|1  |0.00000001|\n+---+----------+\nonly showing top 1 row"
     )
     assert frame.select("n", "list")._show_string(1, truncate=3, vertical=True) == (
         "-RECORD 0---\n n    | 1   \n list | [1. \nonly showing top 1 row"
