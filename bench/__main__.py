@@ -10,10 +10,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench import engines, queries, report
+from bench import chart, engines, queries, report
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("FULMEN_BIN_DIR", ROOT / "target" / "release")) / "fulmen"
+OTHER_MODES = {
+    "lightning": "spark.dataproc.lightningEngine.runtime=default",
+    "standard": "spark.dataproc.engine=default",
+}
 
 
 def peer_argument(text: str) -> tuple[str, str]:
@@ -38,6 +42,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--timeout", type=float, default=600, metavar="SECONDS", help="when to give up on a query (default: 600)")
     add("--executors", type=int, default=0, metavar="N", help="passed to fulmen serve")
     add("--conf", action="append", default=[], metavar="KEY=VALUE", help="passed to fulmen serve")
+    add("--modes", nargs="+", choices=OTHER_MODES, default=[], help="modes to time besides the native one")
+    add("--chart", type=Path, metavar="FILE", help="where to write the totals as an SVG chart")
     add(
         "--peers",
         nargs="*",
@@ -77,18 +83,22 @@ def main() -> int:
     chosen, tables = find_queries(arguments), find_tables(arguments)
     results: report.Results = {}
 
-    def measure(engine: str, python: str, **extra: Any) -> None:
-        setup = {"engine": engine, "tables": tables, **extra}
-        results[engine] = {}
+    def measure(column: str, python: str, **setup: Any) -> None:
+        setup["tables"] = tables
+        results[column] = {}
         for name, result in engines.run_queries(python, setup, chosen, arguments.runs, arguments.timeout):
-            results[engine][name] = result
-            print(engine, name, result.error or f"{result.seconds:.3f} s", file=sys.stderr)
+            results[column][name] = result
+            print(column, name, result.error or f"{result.seconds:.3f} s", file=sys.stderr)
 
     options = [f"--executors={arguments.executors}", *(f"--conf={pair}" for pair in arguments.conf)]
-    with engines.fulmen_server(BINARY, options) as url:
-        measure("fulmen", sys.executable, url=url)
+    modes = {f"fulmen {mode}": [f"--conf={OTHER_MODES[mode]}"] for mode in arguments.modes}
+    for column, mode_options in ({"fulmen": []} | modes).items():
+        with engines.fulmen_server(BINARY, options + mode_options) as url:
+            measure(column, sys.executable, engine="fulmen", url=url)
     for peer, python in peers.items():
-        measure(peer, python)
+        measure(peer, python, engine=peer)
+    if arguments.chart:
+        arguments.chart.write_text(chart.svg(f"{arguments.suite} at scale {arguments.scale:g}", results))
 
     problems = report.problems(results, [peer for peer in engines.PEERS if peer in peers])
     print(report.table(results, problems), end="\n\n")
@@ -96,7 +106,7 @@ def main() -> int:
         print(f"* {engine} {query}: {problem}")
     checked = sum(any(not results[peer][query].error for peer in peers) for query in chosen)
     print(f"Fulmen's answers to {checked} of {len(chosen)} queries had a peer's to be checked against.")
-    return int(any(engine == "fulmen" for engine, _ in problems))
+    return int(any(engine.startswith("fulmen") for engine, _ in problems))
 
 
 if __name__ == "__main__":

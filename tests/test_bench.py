@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 from conftest import BIN, DEADLINE, ROOT
 
@@ -17,6 +18,7 @@ def test_it_makes_data_times_queries_and_reports_each_problem(tmp_path):
     (queries / "q10.sql").write_text("SELECT typeof(1)")
     (queries / "q11.sql").write_text("SELECT missing FROM nation")
     options = ["--scale", "0.001", "--data", tmp_path / "data", "--queries", queries, "--peers", "duckdb"]
+    options += ["--modes", "standard", "--chart", tmp_path / "chart.svg"]
     done = subprocess.run(
         [sys.executable, "-m", "bench", "tpch", *options],
         cwd=ROOT,
@@ -27,12 +29,14 @@ def test_it_makes_data_times_queries_and_reports_each_problem(tmp_path):
     )
     assert done.returncode == 1, done.stderr
     table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in done.stdout.splitlines() if "|" in line]
-    assert table[0] == ["seconds", "fulmen", "duckdb"]
+    assert table[0] == ["seconds", "fulmen", "fulmen standard", "duckdb"]
     assert table[2][0] == "q2" and float(table[2][1]) > 0
-    assert table[4] == ["q11", "failed", "failed"]
+    assert table[4] == ["q11", "failed", "failed", "failed"]
     assert "* fulmen q10: the answer differs from duckdb's" in done.stdout
     assert "* fulmen q11: [UNRESOLVED_COLUMN" in done.stdout
     assert "* fulmen q2" not in done.stdout
+    labels = [text.text for text in ElementTree.parse(tmp_path / "chart.svg").findall("{*}text")]
+    assert "the 2 queries" in labels[0] and {"fulmen", "fulmen standard", "duckdb"} < set(labels)
 
 
 def test_answers_may_differ_only_in_order_and_rounding():
