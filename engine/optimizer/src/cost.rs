@@ -1,7 +1,9 @@
 //! What operators cost, in nanoseconds of one core of the native runtime. Only the ratios matter.
 
-use fulmen_common::DataType;
-use fulmen_plan::{Column, JoinKind, Side};
+use fulmen_common::{DataType, Result};
+use fulmen_plan::{Aggregate, Column, JoinKind, Node, Plan, Side};
+
+use crate::statistics::{Estimate, Estimator};
 
 /// The work of reading, copying or hashing one value, in units of an integer's.
 pub fn width(data_type: &DataType) -> f64 {
@@ -61,7 +63,7 @@ pub fn copy(rows: Rows) -> f64 {
     rows.count * (1.0 + rows.width)
 }
 
-pub fn sort(rows: Rows) -> f64 {
+fn sort(rows: Rows) -> f64 {
     rows.count * (40.0 + 4.0 * rows.width)
 }
 
@@ -71,4 +73,41 @@ pub fn examined_pairs(kind: &JoinKind, pairs: f64, left: Rows, right: Rows) -> f
         JoinKind::Semi | JoinKind::Anti | JoinKind::Mark(_) => pairs.min(left.count.max(right.count)),
         _ => pairs,
     }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Work {
+    pub scanning: f64,
+    pub rest: f64,
+}
+
+impl Work {
+    pub fn total(self) -> f64 {
+        self.scanning + self.rest
+    }
+}
+
+/// The cost of a plan whatever the order of its joins: of those, only the last output counts.
+#[recursive::recursive]
+pub fn work(plan: &Plan, is_joined: bool, estimator: &Estimator) -> Result<(Work, Estimate)> {
+    let (mut total, mut inputs) = (Work::default(), Vec::new());
+    for child in plan.children() {
+        let (part, estimate) = work(child, matches!(plan.node, Node::Join(_)), estimator)?;
+        total = Work { scanning: total.scanning + part.scanning, rest: total.rest + part.rest };
+        inputs.push(estimate);
+    }
+    let consumed = inputs.first().map_or(0.0, |input| input.rows);
+    let estimate = estimator.derive(plan, inputs)?;
+    let rows = |count| Rows { count, width: row_width(&plan.output()) };
+    match &plan.node {
+        Node::Scan(table) => total.scanning += scan(rows(estimator.rows_read(table, &[])?)),
+        Node::Join(_) if !is_joined => total.rest += copy(Rows { count: estimate.rows, width: 1.0 }),
+        Node::Aggregate(Aggregate { keys, calls, .. }) => {
+            total.rest +=
+                aggregate(consumed, estimate.rows, row_width(keys.iter().map(|key| &key.column)), calls.len());
+        }
+        Node::Window(_) => total.rest += sort(rows(consumed)),
+        _ => {}
+    }
+    Ok((total, estimate))
 }

@@ -2,7 +2,8 @@
 
 use fulmen_common::DataType;
 use fulmen_plan::{
-    AggregateCall, AggregateFunction, ColumnId, ColumnSet, CompareOp, EvalMode, Expr, ExprKind, NamedExpr, Value,
+    AggregateCall, AggregateFunction, ArithmeticOp, ColumnId, ColumnSet, CompareOp, EvalMode, Expr, ExprKind,
+    NamedExpr, Value,
 };
 
 /// Substitution stops at this many nodes, since a chain of projections can double an expression at each step.
@@ -73,10 +74,12 @@ pub fn inlined(expr: &Expr, definitions: &[NamedExpr]) -> Expr {
     expr
 }
 
-/// Appends the predicate unless the list already has it.
-pub fn push_new(predicates: &mut Vec<Expr>, predicate: Expr) {
-    if !predicates.contains(&predicate) || !predicate.is_deterministic() {
-        predicates.push(predicate);
+/// Appends those of the deterministic predicates that the list lacks.
+pub fn extend_new(list: &mut Vec<Expr>, predicates: impl IntoIterator<Item = Expr>) {
+    let mut predicates = predicates.into_iter().peekable();
+    if predicates.peek().is_some() {
+        let mut known: foldhash::HashSet<Expr> = list.iter().cloned().collect();
+        list.extend(predicates.filter(|predicate| known.insert(predicate.clone())));
     }
 }
 
@@ -183,15 +186,34 @@ pub fn implied_on(predicate: &Expr, columns: &ColumnSet) -> Option<Expr> {
 
 /// Whether the call may be computed over any rows without raising an error.
 pub fn is_harmless_call(call: &AggregateCall) -> bool {
-    /// A sum with this many spare digits holds more rows than any group has.
-    const SPARE_DIGITS: u8 = 9;
+    /// A sum that holds this many of the largest values that its argument's types allow is taken not to overflow.
+    const SAFE_ROWS: f64 = 5e7;
     let cannot_overflow = match (&call.function, call.args.first()) {
         (AggregateFunction::Sum(EvalMode::Ansi), Some(arg)) if !arg.data_type.is_floating() => {
-            let widths = digits(&unwidened(arg).data_type).zip(digits(&call.column.data_type));
-            widths.is_some_and(|(value, total)| value.0 + SPARE_DIGITS <= total.0)
+            largest(&call.column.data_type).zip(magnitude(arg)).is_some_and(|(total, value)| value * SAFE_ROWS <= total)
         }
         (AggregateFunction::Library(function), _) => !function.fallible && function.deterministic,
         _ => true,
     };
     cannot_overflow && call.expressions().all(is_harmless)
+}
+
+/// About the largest value of an exact numeric type.
+fn largest(data_type: &DataType) -> Option<f64> {
+    digits(data_type).map(|(whole, _)| 10_f64.powi(i32::from(whole)))
+}
+
+/// A bound on an exact number's absolute value, which for arithmetic is tighter than that of its type.
+#[recursive::recursive]
+fn magnitude(expr: &Expr) -> Option<f64> {
+    let of_operands = match &unwidened(expr).kind {
+        ExprKind::Arithmetic { op: ArithmeticOp::Multiply, left, right, .. } => {
+            Some(magnitude(left)? * magnitude(right)?)
+        }
+        ExprKind::Arithmetic { op: ArithmeticOp::Add | ArithmeticOp::Subtract, left, right, .. } => {
+            Some(magnitude(left)? + magnitude(right)?)
+        }
+        _ => None,
+    };
+    largest(&unwidened(expr).data_type).map(|of_type| of_type.min(of_operands.unwrap_or(of_type)))
 }

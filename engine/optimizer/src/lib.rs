@@ -18,7 +18,7 @@ use std::cell::Cell;
 use arrow::array::RecordBatch;
 use fulmen_common::settings::DISABLED_RULES;
 use fulmen_common::{Error, Mode, Result, Settings};
-use fulmen_plan::{FunctionLibrary, Plan, Scan};
+use fulmen_plan::{FunctionLibrary, Node, Plan, Scan};
 
 use crate::passes::{PASSES, Tier};
 use crate::statistics::Estimator;
@@ -40,18 +40,17 @@ pub struct Context<'a> {
 struct Optimizer<'a> {
     library: &'a dyn FunctionLibrary,
     estimator: Estimator<'a>,
-    /// Whether the latest pass that shares work found any to share.
+    /// Whether the latest pass that shares or unshares work changed the plan.
     needs_tidying: Cell<bool>,
 }
 
 /// Rewrites `plan` for the session's mode. The output columns stay as they are. Each pass logs its time at the debug
 /// level; in tests and at the trace level its result is also checked.
 pub fn optimize(mut plan: Plan, context: &Context) -> Result<Plan> {
-    let optimizer = Optimizer {
-        library: context.library,
-        estimator: Estimator::new(context.sampler, &plan),
-        needs_tidying: Cell::new(false),
-    };
+    // Only the choices that joins bring are worth reading data for.
+    let sampler = (plans::count_nodes(&plan, |plan| matches!(plan.node, Node::Join(_))) > 0).then_some(context.sampler);
+    let optimizer =
+        Optimizer { library: context.library, estimator: Estimator::new(sampler), needs_tidying: Cell::new(false) };
     let disabled: Vec<_> = context.settings.text(&DISABLED_RULES).split(',').map(str::trim).collect();
     let skipped = if context.settings.mode() == Mode::Standard { Tier::Lightning } else { Tier::StandardOnly };
     let validates = cfg!(test) || tracing::enabled!(tracing::Level::TRACE);

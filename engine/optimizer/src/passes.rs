@@ -13,7 +13,7 @@ pub enum Tier {
     StandardOnly,
     /// For Lightning and native mode.
     Lightning,
-    /// Runs only if the latest pass that shares work has changed the plan.
+    /// Runs only if the latest pass that shares or unshares work has changed the plan.
     Tidy,
 }
 
@@ -78,6 +78,7 @@ pub const PASSES: &[Pass] = passes![
     Tidy push_filters,
     Tidy form_in_lists,
     Tidy merge_projects,
+    Lightning lift_projects,
     Lightning order_joins,
     Lightning cascade_rollups,
     Lightning remove_aliases,
@@ -95,6 +96,10 @@ pub const PASSES: &[Pass] = passes![
     Always merge_projects,
     StandardOnly build_smaller_side,
     Lightning choose_build_sides,
+    Lightning unshare_filtered,
+    Tidy remove_aliases,
+    Tidy narrow_rows,
+    Tidy choose_build_sides,
     Lightning share_scans,
     Tidy remove_aliases,
     Tidy narrow_rows,

@@ -4,7 +4,7 @@ use fulmen_common::Result;
 use fulmen_plan::{ColumnId, ColumnSet, CompareOp, Expr, ExprKind, Join, JoinKind, NamedExpr, Node, Plan};
 
 use crate::Optimizer;
-use crate::expressions::{as_equality, conjuncts, is_null_literal, push_new};
+use crate::expressions::{as_equality, conjuncts, extend_new, is_null_literal};
 use crate::plans::{drops_unmatched, filtered, is_deterministic_node, join_conjuncts};
 
 pub fn run(plan: &mut Plan, _: &Optimizer) -> Result<()> {
@@ -77,11 +77,10 @@ fn transfer(join: &Join, facts: &[Expr], targets: &ColumnSet, known: &mut Vec<Ex
     for (left, right, _) in join_conjuncts(join).iter().filter_map(as_equality) {
         for (from, to) in [(left, right), (right, left)] {
             if from.as_column().is_some() && to.as_column().is_some_and(|id| targets.contains(&id)) {
-                for fact in facts.iter().filter(|fact| subject(fact) == from.as_column()) {
-                    let mut restated = fact.clone();
-                    restated.substitute(&|_| Some(to.clone()));
-                    push_new(known, restated);
-                }
+                let mut restated: Vec<_> =
+                    facts.iter().filter(|fact| subject(fact) == from.as_column()).cloned().collect();
+                restated.iter_mut().for_each(|fact| fact.substitute(&|_| Some(to.clone())));
+                extend_new(known, restated);
             }
         }
     }

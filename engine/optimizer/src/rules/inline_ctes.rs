@@ -2,7 +2,7 @@
 //! that reference alone. A non-deterministic definition with several references stays shared.
 
 use fulmen_common::Result;
-use fulmen_plan::{Column, ColumnId, NamedExpr, Node, Plan};
+use fulmen_plan::{Column, ColumnId, CteId, NamedExpr, Node, Plan};
 
 use crate::Optimizer;
 use crate::plans::{count_nodes, count_references, is_deterministic, renew, rewrite_nodes};
@@ -19,16 +19,20 @@ pub fn run(plan: &mut Plan, _optimizer: &Optimizer) -> Result<()> {
         if references > 1 && (copied > MAX_COPIED_NODES || !is_deterministic(definition)) {
             return run(body, _optimizer);
         }
-        rewrite_nodes(body, |reference| {
-            if let Node::CteRef { id: read, columns } = &reference.node
-                && read == id
-            {
-                *reference = copy(definition, columns);
-            }
-        })?;
+        inline(*id, definition, body)?;
         *plan = body.take();
     }
     plan.children_mut().into_iter().try_for_each(|child| run(child, _optimizer))
+}
+
+pub fn inline(id: CteId, definition: &Plan, body: &mut Plan) -> Result<()> {
+    rewrite_nodes(body, |reference| {
+        if let Node::CteRef { id: read, columns } = &reference.node
+            && *read == id
+        {
+            *reference = copy(definition, columns);
+        }
+    })
 }
 
 fn copy(definition: &Plan, columns: &[(Column, ColumnId)]) -> Plan {

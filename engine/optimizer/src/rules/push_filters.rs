@@ -6,7 +6,7 @@ use fulmen_plan::{Column, ColumnSet, Expand, Expr, ExprKind, Join, JoinKind, Nam
 
 use crate::Optimizer;
 use crate::expressions::{
-    MAX_INLINED_SIZE, conjunction, implied_on, inlined, is_null_literal, is_untrue_when, push_new, reads_any,
+    MAX_INLINED_SIZE, conjunction, extend_new, implied_on, inlined, is_null_literal, is_untrue_when, reads_any,
     reads_only, size, take,
 };
 use crate::plans::{drops_unmatched, filtered, is_deterministic_node, pads};
@@ -29,15 +29,14 @@ pub fn push(plan: &mut Plan, mut predicates: Vec<Expr>) {
         }
         Node::Filter { input, predicate } => {
             let mut all = take(predicate).into_conjuncts();
-            predicates.into_iter().for_each(|predicate| push_new(&mut all, predicate));
+            extend_new(&mut all, predicates);
             *plan = input.take();
             return push(plan, all);
         }
         _ if is_barrier => plan.children_mut().into_iter().for_each(|child| push(child, Vec::new())),
         Node::Scan(scan) => {
-            for predicate in std::mem::take(&mut scan.filters).into_iter().chain(predicates.drain(..)) {
-                predicate.into_conjuncts().into_iter().for_each(|conjunct| push_new(&mut scan.filters, conjunct));
-            }
+            scan.filters = std::mem::take(&mut scan.filters).into_iter().flat_map(Expr::into_conjuncts).collect();
+            extend_new(&mut scan.filters, predicates.drain(..).flat_map(Expr::into_conjuncts));
         }
         Node::Project { input, exprs } => push(input, take_inlined(&mut predicates, exprs)),
         Node::Aggregate(aggregate) if !aggregate.keys.is_empty() => {
@@ -76,10 +75,9 @@ pub fn push(plan: &mut Plan, mut predicates: Vec<Expr>) {
 /// Removes the predicates that read only `columns`, and returns them with what the others imply for those columns.
 fn take_local(predicates: &mut Vec<Expr>, columns: &ColumnSet) -> Vec<Expr> {
     let mut local: Vec<_> = predicates.extract_if(.., |predicate| reads_only(predicate, columns)).collect();
-    for predicate in predicates.iter().filter(|predicate| matches!(predicate.kind, ExprKind::Or(_))) {
-        let implied = implied_on(predicate, columns).filter(|implied| reads_any(implied, columns));
-        implied.into_iter().flat_map(Expr::into_conjuncts).for_each(|implied| push_new(&mut local, implied));
-    }
+    let disjunctions = predicates.iter().filter(|predicate| matches!(predicate.kind, ExprKind::Or(_)));
+    let implied = disjunctions.filter_map(|predicate| implied_on(predicate, columns));
+    extend_new(&mut local, implied.filter(|implied| reads_any(implied, columns)).flat_map(Expr::into_conjuncts));
     local
 }
 
@@ -95,7 +93,7 @@ fn take_inlined(predicates: &mut Vec<Expr>, definitions: &[NamedExpr]) -> Vec<Ex
         if size(&below) <= size(&predicate).max(MAX_INLINED_SIZE) {
             pushed.extend(below.into_conjuncts());
         } else {
-            push_new(predicates, predicate);
+            extend_new(predicates, [predicate]);
         }
     }
     pushed
@@ -126,7 +124,7 @@ fn push_into_join(join: &mut Join, above: &mut Vec<Expr>) {
     let (left, right) = (join.left.output_ids(), join.right.output_ids());
     let mut condition = join.condition.take().map_or_else(Vec::new, Expr::into_conjuncts);
     if join.kind == JoinKind::Inner {
-        above.drain(..).for_each(|predicate| push_new(&mut condition, predicate));
+        extend_new(&mut condition, above.drain(..));
     }
     let (drops, pads) = (drops_unmatched(&join.kind), pads(&join.kind));
     let mut local = |columns: &ColumnSet, drops: bool, is_padded: bool| {

@@ -12,6 +12,8 @@ pub struct ColumnEstimate {
     pub range: Option<(f64, f64)>,
     /// The fraction of rows that are null.
     pub nulls: f64,
+    /// Whether the values derive from the greatest of many, which few others come near.
+    pub is_maximum: bool,
     pub source: Source,
 }
 
@@ -39,6 +41,11 @@ pub fn position(value: &Value, data_type: &DataType) -> Option<f64> {
     }
 }
 
+/// The least range that holds both, if both are known.
+pub fn hull(left: Option<(f64, f64)>, right: Option<(f64, f64)>) -> Option<(f64, f64)> {
+    Some((left?.0.min(right?.0), left?.1.max(right?.1)))
+}
+
 /// How many of `values`, spread evenly over `rows`, occur in a random `fraction` of them.
 fn surviving(values: f64, rows: f64, fraction: f64) -> f64 {
     (values * (1.0 - (1.0 - fraction).powf((rows / values).max(1.0)))).max(1.0)
@@ -53,6 +60,7 @@ impl ColumnEstimate {
             domain: rows,
             range: None,
             nulls: 0.0,
+            is_maximum: false,
             source: Source { id: id.0, rows, remaining: rows },
         }
     }
@@ -67,8 +75,7 @@ impl ColumnEstimate {
         let rows: f64 = parts.iter().map(|(rows, _)| rows).sum();
         let constants = parts.iter().filter(|(_, part)| part.domain <= 1.0).count() as f64;
         let largest = |measure: fn(&Self) -> f64| parts.iter().map(|(_, part)| measure(part)).fold(constants, f64::max);
-        let hull =
-            |left: Option<(f64, f64)>, right: Option<(f64, f64)>| Some((left?.0.min(right?.0), left?.1.max(right?.1)));
+
         Self {
             distinct: largest(|part| part.distinct),
             domain: largest(|part| part.domain),
@@ -82,7 +89,12 @@ impl ColumnEstimate {
     pub(super) fn combined(self, other: Self, rows: f64) -> Self {
         let larger = if self.domain >= other.domain { self } else { other };
         let distinct = (self.distinct * other.distinct).min(rows.max(1.0));
-        Self { distinct, domain: larger.domain.max(distinct), ..larger }
+        Self {
+            distinct,
+            domain: larger.domain.max(distinct),
+            is_maximum: self.is_maximum || other.is_maximum,
+            ..larger
+        }
     }
 
     pub(super) fn at_most(mut self, rows: f64) -> Self {

@@ -2,11 +2,14 @@
 
 use fulmen_plan::{CompareOp, Expr, ExprKind, Value};
 
-use super::column::number;
+use itertools::Itertools;
+
+use super::column::{hull, number, position};
 use super::{ColumnEstimate, Estimate, Overlap};
 use crate::expressions::unwidened;
 
 const INEQUALITY: f64 = 0.4;
+const NEAR_MAXIMUM: f64 = 0.01;
 const PATTERN: f64 = 0.1;
 const UNKNOWN: f64 = 0.5;
 
@@ -61,10 +64,23 @@ impl Estimate {
             ExprKind::Compare { op: CompareOp::NotEq, left, right } => {
                 1.0 - 1.0 / self.of(left).domain.max(self.of(right).domain).max(2.0)
             }
-            ExprKind::Compare { .. } => INEQUALITY,
+            ExprKind::Compare { op, left, right } => {
+                let (less, greater) =
+                    if matches!(op, CompareOp::Lt | CompareOp::LtEq) { (left, right) } else { (right, left) };
+                if self.of(less).is_maximum && !self.of(greater).is_maximum { NEAR_MAXIMUM } else { INEQUALITY }
+            }
             ExprKind::Like { .. } => PATTERN,
             _ => UNKNOWN,
         }
+    }
+
+    /// The union of restrictions, if all are of one expression.
+    fn either<'e>(&self, operands: &'e [Expr]) -> Option<(&'e Expr, ColumnEstimate, f64)> {
+        let parts: Vec<_> = operands.iter().map(|operand| self.restriction(operand)).collect::<Option<_>>()?;
+        let subject = parts.iter().map(|part| part.0).all_equal_value().ok()?;
+        let fraction = parts.iter().map(|part| part.2).sum::<f64>().min(1.0);
+        let range = parts.iter().map(|part| part.1.range).reduce(hull)?;
+        Some((subject, ColumnEstimate { range, nulls: 0.0, ..self.of(subject).scaled(fraction) }, fraction))
     }
 
     /// For a test of one expression against constants: the expression, its values that pass, and their rows' fraction.
@@ -74,9 +90,10 @@ impl Estimate {
                 let column = self.of(input);
                 (input, column, (column, 1.0))
             }
+            ExprKind::Or(operands) => return self.either(operands),
             ExprKind::InList { input, values } => {
                 let column = self.of(input);
-                let positions = values.iter().filter_map(|value| super::column::position(value, &input.data_type));
+                let positions = values.iter().filter_map(|value| position(value, &input.data_type));
                 (input, column, among(column, values.len(), positions))
             }
             ExprKind::Compare { op, left, right } if right.as_literal().is_some() => {
@@ -101,6 +118,6 @@ impl Estimate {
 
 fn among(column: ColumnEstimate, count: usize, positions: impl Iterator<Item = f64>) -> (ColumnEstimate, f64) {
     let fraction = (count as f64 / column.domain).min(1.0);
-    let range = positions.map(|at| (at, at)).reduce(|left, right| (left.0.min(right.0), left.1.max(right.1)));
+    let range = positions.minmax().into_option();
     (ColumnEstimate { range, ..column.scaled(fraction) }, fraction)
 }

@@ -37,10 +37,9 @@ pub struct Estimator<'a> {
 }
 
 impl<'a> Estimator<'a> {
-    pub fn new(sampler: &'a dyn Sampler, plan: &Plan) -> Self {
-        // Only the choices that joins bring are worth reading data for.
-        let has_joins = crate::plans::count_nodes(plan, |plan| matches!(plan.node, Node::Join(_))) > 0;
-        Self { scans: ScanEstimator::new(has_joins.then_some(sampler)), definitions: RefCell::default() }
+    /// Without a sampler it reads nothing but footers.
+    pub fn new(sampler: Option<&'a dyn Sampler>) -> Self {
+        Self { scans: ScanEstimator::new(sampler), definitions: RefCell::default() }
     }
 
     #[recursive::recursive]
@@ -253,7 +252,12 @@ impl Estimate {
         let argument = call.args.first().map(|arg| self.of(arg));
         let mean = match (&call.function, argument) {
             (AggregateFunction::Min | AggregateFunction::Max | AggregateFunction::First { .. }, Some(argument)) => {
-                return ColumnEstimate { source: unknown.source, ..argument };
+                let is_of_many = call.function == AggregateFunction::Max && self.rows > TOTAL_STEPS * groups;
+                return ColumnEstimate {
+                    source: unknown.source,
+                    is_maximum: argument.is_maximum || is_of_many,
+                    ..argument
+                };
             }
             (AggregateFunction::Count, _) => 1.0,
             (AggregateFunction::Sum(_), Some(ColumnEstimate { range: Some((min, max)), .. })) if min >= 0.0 => {

@@ -9,9 +9,9 @@ use arrow::datatypes::{DataType as Arrow, Int64Type};
 use fulmen_common::{DataType, Result};
 use fulmen_plan::{Column, ColumnId, Expr, Scan, ScanColumn};
 
-use super::Estimate;
 use super::filter::is_predictable;
 use super::footers::TableStatistics;
+use super::{ColumnEstimate, Estimate};
 use crate::Sampler;
 use crate::expressions::columns_of;
 
@@ -54,33 +54,36 @@ impl<'a> ScanEstimator<'a> {
             (scanned.column.id, column)
         };
         let whole = Estimate { rows: statistics.rows, columns: scan.columns.iter().map(column).collect() };
-        let mut estimate = whole.clone().filtered(&scan.filters);
-        let Some(outcome) = self.sample(scan, &statistics) else { return Ok(estimate) };
-        let fraction = outcome.passed.max(0.5) / outcome.examined;
-        let guessed = estimate.rows / whole.rows;
-        let fraction = if outcome.passed == 0.0 { fraction.min(guessed) } else { fraction };
-        let filtered = columns_of(&scan.filters);
-        estimate.rows = whole.rows * fraction;
-        for scanned in &scan.columns {
-            let id = scanned.column.id;
-            let range = outcome.ranges.iter().find(|(field, _)| *field == scanned.field).and_then(|(_, range)| *range);
-            let (mut column, part) = whole.column(id).within(range);
-            column.thin(whole.rows * part, (fraction / part).min(1.0));
-            let guess = estimate.column(id);
-            if filtered.contains(&id) && guess.domain < column.domain {
-                column = super::ColumnEstimate { source: column.source, ..guess };
-            }
-            estimate.columns.insert(id, column.at_most(estimate.rows));
+        let Some(sampler) = self.sampler.filter(|_| !scan.filters.is_empty()) else {
+            return Ok(whole.filtered(&scan.filters));
+        };
+        if statistics.rows <= WHOLE_TABLE_ROWS as f64 {
+            let guess = whole.clone().filtered(&scan.filters);
+            return Ok(match self.sample(sampler, scan, &statistics, true) {
+                Some(outcome) => outcome.describe(scan, &whole, guess),
+                None => guess,
+            });
+        }
+        // A sample comes from few places, so it would misjudge a range of a column that the table is ordered by.
+        let (predictable, filters): (Vec<_>, Vec<_>) = scan.filters.iter().cloned().partition(is_predictable);
+        let (mut estimate, rest) = (whole.filtered(&predictable), Scan { filters, ..scan.clone() });
+        if rest.filters.is_empty() {
+            return Ok(estimate);
+        }
+        match self.sample(sampler, &rest, &statistics, false) {
+            Some(outcome) => estimate.keep(outcome.fraction(), None),
+            None => estimate = estimate.filtered(&rest.filters),
         }
         Ok(estimate)
     }
 
-    fn sample(&self, scan: &Scan, statistics: &Arc<TableStatistics>) -> Option<Outcome> {
-        let is_small = statistics.rows <= WHOLE_TABLE_ROWS as f64;
-        let sampler = self.sampler.filter(|_| !scan.filters.is_empty())?;
-        if !is_small && scan.filters.iter().all(is_predictable) {
-            return None;
-        }
+    fn sample(
+        &self,
+        sampler: &dyn Sampler,
+        scan: &Scan,
+        statistics: &Arc<TableStatistics>,
+        is_small: bool,
+    ) -> Option<Outcome> {
         let is_key = |scanned: &ScanColumn| {
             is_small && (scanned.column.data_type.is_integral() || scanned.column.data_type == DataType::Date)
         };
@@ -110,6 +113,28 @@ impl<'a> ScanEstimator<'a> {
         });
         self.samples.borrow_mut().push(Sample { statistics: statistics.clone(), filters, outcome: outcome.clone() });
         outcome
+    }
+}
+
+impl Outcome {
+    fn fraction(&self) -> f64 {
+        self.passed.max(0.5) / self.examined
+    }
+
+    /// The estimate of a scan whose table was read whole. `guess` is what statistics alone gave.
+    fn describe(&self, scan: &Scan, whole: &Estimate, guess: Estimate) -> Estimate {
+        let (rows, filtered) = (whole.rows * self.fraction(), columns_of(&scan.filters));
+        let column = |scanned: &ScanColumn| {
+            let id = scanned.column.id;
+            let range = self.ranges.iter().find(|(field, _)| *field == scanned.field).and_then(|(_, range)| *range);
+            let (mut column, part) = whole.column(id).within(range);
+            column.thin(whole.rows * part, (self.fraction() / part).min(1.0));
+            if filtered.contains(&id) && guess.column(id).domain < column.domain {
+                column = ColumnEstimate { source: column.source, ..guess.column(id) };
+            }
+            (id, column.at_most(rows))
+        };
+        Estimate { rows, columns: scan.columns.iter().map(column).collect() }
     }
 }
 

@@ -40,16 +40,3 @@ fn one_table_has_no_more_groups_than_rows() {
     assert_about(2000.0, "SELECT DISTINCT name, city FROM sales JOIN customers ON s_customer = customer");
     assert_about(2000.0, "SELECT DISTINCT name, city FROM customers");
 }
-
-#[test]
-#[ignore]
-fn scratch() {
-    let _tables = super::Tables::shared();
-    for path in std::env::var("QUERIES").unwrap().split_whitespace() {
-        let sql = std::fs::read_to_string(path).unwrap();
-        println!("== {path}");
-        let _ = std::panic::catch_unwind(|| {
-            println!("{}", super::print::print(&super::plan(sql.trim().trim_end_matches(';'), "lightningEngine", "")))
-        });
-    }
-}

@@ -1,5 +1,7 @@
 //! Plans as text that does not depend on which ids were free.
 
+use std::sync::LazyLock;
+
 use fulmen_plan::{AggregateCall, AggregateFunction, JoinKind, NamedExpr, Node, Plan};
 use itertools::Itertools;
 use regex::{Captures, Regex};
@@ -19,16 +21,13 @@ pub fn print(plan: &Plan) -> String {
             Some(position) => format!("{name}{}", position + 1),
         }
     };
-    static NAMED_ID: std::sync::LazyLock<Regex> = std::sync::LazyLock::new(|| Regex::new(r"(\w*)#(\d+)").unwrap());
-    NAMED_ID.replace_all(&lines.join("\n"), renumber).into_owned()
+    static NAMED_ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\w*)#(\d+)").unwrap());
+    static BYTES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"X'\w+'").unwrap());
+    BYTES.replace_all(&NAMED_ID.replace_all(&lines.join("\n"), renumber), "..").into_owned()
 }
 
 fn print_node(plan: &Plan, depth: usize, lines: &mut Vec<String>) {
-    let estimate = plan
-        .estimated_rows
-        .filter(|_| std::env::var("SCRATCH").is_ok())
-        .map_or(String::new(), |rows| format!("~{rows:.0} "));
-    lines.push(format!("{}{estimate}{}", "  ".repeat(depth), describe(plan).trim_end()));
+    lines.push(format!("{}{}", "  ".repeat(depth), describe(plan).trim_end()));
     plan.children().into_iter().for_each(|child| print_node(child, depth + 1, lines));
 }
 

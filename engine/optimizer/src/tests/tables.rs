@@ -52,13 +52,6 @@ impl Tables {
     /// Sales fall in the years 50 to 54 of a calendar that has 100.
     fn write() -> Self {
         let mut tables = Self { directory: TempDir::new().unwrap(), tables: HashMap::new() };
-        if let Ok(root) = std::env::var("SCRATCH") {
-            for entry in std::fs::read_dir(root).unwrap() {
-                let path = entry.unwrap().path();
-                tables.open(path.file_name().unwrap().to_str().unwrap(), &path);
-            }
-            return tables;
-        }
         let sales = 120_000;
         tables.add(
             "sales",
@@ -107,10 +100,6 @@ impl Tables {
         let mut writer = ArrowWriter::try_new(File::create(&path).unwrap(), batch.schema(), None).unwrap();
         writer.write(&batch).unwrap();
         writer.close().unwrap();
-        self.open(name, &path);
-    }
-
-    fn open(&mut self, name: &str, path: &std::path::Path) {
         let source =
             TableSource { format: "parquet".into(), paths: vec![path.display().to_string()], ..TableSource::default() };
         let table = open_table(&source, &Settings::default(), library()).unwrap();

@@ -57,6 +57,8 @@ pub struct Finder {
     pub sources: Vec<Source>,
     pub candidates: Vec<Candidate>,
     superseded: Vec<Candidate>,
+    /// Like `candidates`, for the references to shared definitions, which take no runtime filters.
+    pub references: Vec<Candidate>,
     pub scans: HashMap<NodeId, Estimate>,
     pub definitions: HashMap<CteId, Reads>,
     /// An entry for each visited node whose parent is yet to come.
@@ -78,7 +80,7 @@ impl Finder {
             finder.visit(plan, &inputs);
             let estimate = estimator.derive(plan, inputs)?;
             match &plan.node {
-                Node::Scan(_) => drop(finder.scans.insert(plan.id, estimate.clone())),
+                Node::Scan(_) | Node::CteRef { .. } => drop(finder.scans.insert(plan.id, estimate.clone())),
                 Node::With { id, definition, .. } => drop(finder.definitions.insert(*id, Reads::of(definition))),
                 _ => {}
             }
@@ -87,10 +89,19 @@ impl Finder {
         Ok(finder)
     }
 
-    /// The fraction of the scan's rows that is expected to match.
+    /// The fraction of the scan's values that is expected to match.
     pub fn passing(&self, candidate: &Candidate) -> f64 {
-        let values = self.scans[&candidate.scan].column(candidate.column);
+        let values = ColumnEstimate { nulls: 0.0, ..self.scans[&candidate.scan].column(candidate.column) };
         Overlap::of(&[(values, self.sources[candidate.source].values)]).left
+    }
+
+    /// Whether a filter on an output column of a part of the searched plan would apply to most of its rows.
+    pub fn reaches_largest_scan(&self, plan: &Plan, column: ColumnId) -> bool {
+        let mut trial = Self::default();
+        trial.trace(plan, column, 0, false);
+        let largest =
+            Reads::of(plan).scans.into_iter().max_by(|a, b| self.scans[a].rows.total_cmp(&self.scans[b].rows));
+        trial.candidates.iter().any(|candidate| Some(candidate.scan) == largest)
     }
 
     /// Whether the scan can also get a subset of the candidate's keys, from a join that they reach first.
@@ -182,6 +193,7 @@ impl Finder {
                     self.candidates.push(candidate);
                 }
             }
+            Node::CteRef { .. } => self.references.push(Candidate { source, scan: plan.id, column }),
             Node::Filter { input, .. } | Node::Sort { input, limit: None, .. } | Node::With { body: input, .. } => {
                 return follow(input, Some(column));
             }

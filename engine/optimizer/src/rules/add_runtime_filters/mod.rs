@@ -12,8 +12,11 @@ use crate::Optimizer;
 use crate::plans::rewrite_nodes;
 
 /// A filter that is expected to pass more than this fraction of a scan is not worth testing.
-const MAX_PASSING: f64 = 0.9;
-/// Nor is one worth making that drops fewer rows than this for each build row.
+const MAX_PASSING: f64 = 0.97;
+/// Any other is credited with dropping at least this fraction. Estimates take a build side's rows to be a random
+/// choice, and it has far fewer keys if equal ones are chosen together.
+const MIN_DROPPED: f64 = 0.3;
+/// A filter is not worth making if it drops fewer rows than this for each build row.
 const MIN_DROPPED_PER_KEY: f64 = 0.25;
 
 pub fn run(plan: &mut Plan, optimizer: &Optimizer) -> Result<()> {
@@ -49,7 +52,7 @@ impl Finder {
         loop {
             let dropped = |(candidate, passing): &(Candidate, f64)| {
                 let (source, thinned) = (&self.sources[candidate.source], thinned[candidate.source]);
-                let dropped = self.scans[&candidate.scan].rows * (1.0 - passing * thinned);
+                let dropped = self.scans[&candidate.scan].rows * (1.0 - passing * thinned).max(MIN_DROPPED);
                 (passing * thinned <= MAX_PASSING && dropped >= MIN_DROPPED_PER_KEY * source.rows * thinned)
                     .then(|| dropped * remaining.get(&candidate.scan).unwrap_or(&1.0))
             };

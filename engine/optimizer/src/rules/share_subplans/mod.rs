@@ -13,23 +13,26 @@ use itertools::Itertools;
 
 use self::fuse::{Fused, fuse};
 use crate::Optimizer;
-use crate::cost::{self, Rows, row_width};
+use crate::cost::{self, Rows, row_width, work};
 use crate::expressions::columns_of;
 use crate::plans::{count_nodes, filtered, is_deterministic_node, reference_to, renamed, renew, rewrite_nodes};
-use crate::statistics::{Estimate, Estimator};
+use crate::statistics::Estimator;
 
-/// Sharing keeps runtime filters out and fixes part of the join order, so it must save more than it seems to need.
+/// Sharing fixes part of the join order, so it must save more than it seems to need.
 const MAX_RELATIVE_COST: f64 = 0.85;
+/// The part of a separate subplan's work after its scans that runtime filters from outside are expected to leave.
+const UNFILTERED: f64 = 0.6;
 const MAX_MEMBERS: usize = 64;
 /// Each shared subplan takes one more search of the plan.
 const MAX_SHARED: usize = 32;
 
 pub fn run(plan: &mut Plan, optimizer: &Optimizer) -> Result<()> {
     optimizer.needs_tidying.set(false);
-    let mut refused = HashSet::default();
+    // Most of the scans that are sized here will not be run, so they are not sampled.
+    let (estimator, mut refused) = (Estimator::new(None), HashSet::default());
     for _ in 0..MAX_SHARED {
         plan.number(&mut 1);
-        let Some((members, fused)) = find(plan, &mut refused, &optimizer.estimator)? else { break };
+        let Some((members, fused)) = find(plan, &mut refused, &estimator)? else { break };
         share(plan, &members, fused)?;
         optimizer.needs_tidying.set(true);
     }
@@ -108,12 +111,13 @@ fn take_compatible<'p>(plans: &mut Vec<&'p Plan>) -> Option<(Vec<&'p Plan>, Fuse
 fn is_cheaper(whole: &Plan, members: &[&Plan], fused: &Plan, estimator: &Estimator) -> Result<bool> {
     let mut separate = 0.0;
     for member in members {
-        separate += work(member, false, estimator)?.0;
+        let work = work(member, false, estimator)?.0;
+        separate += work.scanning + UNFILTERED * work.rest;
     }
     let (shared, estimate) = work(fused, false, estimator)?;
     let width = members.iter().map(|member| row_width(&used_columns(whole, member))).fold(1.0, f64::max);
     let copies = cost::copy(Rows { count: estimate.rows, width }) * (members.len() + 2) as f64;
-    Ok(shared + copies < MAX_RELATIVE_COST * separate)
+    Ok(shared.total() + copies < MAX_RELATIVE_COST * separate)
 }
 
 /// The member's columns, less those that only it reads.
@@ -126,29 +130,6 @@ fn used_columns(whole: &Plan, member: &Plan) -> Vec<Column> {
     let (anywhere, within) = (readers(whole), readers(member));
     let is_used = |column: &Column| within.get(&column.id).is_none_or(|count| anywhere[&column.id] > *count);
     member.output().into_iter().filter(is_used).collect()
-}
-
-/// The cost of a plan whose joins are yet to be ordered: of those, only inputs and the last output count.
-#[recursive::recursive]
-fn work(plan: &Plan, is_joined: bool, estimator: &Estimator) -> Result<(f64, Estimate)> {
-    let is_join = matches!(plan.node, Node::Join(_));
-    let inputs: Vec<_> = plan.children().into_iter().map(|child| work(child, is_join, estimator)).try_collect()?;
-    let (costs, inputs): (Vec<f64>, Vec<Estimate>) = inputs.into_iter().unzip();
-    let consumed = inputs.first().map_or(0.0, |input| input.rows);
-    let estimate = estimator.derive(plan, inputs)?;
-    let own = match &plan.node {
-        Node::Scan(scan) => {
-            cost::scan(Rows { count: estimator.rows_read(scan, &[])?, width: row_width(&plan.output()) })
-        }
-        Node::Join(_) if !is_joined => cost::copy(Rows { count: estimate.rows, width: 1.0 }),
-        Node::Aggregate(aggregate) => {
-            let key_width = row_width(aggregate.keys.iter().map(|key| &key.column));
-            cost::aggregate(consumed, estimate.rows, key_width, aggregate.calls.len())
-        }
-        Node::Window(_) => cost::sort(Rows { count: consumed, width: row_width(&plan.output()) }),
-        _ => 0.0,
-    };
-    Ok((own + costs.iter().sum::<f64>(), estimate))
 }
 
 /// Replaces the members with references to the fused plan.
