@@ -2,5 +2,6 @@
 #![cfg(test)]
 
 mod engine;
+mod files;
 mod fuzz;
 mod sql_files;

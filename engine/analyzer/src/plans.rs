@@ -10,11 +10,14 @@ use fulmen_plan::{
 };
 use itertools::Itertools;
 
-/// Reads all of a table.
+/// Reads all of a table. A partition field takes the place of a data field that has its name.
 pub fn scan(table: Arc<Table>) -> Plan {
-    let columns = table.fields.iter().enumerate().map(|(index, field)| ScanColumn {
-        column: Column::new(field.name.clone(), field.data_type.clone(), field.nullable),
-        field: index,
+    let fields = &table.fields;
+    let source =
+        |index: usize| (table.data_fields..fields.len()).find(|&other| fields[other].name == fields[index].name);
+    let columns = (0..fields.len()).map(|index| source(index).unwrap_or(index)).unique().map(|index| {
+        let field = &fields[index];
+        ScanColumn { column: Column::new(field.name.clone(), field.data_type.clone(), field.nullable), field: index }
     });
     Node::Scan(Scan { columns: columns.collect(), table, filters: Vec::new(), runtime_filters: Vec::new() }).into()
 }

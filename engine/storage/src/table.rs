@@ -83,10 +83,19 @@ pub fn open_table(source: &TableSource, settings: &Settings, library: &dyn Funct
         Some(fields) => fields.iter().map(parquet::nullable_field).collect(),
         None => parquet::infer_fields(&files, flag("mergeSchema", "spark.sql.parquet.mergeSchema"), case_sensitive)?,
     };
-    fields.retain(|field| !partition_fields.iter().any(|other| names_match(&field.name, &other.name, case_sensitive)));
+    check_distinct(&fields, case_sensitive)?;
+    check_distinct(&partition_fields, case_sensitive)?;
+    let partition_field =
+        |field: &Field| partition_fields.iter().find(|other| names_match(&field.name, &other.name, case_sensitive));
+    if source.schema.is_some() {
+        fields.retain(|field| partition_field(field).is_none());
+    }
+    // A column that both the files and their paths give stays, under the path's spelling, to mark its place.
+    for field in &mut fields {
+        field.name = partition_field(field).unwrap_or(field).name.clone();
+    }
     let data_fields = fields.len();
     fields.extend(partition_fields);
-    check_distinct(&fields, case_sensitive)?;
     files.retain(|file| file.size > 0);
     let name = paths.first().map_or("parquet", |path| file_name(path)).into();
     Ok(Table { name, format: FileFormat::Parquet, fields, data_fields, case_sensitive, options, files })
