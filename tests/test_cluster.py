@@ -65,10 +65,10 @@ ORDERED = [
 
 # Has a stage with two readers, shuffles, a broadcast and a result of several parts.
 LONG = """
-    WITH t AS (SELECT id % 300007 AS k, count(*) AS n, sum(id) AS s FROM range(6000000) GROUP BY id % 300007)
-    SELECT a.k % 1000 AS g, count(*), sum(a.s - b.n) FROM t a JOIN t b ON a.k = b.s % 300007
+    WITH t AS (SELECT id % 30011 AS k, count(*) AS n, sum(id) AS s FROM range(1200000) GROUP BY id % 30011)
+    SELECT a.k % 1000 AS g, count(*), sum(a.s - b.n) FROM t a JOIN t b ON a.k = b.s % 30011
     WHERE a.s > (SELECT min(s) FROM t) GROUP BY a.k % 1000"""
-LONG_CONF = {"spark.sql.files.maxPartitionBytes": "4m"}
+LONG_CONF = {"spark.sql.files.maxPartitionBytes": "256k"}
 # The small side's file shows that the query has begun.
 ENDLESS = "SELECT count(*) FROM range(1000000000000) a JOIN range(10) b ON a.id % 100 = b.id"
 ENDLESS_CONF = {"spark.sql.files.maxPartitionBytes": "1t"}

@@ -63,7 +63,7 @@ impl Round {
 }
 
 impl Job {
-    pub fn new(plan: Arc<StagedPlan>, context: &QueryContext) -> Self {
+    pub fn new(id: JobId, plan: Arc<StagedPlan>, context: &QueryContext) -> Self {
         let state = JobState {
             outputs: Outputs::new(&plan.stages),
             round: Round::default(),
@@ -71,7 +71,7 @@ impl Job {
             profiles: HashMap::new(),
         };
         Self {
-            id: JobId::new(uuid::Uuid::new_v4().simple().to_string()),
+            id,
             plan,
             spool: Spool::new(RESULT_MEMORY_BYTES),
             state: Mutex::new(state),

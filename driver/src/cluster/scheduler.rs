@@ -13,7 +13,7 @@ use ballista_scheduler::cluster::BallistaCluster;
 use ballista_scheduler::cluster::memory::InMemoryJobState;
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::metrics::NoopMetricsCollector;
-use ballista_scheduler::scheduler_server::{SchedulerServer, timestamp_millis};
+use ballista_scheduler::scheduler_server::{JobIdGenerator, SchedulerServer, timestamp_millis};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
@@ -44,6 +44,16 @@ pub(super) struct Scheduler {
     no_executor_timeout: Duration,
 }
 
+/// Replaces Ballista's generator, whose clock is a thread that wakes every millisecond.
+struct RandomIds;
+
+#[tonic::async_trait]
+impl JobIdGenerator for RandomIds {
+    async fn next_id(&self) -> String {
+        uuid::Uuid::new_v4().simple().to_string()
+    }
+}
+
 impl Scheduler {
     pub async fn start(no_executor_timeout: Duration) -> Result<Arc<Self>> {
         let config = SchedulerConfig {
@@ -54,6 +64,7 @@ impl Scheduler {
             finished_job_state_clean_up_interval_seconds: 1,
             expire_dead_executor_interval_seconds: NEVER_SECONDS,
             no_executors_grace_period_seconds: NEVER_SECONDS,
+            job_id_generator: Some(Arc::new(RandomIds)),
             ..SchedulerConfig::default()
         };
         let ledger = Arc::new(Ledger::default());
@@ -80,7 +91,7 @@ impl Scheduler {
         context: Arc<QueryContext>,
         cancel: CancellationToken,
     ) -> Result<Vec<Spooled>> {
-        let job = Arc::new(Job::new(plan, &context));
+        let job = Arc::new(Job::new(JobId::new(RandomIds.next_id().await), plan, &context));
         let outcome = match self.submit(&job).await {
             Ok(()) => tokio::select! {
                 outcome = job.outcome() => outcome,
