@@ -21,7 +21,7 @@ def svg(title: str, results: Results) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="sans-serif" '
         'font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
-        f'<text x="8" y="18" font-weight="bold">{escape(title)}: seconds for the {count} queries that all finished</text>',
+        f'<text x="8" y="18" font-weight="bold">{escape(title)}: seconds for the {count} queries that all ran</text>',
     ]
     for row, (engine, total) in enumerate(sorted(seconds.items(), key=lambda item: item[1]), start=1):
         top, length = row * ROW_HEIGHT + 4, total * scale
