@@ -91,9 +91,9 @@ def main() -> int:
             print(column, name, result.error or f"{result.seconds:.3f} s", file=sys.stderr)
 
     options = [f"--executors={arguments.executors}", *(f"--conf={pair}" for pair in arguments.conf)]
-    modes = {f"fulmen {mode}": [f"--conf={OTHER_MODES[mode]}"] for mode in arguments.modes}
-    for column, mode_options in ({"fulmen": []} | modes).items():
-        with engines.fulmen_server(BINARY, options + mode_options) as url:
+    modes = {f"fulmen {mode}": [*options, f"--conf={OTHER_MODES[mode]}"] for mode in arguments.modes}
+    for column, server_options in ({"fulmen": options} | modes).items():
+        with engines.fulmen_server(BINARY, server_options) as url:
             measure(column, sys.executable, engine="fulmen", url=url)
     for peer, python in peers.items():
         measure(peer, python, engine=peer)

@@ -162,7 +162,12 @@ impl Accumulator for Sum {
         }
         if let Totals::Narrow { totals, bound } = &mut self.totals {
             if let Values::Int(values) = &input.values {
-                *bound += (groups.rows as u128) << magnitude_bits(values);
+                let bits = magnitude_bits(values);
+                *bound += (groups.rows as u128) << bits;
+                // Looking at the totals tightens the bound, which pays if it then lasts for as many rows as there are totals.
+                if *bound > i64::MAX as u128 && (totals.len() as u128) << bits < 1 << 62 {
+                    *bound = (1 << magnitude_bits(totals)) + ((groups.rows as u128) << bits);
+                }
                 if *bound <= i64::MAX as u128 {
                     match valid {
                         None => add(totals, groups, values.iter().copied()),

@@ -50,7 +50,7 @@ impl Stored {
     }
 }
 
-/// Holds one more value than `count`, of any content, which stands in for nulls.
+/// Holds one more value than `count`, which stands in for nulls. It is zero, so that it adds to no magnitude.
 pub struct Plain {
     stored: Stored,
     bytes: Arc<Vec<u8>>,
@@ -67,7 +67,7 @@ pub enum Wanted<'a> {
 
 impl Plain {
     /// `bytes` go on for [`PADDING`] after `values`.
-    pub fn new(stored: Stored, bytes: Vec<u8>, values: Range<usize>, count: usize) -> Decoded<Self> {
+    pub fn new(stored: Stored, mut bytes: Vec<u8>, values: Range<usize>, count: usize) -> Decoded<Self> {
         const SHORT: &str = "a page has fewer values than its header says";
         if count * stored.width() > values.len() || values.end + PADDING > bytes.len() {
             return Err(SHORT.into());
@@ -86,6 +86,8 @@ impl Plain {
             if end > page.len() {
                 return Err(SHORT.into());
             }
+        } else {
+            bytes[values.start + count * stored.width()..][..stored.width()].fill(0);
         }
         Ok(Self { stored, bytes: Arc::new(bytes), start: values.start, count, spans })
     }

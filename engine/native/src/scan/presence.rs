@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::bytes::{Decoded, varint, word_at};
-use crate::simd::{collect, extend, vectorized};
+use crate::simd::{collect, vectorized};
 
 pub struct Presence {
     /// A bit per row, and a word to spare.
@@ -81,26 +81,26 @@ impl Presence {
 
     /// Spreads the codes of the values in `rows` over those rows, with `null` for the others.
     pub fn expand(&self, mut codes: Vec<u32>, rows: Range<usize>, null: u32) -> Vec<u32> {
-        let groups = rows.len().div_ceil(8);
-        codes.resize(groups * 8, null);
-        let (mut output, spreader) = (Vec::with_capacity(groups), Spreader::new());
+        let padded = rows.len().next_multiple_of(64);
+        codes.resize(padded, null);
+        let (mut output, spreader) = (Vec::<u32>::with_capacity(padded), Spreader::new());
+        let (words, shift) = (&self.words[rows.start / 64..][..=padded / 64], rows.start % 64);
+        let (source, target) = (codes.as_ptr(), output.as_mut_ptr().cast::<[u32; 8]>());
         vectorized!({
-            let (mut taken, words) = (0, &self.words[rows.start / 64..]);
-            for (pair, first) in words.windows(2).zip((0..groups).step_by(8)) {
-                let mut word = pair[0] >> (rows.start % 64) | pair[1] << 1 << (63 - rows.start % 64);
-                extend(
-                    &mut output,
-                    (first..groups.min(first + 8)).map(|_| {
-                        // SAFETY: each group takes at most eight codes, and there are eight for each.
-                        let spread = spreader.spread(unsafe { &*codes.as_ptr().add(taken).cast() }, word as u8, null);
-                        (taken, word) = (taken + (word as u8).count_ones() as usize, word >> 8);
-                        spread
-                    }),
-                );
+            let (mut source, mut target) = (source, target);
+            for pair in words.windows(2) {
+                for byte in (pair[0] >> shift | pair[1] << 1 << (63 - shift)).to_le_bytes() {
+                    // SAFETY: each step reads and writes eight codes, moves on by at most that, and both buffers have
+                    // eight for each step.
+                    unsafe {
+                        target.write(spreader.spread(&*source.cast(), byte, null));
+                        (source, target) = (source.add(byte.count_ones() as usize), target.add(1));
+                    }
+                }
             }
         });
-        let mut output = output.into_flattened();
-        output.truncate(rows.len());
+        // SAFETY: at least this many codes were written.
+        unsafe { output.set_len(rows.len()) };
         output
     }
 }

@@ -18,6 +18,8 @@ const CHUNK: usize = 16;
 const MARGIN: usize = CHUNK + 8;
 /// The most output that a block's short elements make.
 const BLOCK_OUTPUT: usize = BLOCK * CHUNK / 2 + 2 * CHUNK;
+/// The most that its words make, each of which takes at least four bytes.
+const WORDS_OUTPUT: usize = BLOCK * 2 + 2 * CHUNK;
 
 type Block = [u8; BLOCK + MARGIN];
 
@@ -31,7 +33,8 @@ pub fn decompress(input: &[u8], output: &mut [u8]) -> Option<usize> {
     let (mut written, mut method, mut blocks) = (0, Method::OneByOne, 0usize);
     while read < input.len() {
         let (start, mut exceptions) = (read, 0);
-        let is_roomy = |written: usize| written >= 256 && written + BLOCK_OUTPUT <= len;
+        let room = if method == Method::Words { WORDS_OUTPUT } else { BLOCK_OUTPUT };
+        let is_roomy = |written: usize| written >= 256 && written + room <= len;
         match input[read..].first_chunk().filter(|_| method != Method::OneByOne && is_roomy(written)) {
             None => {
                 while read < input.len().min(start + BLOCK) {
@@ -197,9 +200,9 @@ impl Survey {
     /// `find_words` surveyed `block` last, with no offset above `written` in its reach.
     #[inline(always)]
     unsafe fn words(&self, block: &Block, mut at: usize, output: &mut [u8], written: usize) -> (usize, usize) {
-        assert!(at < BLOCK && written >= 8 && written + BLOCK_OUTPUT <= output.len());
+        assert!(at < BLOCK && written >= 8 && written + WORDS_OUTPUT <= output.len());
         let start = output.as_mut_ptr();
-        // SAFETY: as in `elements`.
+        // SAFETY: as in `elements`, with room for a word for every four bytes of the block.
         unsafe {
             let mut target = start.add(written);
             let earlier =
