@@ -13,7 +13,7 @@ use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter, JoinOn};
 use datafusion::physical_plan::joins::{HashJoinExecBuilder, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec};
 use fulmen_common::{DataType, Mode, Result, settings};
 use fulmen_plan::arrow_types::to_schema;
-use fulmen_plan::{Column, Expr, Join, JoinKind, OrFulmen, Side};
+use fulmen_plan::{Column, Expr, Join, JoinKey, JoinKind, OrFulmen, Side};
 
 use crate::QueryContext;
 use crate::aggregate::thin_duplicates;
@@ -66,19 +66,16 @@ fn typical_bytes(data_type: &DataType) -> usize {
 pub(crate) fn join(join: &Join, left: Relation, right: Relation, filters: &mut RuntimeFilters) -> Result<Relation> {
     let all_null_safe = join.keys.iter().all(|key| key.null_safe);
     let nulls = if all_null_safe { NullEquality::NullEqualsNull } else { NullEquality::NullEqualsNothing };
-    let forms: Vec<_> = (join.keys.iter())
-        .map(|key| {
-            if key.null_safe && !all_null_safe {
-                KeyForm::NullSafeBytes
-            } else {
-                KeyForm::comparing(&key.left.data_type)
-            }
-        })
-        .collect();
+    let algorithm = JoinAlgorithm::of(join, &left.context);
+    let form = |key: &JoinKey| match &key.left.data_type {
+        _ if key.null_safe && !all_null_safe => KeyForm::NullSafeBytes,
+        data_type if algorithm == JoinAlgorithm::SortMerge && !merge_can_compare(data_type) => KeyForm::Bytes,
+        data_type => KeyForm::comparing(data_type),
+    };
+    let forms: Vec<_> = join.keys.iter().map(form).collect();
     let left = left.with_keys(join.keys.iter().map(|key| &key.left).zip(forms.iter().copied()))?;
     let mut right = right.with_keys(join.keys.iter().map(|key| &key.right).zip(forms.iter().copied()))?;
 
-    let algorithm = JoinAlgorithm::of(join, &left.0.context);
     if algorithm == JoinAlgorithm::SortMerge {
         return sort_merge(join, left, right, nulls)?.select(join.output());
     }
@@ -116,6 +113,12 @@ pub(crate) fn join(join: &Join, left: Relation, right: Relation, filters: &mut R
         .with_null_equality(nulls)
         .build_exec();
     Ok(probe.then(exec.or_fulmen()?, output))
+}
+
+/// DataFusion's sort-merge join has a comparator for only some of Arrow's types.
+fn merge_can_compare(data_type: &DataType) -> bool {
+    data_type.is_numeric()
+        || matches!(data_type, DataType::Boolean | DataType::String | DataType::Binary | DataType::Date)
 }
 
 type Keyed = (Relation, Vec<Column>);
