@@ -103,3 +103,15 @@ def test_deep_plans_work_or_are_refused(server, mode):
     with pytest.raises(PySparkException, match="recursion limit"):
         frame.collect()
     assert spark.range(1).count() == 1
+
+
+def test_a_schema_that_is_nested_too_deeply_is_refused(spark, tmp_path):
+    group = b"\x35\x00\x18\x01g\x15\x02\x00"  # required, named g, with one child
+    leaf = b"\x15\x02\x25\x00\x18\x01x\x00"
+    elements = b"\xfc\x81\x80\x08" + group * (1 << 17) + leaf
+    footer = b"\x15\x02\x19" + elements + b"\x16\x00\x19\x0c\x00"
+    path = tmp_path / "deep.parquet"
+    path.write_bytes(b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    with pytest.raises(Exception, match=r"deep\.parquet.*nested over 128 levels"):
+        spark.read.parquet(str(path)).collect()
+    assert spark.sql("SELECT 1").first()[0] == 1

@@ -65,7 +65,6 @@ impl Drop for Stacks {
 // SAFETY: every block comes from mimalloc. One of a class has that class's layout, which covers every layout of the
 // class, and is either in use or on one stack.
 unsafe impl GlobalAlloc for Allocator {
-    #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let class = class(layout);
         let reused = class.and_then(|class| FREED.try_with(|stacks| stacks.0[class].pop()).ok()?);
@@ -73,7 +72,6 @@ unsafe impl GlobalAlloc for Allocator {
         reused.unwrap_or_else(|| unsafe { MiMalloc.alloc(class.map_or(layout, block)) })
     }
 
-    #[inline]
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         let class = class(layout);
         let push = |class: usize, stacks: &Stacks| {
@@ -90,7 +88,6 @@ unsafe impl GlobalAlloc for Allocator {
         }
     }
 
-    #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises carry over, and only the bytes that were asked for are cleared.
         unsafe {
@@ -105,7 +102,6 @@ unsafe impl GlobalAlloc for Allocator {
         }
     }
 
-    #[inline]
     unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller promises that the new layout is valid, and the two blocks are distinct.
         unsafe {

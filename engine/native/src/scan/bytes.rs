@@ -1,5 +1,7 @@
 //! Byte-level pieces that the page decoders share.
 
+pub use fulmen_storage::parquet::thrift::varint;
+
 /// What is wrong with a file, in words that follow its name.
 #[derive(Debug)]
 pub struct Corrupt(pub String);
@@ -15,24 +17,6 @@ impl<T: std::fmt::Display> From<T> for Corrupt {
 
 /// Readable bytes after a page's end, so that decoders can load whole words.
 pub const PADDING: usize = 64;
-
-#[inline(always)]
-pub fn varint(bytes: &[u8], position: &mut usize) -> Option<u64> {
-    if let Some(&byte @ ..0x80) = bytes.get(*position) {
-        *position += 1;
-        return Some(byte.into());
-    }
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *bytes.get(*position)?;
-        *position += 1;
-        value |= u64::from(byte & 0x7F) << shift;
-        if byte < 0x80 {
-            return Some(value);
-        }
-    }
-    None
-}
 
 /// The eight bytes at `position`, or zero if they are not all there.
 #[inline(always)]

@@ -12,7 +12,7 @@ use arrow::datatypes::{
     Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, IntervalUnit, IntervalYearMonthType, SchemaRef, TimeUnit,
     TimestampMicrosecondType,
 };
-use fulmen_common::Result;
+use fulmen_common::{Error, Result};
 use fulmen_plan::OrFulmen;
 
 use super::{Batch, Flat, Values, Vector};
@@ -116,8 +116,7 @@ impl Flat {
                     match simdutf8::basic::from_utf8(value) {
                         _ if !self.is_valid(row) => strings.append_null(),
                         Ok(string) => strings.append_value(string),
-                        // Spark too hands invalid bytes to clients as replacement characters.
-                        Err(_) => strings.append_value(String::from_utf8_lossy(value)),
+                        Err(_) => return Err(Error::unsupported("strings that are not UTF-8")),
                     }
                 }
                 Ok(Arc::new(strings.finish()))

@@ -1,6 +1,7 @@
 //! Parquet footers and their cache.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType as Arrow, TimeUnit};
@@ -10,14 +11,19 @@ use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::reader::ChunkReader;
 
 use super::calendar::Calendars;
+use super::thrift::{LIST, Reader};
 use super::{decode, schema};
 use crate::listing::modified_nanos;
 use crate::{io_error, names_match, open_file, read_error};
 
 const CACHE_BYTES: usize = 256 << 20;
+/// Decoding a schema recurses.
+const DEEPEST_SCHEMA: usize = 128;
 /// Fewer footers than this do not repay starting a thread.
 const FOOTERS_PER_THREAD: usize = 8;
 
@@ -36,7 +42,7 @@ impl Footer {
     fn read(file: &DataFile) -> Result<Self> {
         let handle = open_file(file)?;
         decode(file, || {
-            let metadata = Arc::new(ParquetMetaDataReader::new().parse_and_finish(&handle)?);
+            let metadata = Arc::new(read_metadata(&handle, file.size)?);
             check_layout(&metadata, file.size).map_err(|fault| ParquetError::General(fault.to_owned()))?;
             let (schema, leaf_types) = schema::decoded_schema(metadata.file_metadata().schema_descr())?;
             let decoded =
@@ -93,6 +99,45 @@ impl Footer {
     pub fn row_group_start(&self, index: usize) -> u64 {
         self.metadata.row_group(index).columns().first().map_or(0, |chunk| chunk.byte_range().0)
     }
+}
+
+fn read_metadata(file: &File, size: u64) -> Result<ParquetMetaData, ParquetError> {
+    let fault = |fault: &str| ParquetError::General(fault.to_owned());
+    let before = |end: u64, len: usize| {
+        let start = end.checked_sub(len as u64).ok_or_else(|| fault("the file is too short for its footer"))?;
+        file.get_bytes(start, len)
+    };
+    let tail = FooterTail::try_from(&before(size, FOOTER_SIZE)?[..])?;
+    if tail.is_encrypted_footer() {
+        return Err(fault("its footer is encrypted"));
+    }
+    let bytes = before(size - FOOTER_SIZE as u64, tail.metadata_length())?;
+    match schema_depth(&bytes).ok_or_else(|| fault("its footer is malformed"))? {
+        ..=DEEPEST_SCHEMA => ParquetMetaDataReader::decode_metadata(&bytes),
+        _ => Err(fault(&format!("its schema is nested over {DEEPEST_SCHEMA} levels deep"))),
+    }
+}
+
+/// The schema is stored as a flat list in which each group says how many children follow.
+fn schema_depth(footer: &[u8]) -> Option<usize> {
+    const SCHEMA: usize = 2;
+    const CHILDREN: usize = 5;
+    let mut deepest = 0;
+    Reader::new(footer).numbers(&mut |reader, id, kind| {
+        if (id, kind) != (SCHEMA, LIST) {
+            return reader.skip(kind);
+        }
+        // For each open group, the children that are still to come.
+        let mut open: Vec<usize> = Vec::new();
+        for _ in 0..reader.list()?.0 {
+            open.last_mut().into_iter().for_each(|children| *children -= 1);
+            open.push(reader.flat_numbers()?[CHILDREN].unwrap_or(0));
+            deepest = deepest.max(open.len());
+            while open.pop_if(|children| *children == 0).is_some() {}
+        }
+        Some(())
+    })?;
+    Some(deepest)
 }
 
 pub(super) fn key_value<'a>(metadata: &'a ParquetMetaData, key: &str) -> Option<&'a str> {

@@ -7,6 +7,7 @@ mod prune;
 mod reader;
 mod schema;
 mod statistics;
+pub mod thrift;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
