@@ -21,7 +21,9 @@ pub enum Mode {
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Boolean,
-    Integer { minimum: i64 },
+    Integer {
+        minimum: i64,
+    },
     /// A count of bytes with an optional `k`, `m`, `g` or `t`.
     Bytes,
     /// A count of milliseconds, or of the unit `s`, `m`, `h` or `d` that follows it.

@@ -29,8 +29,15 @@ pub enum DataType {
     /// Start and end field.
     DayTimeInterval(DayTimeField, DayTimeField),
     CalendarInterval,
-    Array { element: Arc<DataType>, contains_null: bool },
-    Map { key: Arc<DataType>, value: Arc<DataType>, value_contains_null: bool },
+    Array {
+        element: Arc<DataType>,
+        contains_null: bool,
+    },
+    Map {
+        key: Arc<DataType>,
+        value: Arc<DataType>,
+        value_contains_null: bool,
+    },
     Struct(Arc<[Field]>),
 }
 
