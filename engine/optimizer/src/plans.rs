@@ -3,7 +3,8 @@
 use foldhash::HashMap;
 use fulmen_common::Result;
 use fulmen_plan::{
-    Aggregate, AggregateFunction, Column, ColumnId, CteId, Expr, ExprKind, Join, JoinKind, NamedExpr, Node, Plan, Value,
+    Aggregate, AggregateCall, AggregateFunction, Column, ColumnId, CteId, Expr, ExprKind, Join, JoinKind, NamedExpr,
+    Node, Plan, Value,
 };
 
 use crate::expressions::{conjuncts, definition_of};
@@ -43,9 +44,9 @@ pub fn count_references(plan: &Plan, cte: CteId) -> usize {
 
 /// Whether this node's own expressions are deterministic.
 pub fn is_deterministic_node(plan: &Plan) -> bool {
-    let varies = |function: &AggregateFunction| matches!(function, AggregateFunction::Library(f) if !f.deterministic);
+    let varies = |call: &AggregateCall| matches!(&call.function, AggregateFunction::Library(f) if !f.deterministic);
     plan.expressions().into_iter().all(Expr::is_deterministic)
-        && !matches!(&plan.node, Node::Aggregate(aggregate) if aggregate.calls.iter().any(|call| varies(&call.function)))
+        && !matches!(&plan.node, Node::Aggregate(aggregate) if aggregate.calls.iter().any(varies))
 }
 
 pub fn is_deterministic(plan: &Plan) -> bool {
@@ -147,7 +148,8 @@ macro_rules! held_columns {
             Node::Expand(expand) => expand.columns.$iter().collect(),
             Node::Range { column, .. } | Node::Join(Join { kind: JoinKind::Mark(column), .. }) => vec![column],
             Node::Project { exprs, .. } => {
-                exprs.$iter().filter(|named| !named.is_pass_through()).map(|named| & $($mutable)? named.column).collect()
+                let computed = exprs.$iter().filter(|named| !named.is_pass_through());
+                computed.map(|named| & $($mutable)? named.column).collect()
             }
             Node::Aggregate(Aggregate { keys, calls, .. }) => keys
                 .$iter()
@@ -157,7 +159,9 @@ macro_rules! held_columns {
                 .collect(),
             Node::Window(window) => window.calls.$iter().map(|call| & $($mutable)? call.column).collect(),
             Node::CteRef { columns, .. } => columns.$iter().map(|(column, _)| column).collect(),
-            Node::Filter { .. } | Node::Join(_) | Node::Sort { .. } | Node::Limit { .. } | Node::With { .. } => Vec::new(),
+            Node::Filter { .. } | Node::Join(_) | Node::Sort { .. } | Node::Limit { .. } | Node::With { .. } => {
+                Vec::new()
+            }
         }
     };
 }

@@ -79,17 +79,13 @@ fn negations_move_inwards() {
 fn widening_casts_move_to_the_literal() {
     let sql = "SELECT item FROM items WHERE item < 2.5 AND item > -1.5 AND item IN (1L, 2L, 5000000000L) AND item
                <> 5000000000L";
-    assert_snapshot!(with("unwrap_casts", sql), @r"
-    Scan items item WHERE (item <= 2), (item > -2), (item IN (1, 2)), (cast(item AS bigint) <> 5000000000)
-    ");
+    assert_snapshot!(with("unwrap_casts", sql), @"Scan items item WHERE (item <= 2), (item > -2), (item IN (1, 2)), (cast(item AS bigint) <> 5000000000)");
 }
 
 #[test]
 fn a_narrowing_cast_stays() {
     let sql = "SELECT item FROM items WHERE CAST(item AS TINYINT) = 1";
-    assert_snapshot!(plain(sql), @r"
-    Scan items item WHERE (cast(item AS tinyint) = 1)
-    ");
+    assert_snapshot!(plain(sql), @"Scan items item WHERE (cast(item AS tinyint) = 1)");
 }
 
 #[test]
@@ -118,9 +114,7 @@ fn an_or_gives_up_its_keys_and_filters() {
 #[test]
 fn a_guarded_conjunct_stays_in_its_or() {
     let sql = "SELECT item FROM items WHERE (item > 0 AND 9 / item > 1) OR (item < 0 AND 9 / item > 1)";
-    assert_snapshot!(plain(sql), @r"
-    Scan items item WHERE (((item > 0) AND ((9.0 / cast(item AS double)) > 1.0)) OR ((item < 0) AND ((9.0 / cast(item AS double)) > 1.0)))
-    ");
+    assert_snapshot!(plain(sql), @"Scan items item WHERE (((item > 0) AND ((9.0 / cast(item AS double)) > 1.0)) OR ((item < 0) AND ((9.0 / cast(item AS double)) > 1.0)))");
 }
 
 #[test]
@@ -372,9 +366,7 @@ fn unions_flatten() {
 #[test]
 fn unread_subqueries_and_columns_go() {
     let sql = "SELECT item FROM (SELECT *, (SELECT max(day) FROM days) m FROM items)";
-    assert_snapshot!(plain(sql), @r"
-    Scan items item
-    ");
+    assert_snapshot!(plain(sql), @"Scan items item");
 }
 
 #[test]
