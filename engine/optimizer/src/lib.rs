@@ -38,6 +38,7 @@ pub struct Context<'a> {
 
 /// What the passes over one plan share.
 struct Optimizer<'a> {
+    mode: Mode,
     library: &'a dyn FunctionLibrary,
     estimator: Estimator<'a>,
     /// Whether the latest pass that shares or unshares work changed the plan.
@@ -49,10 +50,14 @@ struct Optimizer<'a> {
 pub fn optimize(mut plan: Plan, context: &Context) -> Result<Plan> {
     // Only the choices that joins bring are worth reading data for.
     let sampler = (plans::count_nodes(&plan, |plan| matches!(plan.node, Node::Join(_))) > 0).then_some(context.sampler);
-    let optimizer =
-        Optimizer { library: context.library, estimator: Estimator::new(sampler), needs_tidying: Cell::new(false) };
+    let optimizer = Optimizer {
+        mode: context.settings.mode(),
+        library: context.library,
+        estimator: Estimator::new(sampler),
+        needs_tidying: Cell::new(false),
+    };
     let disabled: Vec<_> = context.settings.text(&DISABLED_RULES).split(',').map(str::trim).collect();
-    let skipped = if context.settings.mode() == Mode::Standard { Tier::Lightning } else { Tier::StandardOnly };
+    let skipped = if optimizer.mode == Mode::Standard { Tier::Lightning } else { Tier::StandardOnly };
     let validates = cfg!(test) || tracing::enabled!(tracing::Level::TRACE);
     let output = plan.output();
     for pass in PASSES.iter().filter(|pass| pass.tier != skipped && !disabled.contains(&pass.name)) {

@@ -16,7 +16,9 @@ pub enum AggregateFunction {
     Min,
     Max,
     /// The first value in input order.
-    First { ignore_nulls: bool },
+    First {
+        ignore_nulls: bool,
+    },
     /// An aggregate of the [`FunctionLibrary`](crate::FunctionLibrary).
     Library(Function),
 }

@@ -25,24 +25,49 @@ pub enum ExprKind {
     /// On numbers only. Both operands have the result's type, except that decimal operands keep their own
     /// precision and scale, and the exact result is rounded half up to the expression's. `Divide` takes doubles or
     /// decimals. Date and interval arithmetic are functions.
-    Arithmetic { op: ArithmeticOp, left: Box<Expr>, right: Box<Expr>, mode: EvalMode },
+    Arithmetic {
+        op: ArithmeticOp,
+        left: Box<Expr>,
+        right: Box<Expr>,
+        mode: EvalMode,
+    },
     /// Both operands have one type. NaN equals NaN and is above all other numbers; -0.0 equals 0.0.
-    Compare { op: CompareOp, left: Box<Expr>, right: Box<Expr> },
+    Compare {
+        op: CompareOp,
+        left: Box<Expr>,
+        right: Box<Expr>,
+    },
     And(Vec<Expr>),
     Or(Vec<Expr>),
     Not(Box<Expr>),
     IsNull(Box<Expr>),
     IsNotNull(Box<Expr>),
     /// To the expression's type. `time_zone` is set only where the cast depends on it.
-    Cast { input: Box<Expr>, mode: EvalMode, time_zone: Option<Arc<str>> },
-    Case { branches: Vec<(Expr, Expr)>, otherwise: Box<Expr> },
+    Cast {
+        input: Box<Expr>,
+        mode: EvalMode,
+        time_zone: Option<Arc<str>>,
+    },
+    Case {
+        branches: Vec<(Expr, Expr)>,
+        otherwise: Box<Expr>,
+    },
     Coalesce(Vec<Expr>),
     /// The values have the input's type, and may include null.
-    InList { input: Box<Expr>, values: Arc<[Value]> },
+    InList {
+        input: Box<Expr>,
+        values: Arc<[Value]>,
+    },
     /// A constant, valid pattern in which backslash is the escape character.
-    Like { input: Box<Expr>, pattern: Arc<str> },
+    Like {
+        input: Box<Expr>,
+        pattern: Arc<str>,
+    },
     /// A function of the [`FunctionLibrary`](crate::FunctionLibrary).
-    Call { function: Function, args: Vec<Expr> },
+    Call {
+        function: Function,
+        args: Vec<Expr>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

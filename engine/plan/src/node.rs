@@ -42,26 +42,61 @@ pub struct Plan {
 pub enum Node {
     Scan(Scan),
     /// Literal rows. One row of no columns is the input of a `SELECT` without `FROM`.
-    Values { columns: Vec<Column>, rows: Arc<[Vec<Value>]> },
+    Values {
+        columns: Vec<Column>,
+        rows: Arc<[Vec<Value>]>,
+    },
     /// The longs from `start` up to, but without, `end`.
-    Range { column: Column, start: i64, end: i64, step: i64 },
+    Range {
+        column: Column,
+        start: i64,
+        end: i64,
+        step: i64,
+    },
     /// Rows that arrive from outside this fragment: another stage, or the other runtime.
-    Input { index: usize, columns: Vec<Column> },
-    Filter { input: Box<Plan>, predicate: Expr },
-    Project { input: Box<Plan>, exprs: Vec<NamedExpr> },
+    Input {
+        index: usize,
+        columns: Vec<Column>,
+    },
+    Filter {
+        input: Box<Plan>,
+        predicate: Expr,
+    },
+    Project {
+        input: Box<Plan>,
+        exprs: Vec<NamedExpr>,
+    },
     Join(Join),
     Aggregate(Aggregate),
     Expand(Expand),
     Window(Window),
     /// Only the first `limit` rows are kept.
-    Sort { input: Box<Plan>, keys: Vec<SortKey>, limit: Option<u64> },
-    Limit { input: Box<Plan>, offset: u64, limit: Option<u64> },
+    Sort {
+        input: Box<Plan>,
+        keys: Vec<SortKey>,
+        limit: Option<u64>,
+    },
+    Limit {
+        input: Box<Plan>,
+        offset: u64,
+        limit: Option<u64>,
+    },
     /// All rows of each input in turn. Their columns match `columns` by position and type.
-    Union { inputs: Vec<Plan>, columns: Vec<Column> },
+    Union {
+        inputs: Vec<Plan>,
+        columns: Vec<Column>,
+    },
     /// Computes `definition` once, for the `CteRef`s in `body`, and outputs `body`.
-    With { id: CteId, definition: Box<Plan>, body: Box<Plan> },
+    With {
+        id: CteId,
+        definition: Box<Plan>,
+        body: Box<Plan>,
+    },
     /// Each entry reads a column of the definition under an id of this reference's own.
-    CteRef { id: CteId, columns: Vec<(Column, ColumnId)> },
+    CteRef {
+        id: CteId,
+        columns: Vec<(Column, ColumnId)>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -18,7 +18,11 @@ pub enum Value {
     Decimal(i128),
     String(Arc<str>),
     Binary(Arc<[u8]>),
-    CalendarInterval { months: i32, days: i32, micros: i64 },
+    CalendarInterval {
+        months: i32,
+        days: i32,
+        micros: i64,
+    },
     /// The elements of an array or the fields of a struct.
     List(Arc<[Value]>),
     Map(Arc<[(Value, Value)]>),

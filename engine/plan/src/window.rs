@@ -13,10 +13,18 @@ pub enum WindowFunction {
     CumeDist,
     Ntile(u32),
     /// `lead`, or `lag` for a negative offset. The arguments are the value and its default.
-    Offset { offset: i64, ignore_nulls: bool },
+    Offset {
+        offset: i64,
+        ignore_nulls: bool,
+    },
     /// The frame's nth value, from 1.
-    Nth { position: u32, ignore_nulls: bool },
-    Last { ignore_nulls: bool },
+    Nth {
+        position: u32,
+        ignore_nulls: bool,
+    },
+    Last {
+        ignore_nulls: bool,
+    },
     Aggregate(AggregateFunction),
 }
 

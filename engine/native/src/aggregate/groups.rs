@@ -5,7 +5,7 @@
 use fulmen_common::Result;
 
 use super::key_column::KeyColumn;
-use crate::simd::{collect, gather, max_index, vectorized};
+use crate::simd::{collect, gather, max_index, positions, vectorized};
 use crate::vector::{BATCH_ROWS, Vector, ranges};
 use crate::word_table::{ABSENT, WordTable};
 
@@ -134,13 +134,15 @@ impl Index {
         let keys = vectorized!(collect(keys.iter().map(|&key| key as u32)));
         let mut found = gather(slots, &keys);
         if max_index(&found) == ABSENT as usize {
-            new_rows.resize(keys.len(), 0);
+            *new_rows = vectorized!(positions(found.iter().map(|&group| group == ABSENT)));
+            // Of the rows that found no group, only the first with each key makes one.
             let mut added = 0;
-            for (row, (&key, found)) in keys.iter().zip(&mut found).enumerate() {
-                let slot = &mut slots[key as usize];
+            for index in 0..new_rows.len() {
+                let row = new_rows[index];
+                let slot = &mut slots[keys[row as usize] as usize];
                 let is_new = *slot == ABSENT;
                 *slot = std::hint::select_unpredictable(is_new, (groups + added) as u32, *slot);
-                (*found, new_rows[added]) = (*slot, row as u32);
+                (found[row as usize], new_rows[added]) = (*slot, row);
                 added += usize::from(is_new);
             }
             new_rows.truncate(added);

@@ -14,23 +14,22 @@ use crate::vector::{Flat, Values, Vector, both_valid};
 const OVERFLOWED: i128 = i128::MAX;
 
 /// Adds each value to its group's total. The totals must not overflow.
-#[inline(always)]
-fn add(totals: &mut [i64], groups: Groups, values: impl Iterator<Item = i64>) {
+fn add(totals: &mut [i64], groups: Groups, values: &[i64]) {
     /// With few groups, neighbouring rows would wait for each other's additions, so they take turns among copies.
     const LANES: usize = 4;
     const FEW: usize = 64;
-    match groups.ids {
-        None => totals[0] += vectorized!(values.sum::<i64>()),
-        Some(ids) if totals.len() <= FEW && ids.len() > FEW * LANES => {
-            let mut lanes = [[0; LANES]; FEW];
-            ids.iter()
-                .zip(values)
-                .enumerate()
-                .for_each(|(row, (&id, value))| lanes[id as usize % FEW][row % LANES] += value);
-            totals.iter_mut().zip(lanes).for_each(|(total, lanes)| *total += lanes.iter().sum::<i64>());
+    let Some(mut ids) = groups.ids else { return totals[0] += vectorized!(values.iter().sum::<i64>()) };
+    let mut values = values;
+    if totals.len() <= FEW && ids.len() > FEW * LANES {
+        let (id_rounds, value_rounds, mut lanes);
+        ((id_rounds, ids), (value_rounds, values), lanes) =
+            (ids.as_chunks::<LANES>(), values.as_chunks::<LANES>(), [[0; 256]; LANES]);
+        for (ids, values) in id_rounds.iter().zip(value_rounds) {
+            (0..LANES).for_each(|lane| lanes[lane][usize::from(ids[lane] as u8)] += values[lane]);
         }
-        Some(ids) => ids.iter().zip(values).for_each(|(&id, value)| totals[id as usize] += value),
+        lanes.iter().for_each(|lane| totals.iter_mut().zip(lane).for_each(|(total, part)| *total += part));
     }
+    ids.iter().zip(values).for_each(|(&id, value)| totals[id as usize] += value);
 }
 
 fn carry<T: Copy>(totals: &mut [T], starts_run: &[bool], add: impl Fn(T, T) -> T) {
@@ -51,15 +50,16 @@ impl Accumulator for Count {
     fn update(&mut self, groups: Groups, args: &[Vector]) -> Result<()> {
         self.grow(groups.total)?;
         match args.iter().fold(None, |all, arg| both_valid(all.as_deref(), arg.valid().as_deref())) {
-            Some(valid) => add(&mut self.0, groups, valid.iter().map(|&valid| valid.into())),
-            None => add(&mut self.0, groups, (0..groups.rows).map(|_| 1)),
+            Some(valid) => add(&mut self.0, groups, &collect(valid.iter().map(|&valid| valid.into()))),
+            None if groups.ids.is_none() => self.0[0] += groups.rows as i64,
+            None => add(&mut self.0, groups, &vec![1; groups.rows]),
         }
         Ok(())
     }
 
     fn merge(&mut self, groups: Groups, state: &[Vector]) -> Result<()> {
         self.grow(groups.total)?;
-        add(&mut self.0, groups, state[0].flat().ints()?.iter().copied());
+        add(&mut self.0, groups, state[0].flat().ints()?);
         Ok(())
     }
 
@@ -170,10 +170,12 @@ impl Accumulator for Sum {
                 }
                 if *bound <= i64::MAX as u128 {
                     match valid {
-                        None => add(totals, groups, values.iter().copied()),
-                        Some(valid) => {
-                            add(totals, groups, values.iter().zip(valid).map(|(v, &valid)| v & -i64::from(valid)))
-                        }
+                        None => add(totals, groups, values),
+                        Some(valid) => add(
+                            totals,
+                            groups,
+                            &vectorized!(collect(values.iter().zip(valid).map(|(v, &valid)| v & -i64::from(valid)))),
+                        ),
                     }
                     return Ok(());
                 }

@@ -1,6 +1,8 @@
 //! Spark's join order: as written, except that the next table is the first that a condition links to those before.
+//!
+//! Standard mode, which has no cost-based order to follow, takes filtered tables ahead of the others.
 
-use fulmen_common::Result;
+use fulmen_common::{Mode, Result};
 use fulmen_plan::{ColumnSet, Expr, JoinKind, Node, Plan};
 
 use crate::Optimizer;
@@ -8,14 +10,14 @@ use crate::expressions::{conjunction, reads_any, reads_only};
 use crate::plans::{is_deterministic_node, keeping_output};
 
 #[recursive::recursive]
-pub fn run(plan: &mut Plan, _optimizer: &Optimizer) -> Result<()> {
+pub fn run(plan: &mut Plan, optimizer: &Optimizer) -> Result<()> {
     if !is_inner_join(plan) {
-        return plan.children_mut().into_iter().try_for_each(|child| run(child, _optimizer));
+        return plan.children_mut().into_iter().try_for_each(|child| run(child, optimizer));
     }
     keeping_output(plan, |plan| {
         let (mut inputs, conditions) = flatten(plan.take());
-        inputs.iter_mut().try_for_each(|input| run(input, _optimizer))?;
-        *plan = join_in_order(inputs, conditions);
+        inputs.iter_mut().try_for_each(|input| run(input, optimizer))?;
+        *plan = join_in_order(inputs, conditions, optimizer.mode == Mode::Standard);
         Ok(())
     })
 }
@@ -39,7 +41,14 @@ fn flatten(mut plan: Plan) -> (Vec<Plan>, Vec<Expr>) {
     (inputs, conditions)
 }
 
-fn join_in_order(inputs: Vec<Plan>, conditions: Vec<Expr>) -> Plan {
+fn is_filtered(mut plan: &Plan) -> bool {
+    while let Node::Project { input, .. } = &plan.node {
+        plan = input;
+    }
+    matches!(&plan.node, Node::Scan(scan) if !scan.filters.is_empty())
+}
+
+fn join_in_order(inputs: Vec<Plan>, conditions: Vec<Expr>, filtered_first: bool) -> Plan {
     let mut conditions: Vec<_> = conditions.into_iter().rev().flat_map(Expr::into_conjuncts).collect();
     let mut inputs: Vec<(ColumnSet, Plan)> =
         inputs.into_iter().rev().map(|input| (input.output_ids(), input)).collect();
@@ -52,7 +61,8 @@ fn join_in_order(inputs: Vec<Plan>, conditions: Vec<Expr>) -> Plan {
                     && condition.columns().iter().all(|id| columns.contains(id) || joined_columns.contains(id))
             })
         };
-        let (columns, next) = inputs.remove(inputs.iter().position(is_linked).unwrap_or(0));
+        let filtered = inputs.iter().position(|input| filtered_first && is_filtered(&input.1) && is_linked(input));
+        let (columns, next) = inputs.remove(filtered.or_else(|| inputs.iter().position(is_linked)).unwrap_or(0));
         joined_columns.extend(columns);
         let ready = conditions.extract_if(.., |condition| reads_only(condition, &joined_columns));
         joined = joined.join(JoinKind::Inner, next, conjunction(ready));
