@@ -76,6 +76,7 @@ pub fn executor_main() -> ExitCode {
 }
 
 fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
+    fulmen_native::Allocator::keep_memory_between_queries();
     fulmen_common::logging::init("warn,ballista_scheduler=off");
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let outcome = runtime.block_on(runtime.spawn(work));

@@ -4,4 +4,5 @@
 mod engine;
 mod files;
 mod fuzz;
+mod large_inputs;
 mod sql_files;

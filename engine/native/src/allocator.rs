@@ -16,7 +16,19 @@ const CLASSES: usize = 2 * (LARGEST / SMALLEST).ilog2() as usize + 1;
 /// The bytes that a thread keeps of each class.
 const KEPT_BYTES: usize = 1 << 20;
 
+/// mimalloc's `mi_option_purge_delay`, in milliseconds, for which its bindings have no name.
+const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+
 pub struct Allocator;
+
+impl Allocator {
+    /// Keeps freed memory for ten seconds instead of one, as the next query would have to fault it in again.
+    /// To be called before other threads start.
+    pub fn keep_memory_between_queries() {
+        // SAFETY: this stores a number in mimalloc's table of options.
+        unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 10_000) };
+    }
+}
 
 /// A list through the blocks' first words, and its length.
 struct Stack(Cell<(*mut u8, usize)>);
@@ -132,6 +144,12 @@ mod tests {
             let class = class(Layout::from_size_align(size, 8).unwrap()).unwrap();
             assert!(class < CLASSES && block(class).size() >= size && (class == 0 || block(class - 1).size() < size));
         }
+    }
+
+    #[test]
+    fn the_purge_delay_is_the_option_that_defaults_to_a_second() {
+        // SAFETY: this reads a number from mimalloc's table of options.
+        assert_eq!(unsafe { libmimalloc_sys::mi_option_get(PURGE_DELAY) }, 1000);
     }
 
     #[test]

@@ -2,8 +2,9 @@
 //!
 //! Keys lie inside the slots, so a lookup touches one cache line, and a batch's lines are fetched ahead of their use.
 
-use crate::simd::{collect, prefetch};
-use crate::vector::mix;
+use crate::pipeline::{Flow, Workers};
+use crate::simd::{collect, keep, prefetch};
+use crate::vector::{BATCH_ROWS, mix, ranges};
 
 /// How many rows ahead a slot is fetched.
 const AHEAD: usize = 16;
@@ -36,14 +37,52 @@ macro_rules! with_width {
     };
 }
 
+#[inline(always)]
+fn home(key: &[u64], shift: u32) -> usize {
+    (key.iter().fold(0, |hash: u64, &word| mix(hash.rotate_left(29) ^ word)) >> shift) as usize
+}
+
 impl WordTable {
+    /// A table for `find` only, in which a one-word key's number is its first position in `keys`; and the number of
+    /// each key. Each thread fills a stretch of the slots.
+    pub fn build(keys: &[u64], workers: &Workers) -> Flow<(Self, Vec<u32>)> {
+        let mut table = Self::new(1, keys.len());
+        let (shift, stretch) = (table.shift, table.capacity().div_ceil(workers.threads()));
+        let stretches = table.slots.as_chunks_mut::<2>().0.chunks_mut(stretch).enumerate();
+        let filled = workers.map(stretches, keys.len(), |(index, slots)| {
+            // The keys that were there already, and those that would run past the stretch's end.
+            let (mut repeated, mut overflowed) = (Vec::new(), Vec::new());
+            for rows in ranges(keys.len(), BATCH_ROWS) {
+                let homes = rows.map(|row| (row, home(&[keys[row]], shift).wrapping_sub(index * stretch)));
+                let own = keep(homes.map(|(row, home)| ((row, home), home < slots.len())));
+                for (place, &(row, home)) in own.iter().enumerate() {
+                    own.get(place + AHEAD).iter().for_each(|&&(_, ahead)| prefetch(&slots[ahead]));
+                    match slots[home..].iter_mut().find(|[number, key]| *number == 0 || *key == keys[row]) {
+                        Some(free @ [0, _]) => *free = [row as u64 + 1, keys[row]],
+                        Some([number, _]) => repeated.push((row as u32, *number as u32 - 1)),
+                        None => overflowed.push(row),
+                    }
+                }
+            }
+            Ok((repeated, overflowed))
+        })?;
+        let mut numbers = collect(0..keys.len() as u32);
+        for (repeated, overflowed) in filled {
+            repeated.into_iter().for_each(|(row, number)| numbers[row as usize] = number);
+            for row in overflowed {
+                let offset = table.locate(&[keys[row]], table.home(&[keys[row]]), 1);
+                if table.slots[offset] == 0 {
+                    table.slots[offset..=offset + 1].copy_from_slice(&[row as u64 + 1, keys[row]]);
+                }
+                numbers[row] = table.slots[offset] as u32 - 1;
+            }
+        }
+        Ok((table, numbers))
+    }
+
     pub fn new(width: usize, expected_keys: usize) -> Self {
         let capacity = (expected_keys * 3 / 2 + 1).max(64).next_power_of_two();
         Self { slots: vec![0; capacity * (width + 1)], width, shift: u64::BITS - capacity.ilog2(), len: 0 }
-    }
-
-    pub fn len(&self) -> usize {
-        self.len
     }
 
     pub fn size(&self) -> usize {
@@ -56,7 +95,7 @@ impl WordTable {
 
     #[inline(always)]
     fn home(&self, key: &[u64]) -> usize {
-        (key.iter().fold(0, |hash: u64, &word| mix(hash.rotate_left(29) ^ word)) >> self.shift) as usize
+        home(key, self.shift)
     }
 
     /// The offset of the slot that holds `key`, or of the free one where it belongs.

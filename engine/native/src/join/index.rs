@@ -10,6 +10,7 @@ use std::sync::Arc;
 use fulmen_common::Result;
 
 use super::key_set::KeySet;
+use crate::pipeline::{Flow, Workers};
 use crate::simd::{collect, gather, keep, positions_of};
 use crate::vector::{BATCH_ROWS, Flat};
 use crate::word_table::{ABSENT, WordTable};
@@ -17,6 +18,8 @@ use crate::word_table::{ABSENT, WordTable};
 pub struct KeyIndex {
     pub set: Arc<KeySet>,
     numbering: Numbering,
+    /// Every key's number is below this.
+    pub numbers: usize,
     pub rows: Rows,
 }
 
@@ -57,31 +60,21 @@ pub fn candidates(set: &KeySet, keys: &Flat) -> Result<Vec<bool>> {
 }
 
 impl KeyIndex {
-    pub fn new(keys: &Flat, needs_rows: bool) -> Result<Self> {
+    pub fn new(keys: &Flat, needs_rows: bool, workers: &Workers) -> Flow<Self> {
         let (keys, key_rows) = present(keys)?;
         let set = Arc::new(KeySet::new(&keys));
-        let (numbering, numbers, distinct) = if set.is_exact() {
+        let (numbering, numbers, count, is_unique) = if set.is_exact() {
             let ranks = set.word_ranks();
             let numbers = if needs_rows { set.ranks(&ranks, &keys) } else { Vec::new() };
             let distinct = ranks[ranks.len() - 1] as usize;
-            (Numbering::Ranks(ranks), numbers, distinct)
+            (Numbering::Ranks(ranks), numbers, distinct, distinct == keys.len())
         } else {
-            let (mut table, mut numbers) = (WordTable::new(1, keys.len()), Vec::with_capacity(keys.len()));
-            for keys in keys.chunks(BATCH_ROWS) {
-                numbers.extend(table.insert(bytemuck::cast_slice(keys), &mut Vec::with_capacity(keys.len())));
-            }
-            let distinct = table.len();
-            (Numbering::Table(table), numbers, distinct)
+            let (table, numbers) = WordTable::build(bytemuck::cast_slice(&keys), workers)?;
+            let is_unique = numbers.is_sorted_by(|before, after| before < after);
+            (Numbering::Table(table), numbers, keys.len(), is_unique)
         };
-        let rows = if needs_rows { Rows::new(&numbers, key_rows, distinct) } else { Rows::Unneeded };
-        Ok(Self { set, numbering, rows })
-    }
-
-    pub fn distinct_keys(&self) -> usize {
-        match &self.numbering {
-            Numbering::Ranks(ranks) => ranks[ranks.len() - 1] as usize,
-            Numbering::Table(table) => table.len(),
-        }
+        let rows = if needs_rows { Rows::new(&numbers, key_rows, count, is_unique) } else { Rows::Unneeded };
+        Ok(Self { set, numbering, numbers: count, rows })
     }
 
     pub fn size(&self) -> usize {
@@ -119,19 +112,19 @@ impl KeyIndex {
 }
 
 impl Rows {
-    fn new(numbers: &[u32], key_rows: Option<Vec<u32>>, distinct: usize) -> Self {
-        if distinct == numbers.len() && numbers.is_sorted() {
+    fn new(numbers: &[u32], key_rows: Option<Vec<u32>>, count: usize, is_unique: bool) -> Self {
+        if is_unique && numbers.is_sorted() {
             return key_rows.map_or(Self::Same, Self::One);
         }
         let key_rows = key_rows.unwrap_or_else(|| collect(0..numbers.len() as u32));
         let mut rows = vec![0; numbers.len()];
-        if distinct == numbers.len() {
+        if is_unique {
             numbers.iter().zip(key_rows).for_each(|(&number, row)| rows[number as usize] = row);
             return Self::One(rows);
         }
-        let mut starts = vec![0u32; distinct + 1];
+        let mut starts = vec![0u32; count + 1];
         numbers.iter().for_each(|&number| starts[number as usize] += 1);
-        (1..=distinct).for_each(|number| starts[number] += starts[number - 1]);
+        (1..=count).for_each(|number| starts[number] += starts[number - 1]);
         for (&number, &row) in numbers.iter().zip(&key_rows).rev() {
             starts[number as usize] -= 1;
             rows[starts[number as usize] as usize] = row;

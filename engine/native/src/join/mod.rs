@@ -93,10 +93,10 @@ impl<'a> JoinTable<'a> {
         let encoding = KeyEncoding::new(&join.keys, &keys)?;
         let encoded = encoding.encode(&keys, rows)?;
         let by_key = !outputs_pairs && join.condition.is_none() && encoding.is_exact();
-        let index = KeyIndex::new(&encoded, !by_key)?;
+        let index = KeyIndex::new(&encoded, !by_key, workers)?;
         let flags = match build_alone {
             Alone::None => 0,
-            _ if by_key => index.distinct_keys(),
+            _ if by_key => index.numbers,
             _ => rows,
         };
         memory.resize(all.size() + keys.iter().map(Vector::size).sum::<usize>() + index.size() + flags)?;
@@ -124,7 +124,7 @@ impl<'a> JoinTable<'a> {
 
     /// Whether the probe side can make any difference to the output.
     pub fn needs_probe(&self) -> bool {
-        self.index.distinct_keys() > 0 || matches!(self.probe_alone, Alone::Unmatched | Alone::Marked)
+        self.index.numbers > 0 || matches!(self.probe_alone, Alone::Unmatched | Alone::Marked)
     }
 
     pub fn filter(&self, id: FilterId) -> Result<KeyFilter> {

@@ -19,7 +19,8 @@ pub enum Stored {
     Int64,
     Float,
     Double,
-    Bytes,
+    String,
+    Binary,
     /// A big-endian decimal of this many bytes.
     Decimal(usize),
 }
@@ -32,7 +33,8 @@ impl Stored {
             (Type::INT64, _) if !data_type.is_floating() => Self::Int64,
             (Type::FLOAT, DataType::Float | DataType::Double) => Self::Float,
             (Type::DOUBLE, DataType::Double) => Self::Double,
-            (Type::BYTE_ARRAY, DataType::String | DataType::Binary) => Self::Bytes,
+            (Type::BYTE_ARRAY, DataType::String) => Self::String,
+            (Type::BYTE_ARRAY, DataType::Binary) => Self::Binary,
             (Type::FIXED_LEN_BYTE_ARRAY, DataType::Decimal(..)) if (1..=16).contains(&column.type_length()) => {
                 Self::Decimal(column.type_length() as usize)
             }
@@ -43,7 +45,7 @@ impl Stored {
     fn width(self) -> usize {
         match self {
             Self::Boolean => 1,
-            Self::Int32 | Self::Float | Self::Bytes => 4,
+            Self::Int32 | Self::Float | Self::String | Self::Binary => 4,
             Self::Int64 | Self::Double => 8,
             Self::Decimal(width) => width,
         }
@@ -73,7 +75,7 @@ impl Plain {
             return Err(SHORT.into());
         }
         let mut spans = Vec::new();
-        if stored == Stored::Bytes {
+        if matches!(stored, Stored::String | Stored::Binary) {
             let (page, mut end) = (&bytes[..values.end], values.start);
             spans.reserve(count + 1);
             for _ in 0..count {
@@ -83,8 +85,14 @@ impl Plain {
                 spans.push(Span { start, end });
             }
             spans.push(Span { start: end, end });
-            if end > page.len() {
-                return Err(SHORT.into());
+            let all = page.get(values.start..end).ok_or(SHORT)?;
+            // The lengths of short strings are ASCII, so a page of those is checked in one go.
+            let is_text = |bytes: &[u8]| simdutf8::basic::from_utf8(bytes).is_ok();
+            if stored == Stored::String
+                && !is_text(all)
+                && !spans.iter().all(|span| is_text(&page[span.start..span.end]))
+            {
+                return Err("it holds a string that is not UTF-8".into());
             }
         } else {
             bytes[values.start + count * stored.width()..][..stored.width()].fill(0);
@@ -110,7 +118,7 @@ impl Plain {
             Stored::Decimal(width) => {
                 Values::decimals(self.leading(wanted, |bytes| i128::from_be_bytes(bytes) >> (128 - 8 * width)).into())
             }
-            Stored::Bytes => {
+            Stored::String | Stored::Binary => {
                 let spans = match wanted {
                     Wanted::Range(range) => self.spans[range].to_vec(),
                     Wanted::At(indices) => gather(&self.spans, indices),

@@ -1,0 +1,53 @@
+//! The native paths that only many rows reach must agree with standard mode.
+
+use crate::engine::{Engine, NATIVE, STANDARD};
+
+const VIEW: &str = "
+    CREATE TEMPORARY VIEW t AS SELECT
+        id,
+        id DIV 3 AS rising,
+        nullif(pmod(hash(id), 50000), 7) AS dense,
+        CAST(hash(id % 150000) AS BIGINT) * 1000003 AS sparse,
+        nullif(CAST(hash(id, 1) AS BIGINT) * hash(id, 2), hash(id, 1)) AS scattered,
+        concat('name ', pmod(hash(id, 3), 90000)) AS name,
+        CAST(nullif(id % 1000, 5) AS DECIMAL(18, 0)) * 100000000000000 AS amount,
+        CAST(id % 11 AS INT) AS few
+    FROM range(400000)";
+
+const QUERIES: &[&str] = &[
+    "SELECT rising, sum(amount), count(dense), min(name) FROM t GROUP BY 1",
+    "SELECT CASE WHEN id % 5000 > 0 THEN rising END, few % 2, sum(id) FROM t GROUP BY 1, 2",
+    "SELECT -rising, sum(dense) FILTER (WHERE few = 1) FROM t GROUP BY 1",
+    "SELECT dense, sum(amount), max(sparse) FROM t GROUP BY 1",
+    "SELECT scattered, sum(dense), count(*), max(name) FROM t GROUP BY 1",
+    "SELECT sparse, name, dense, sum(id) FROM t GROUP BY 1, 2, 3",
+    "SELECT name, first(id), first(dense, true), last(id) FROM t GROUP BY 1",
+    "SELECT amount * 1000, CAST(dense AS DOUBLE), count(*) FROM t GROUP BY 1, 2",
+    "SELECT few, count(DISTINCT name), sum(DISTINCT sparse), count(*) FROM t GROUP BY 1",
+    "SELECT a.id, b.id FROM t a JOIN t b ON a.sparse = b.sparse AND a.few < b.few",
+    "SELECT a.id, b.name FROM t a FULL JOIN (SELECT * FROM t WHERE few < 9) b ON a.scattered = b.scattered",
+    "SELECT a.id, b.id FROM t a LEFT JOIN t b ON a.name = b.name AND a.few = b.few + 1",
+    "SELECT id FROM t WHERE few > 4 AND sparse IN (SELECT sparse FROM t WHERE id % 3 = 0 OR few = 2)",
+    "SELECT id, rank() OVER w, sum(amount) OVER w FROM t WINDOW w AS (PARTITION BY dense ORDER BY few DESC)",
+    "SELECT id, max(id) OVER (PARTITION BY name, few) FROM t",
+    "SELECT id, row_number() OVER (ORDER BY name, scattered, sparse, amount, id) FROM t",
+    "SELECT * FROM (SELECT id, rank() OVER (PARTITION BY few ORDER BY dense) r FROM t) WHERE r <= 20",
+    "SELECT * FROM (SELECT id, dense_rank() OVER (PARTITION BY few ORDER BY amount DESC) r FROM t) WHERE r < 4",
+    "SELECT id FROM t ORDER BY dense DESC NULLS FIRST, name, id LIMIT 500",
+    "SELECT id FROM t ORDER BY name DESC, id LIMIT 100000",
+    "SELECT id FROM t WHERE few = 3 LIMIT 20000 OFFSET 10000",
+];
+
+#[test]
+fn native_mode_agrees_with_standard_mode() {
+    let engines = [STANDARD, NATIVE].map(Engine::new);
+    engines.iter().for_each(|engine| drop(engine.run(VIEW).unwrap()));
+    for sql in QUERIES {
+        let columns = engines[0].run(&format!("SELECT * FROM ({sql}) LIMIT 0")).unwrap().fields.len();
+        let names = (0..columns).map(|index| format!("c{index}")).collect::<Vec<_>>().join(", ");
+        let digest = format!("SELECT count(*), sum(hash({names})) FROM ({sql}) AS result({names})");
+        let [expected, actual] = engines.each_ref().map(|engine| engine.run(&digest).unwrap().rows());
+        assert_ne!(expected[0][0], "0", "{sql}");
+        assert_eq!(actual, expected, "{sql}");
+    }
+}
