@@ -205,8 +205,15 @@ async fn a_damaged_or_missing_block_is_blamed_on_its_executor() {
             let error = fixture.read(fixture.source(&[location], ALL_PARTITIONS), local, &blame).await.unwrap_err();
             assert!(*error.condition() == FETCH_FAILED && error.message().contains(cause), "{error}");
             assert_eq!(blame.get(), Some(&("7".into(), error)));
+            // The server may hold the file for a moment after its client has failed.
+            fixture.store.remove_job(JOB);
+            let removed = async {
+                while !fixture.files().is_empty() {
+                    tokio::task::yield_now().await;
+                }
+            };
+            tokio::time::timeout(std::time::Duration::from_secs(60), removed).await.unwrap();
         }
-        assert!(fixture.files().is_empty());
     }
 }
 
