@@ -1,9 +1,9 @@
 //! Spark's join order: as written, except that the next table is the first that a condition links to those before.
 //!
-//! Standard mode, which has no cost-based order to follow, takes filtered tables ahead of the others.
+//! Standard mode, which has no cost-based order to follow, prefers a filtered table that an equality links.
 
 use fulmen_common::{Mode, Result};
-use fulmen_plan::{ColumnSet, Expr, JoinKind, Node, Plan};
+use fulmen_plan::{ColumnSet, CompareOp, Expr, ExprKind, JoinKind, Node, Plan};
 
 use crate::Optimizer;
 use crate::expressions::{conjunction, reads_any, reads_only};
@@ -54,15 +54,19 @@ fn join_in_order(inputs: Vec<Plan>, conditions: Vec<Expr>, filtered_first: bool)
         inputs.into_iter().rev().map(|input| (input.output_ids(), input)).collect();
     let (mut joined_columns, mut joined) = inputs.remove(0);
     while !inputs.is_empty() {
-        let is_linked = |(columns, _): &(ColumnSet, Plan)| {
-            conditions.iter().any(|condition| {
+        let is_linked = |columns: &ColumnSet, by: fn(&Expr) -> bool| {
+            conditions.iter().filter(|condition| by(condition)).any(|condition| {
                 reads_any(condition, columns)
                     && reads_any(condition, &joined_columns)
                     && condition.columns().iter().all(|id| columns.contains(id) || joined_columns.contains(id))
             })
         };
-        let filtered = inputs.iter().position(|input| filtered_first && is_filtered(&input.1) && is_linked(input));
-        let (columns, next) = inputs.remove(filtered.or_else(|| inputs.iter().position(is_linked)).unwrap_or(0));
+        let is_equality = |condition: &Expr| matches!(condition.kind, ExprKind::Compare { op: CompareOp::Eq, .. });
+        let filtered = inputs
+            .iter()
+            .position(|(columns, input)| filtered_first && is_filtered(input) && is_linked(columns, is_equality));
+        let first = || inputs.iter().position(|(columns, _)| is_linked(columns, |_| true));
+        let (columns, next) = inputs.remove(filtered.or_else(first).unwrap_or(0));
         joined_columns.extend(columns);
         let ready = conditions.extract_if(.., |condition| reads_only(condition, &joined_columns));
         joined = joined.join(JoinKind::Inner, next, conjunction(ready));

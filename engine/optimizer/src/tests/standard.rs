@@ -384,3 +384,13 @@ fn dead_columns_are_dropped_at_once() {
         Scan customers customer, name
     ");
 }
+
+#[test]
+fn a_filtered_table_goes_first_only_on_an_equality() {
+    let order = |link: &str| {
+        let sql = format!("SELECT s_order FROM sales, returns, items WHERE r_item = s_item AND {link} AND brand = 'a'");
+        let plan = plain(&sql);
+        plan.find("Scan items").cmp(&plan.find("Scan returns"))
+    };
+    assert!(order("s_order = item").is_lt() && order("s_order < item").is_gt());
+}
