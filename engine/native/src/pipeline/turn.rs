@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use fulmen_common::conditions::OPERATION_CANCELED;
 use fulmen_exec::QueryContext;
 use parking_lot::{Condvar, Mutex};
 
@@ -50,10 +49,8 @@ impl Turn<'_> {
     pub fn check(&self) -> Flow {
         if self.turnstile.halted.load(Ordering::Relaxed) {
             Err(Halt::Enough)
-        } else if self.context.cancel.is_cancelled() {
-            Err(OPERATION_CANCELED.error("The query was cancelled.").into())
         } else {
-            Ok(())
+            Ok(self.context.check_cancelled()?)
         }
     }
 
