@@ -1,7 +1,5 @@
 //! Runs each sqllogictest file in `tests/sql` in every mode. The files hold the answers of Apache Spark 4.3.
-
-use std::fs;
-use std::path::Path;
+//! `FULMEN_SQL_FILES` names other files, as a glob.
 
 use fulmen_common::Error;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
@@ -22,10 +20,8 @@ impl DB for Engine {
 
 #[test]
 fn every_mode_gives_the_recorded_answers() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/sql");
-    let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "slt"));
-    files.sort();
+    let pattern = std::env::var("FULMEN_SQL_FILES").unwrap_or_else(|_| "../tests/sql/*.slt".to_owned());
+    let files: Vec<_> = glob::glob(&pattern).unwrap().map(Result::unwrap).collect();
     assert!(!files.is_empty());
     let mut failures = Vec::new();
     for file in &files {
