@@ -41,6 +41,10 @@ pub fn to_proto(data_type: &DataType) -> proto::DataType {
             ..Default::default()
         }),
         DataType::String => Kind::String(message::String { collation: "UTF8_BINARY".into(), ..Default::default() }),
+        DataType::Collated(name) => Kind::String(message::String { collation: name.to_string(), ..Default::default() }),
+        DataType::Char(length) => Kind::Char(message::Char { length: *length as i32, ..Default::default() }),
+        DataType::Varchar(length) => Kind::VarChar(message::VarChar { length: *length as i32, ..Default::default() }),
+        DataType::Variant => Kind::Variant(Default::default()),
         DataType::Binary => Kind::Binary(Default::default()),
         DataType::Date => Kind::Date(Default::default()),
         DataType::Timestamp => Kind::Timestamp(Default::default()),

@@ -125,6 +125,7 @@ macro_rules! own_columns {
                 let keys = keys.$iter().map(|key| & $($mutable)? key.column);
                 keys.chain(calls.$iter().map(|call| & $($mutable)? call.column)).collect()
             }
+            Node::Apply(apply) => apply.columns.$iter().collect(),
             Node::Window(window) => window.calls.$iter().map(|call| & $($mutable)? call.column).collect(),
             Node::CteRef { columns, .. } => columns.$iter().map(|(column, _)| column).collect(),
             Node::Filter { .. } | Node::Join(_) | Node::Sort { .. } | Node::Limit { .. } | Node::With { .. } => Vec::new(),

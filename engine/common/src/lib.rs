@@ -8,4 +8,4 @@ mod types;
 
 pub use error::{Condition, Error, ErrorKind, Result};
 pub use settings::{Mode, Settings};
-pub use types::{DataType, DayTimeField, Field, MAX_DECIMAL_PRECISION, YearMonthField};
+pub use types::{DataType, DayTimeField, Field, MAX_DECIMAL_PRECISION, Metadata, YearMonthField};

@@ -1,6 +1,7 @@
 //! Spark's data types.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,14 @@ pub enum DataType {
     Double,
     /// Precision and scale.
     Decimal(u8, u8),
+    /// With the default collation, which compares bytes.
     String,
+    /// A string with any other collation, by its normal name, such as `UTF8_LCASE`. Runtimes see only its bytes, so
+    /// the analyzer makes them compare, group and sort collation keys instead.
+    Collated(Arc<str>),
+    /// Like `Varchar`, it occurs only in declared schemas: expressions over it are strings.
+    Char(u32),
+    Varchar(u32),
     Binary,
     Date,
     Timestamp,
@@ -39,6 +47,8 @@ pub enum DataType {
         value_contains_null: bool,
     },
     Struct(Arc<[Field]>),
+    /// Held as a struct of two binaries, `value` and `metadata`, in the Parquet variant encoding.
+    Variant,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -60,11 +70,28 @@ pub struct Field {
     pub name: Arc<str>,
     pub data_type: DataType,
     pub nullable: bool,
+    pub metadata: Metadata,
+}
+
+/// A JSON object of facts about a field, such as its comment. It takes no part in comparing or hashing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Metadata(pub Option<Arc<str>>);
+
+impl PartialEq for Metadata {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Metadata {}
+
+impl Hash for Metadata {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 impl Field {
     pub fn new(name: impl Into<Arc<str>>, data_type: DataType, nullable: bool) -> Self {
-        Self { name: name.into(), data_type, nullable }
+        Self { name: name.into(), data_type, nullable, metadata: Metadata::default() }
     }
 }
 
@@ -83,6 +110,11 @@ impl DataType {
 
     pub fn is_numeric(&self) -> bool {
         self.is_integral() || self.is_floating() || self.is_decimal()
+    }
+
+    /// Whether it is a string of any collation or length.
+    pub fn is_string(&self) -> bool {
+        matches!(self, Self::String | Self::Collated(_) | Self::Char(_) | Self::Varchar(_))
     }
 
     pub fn is_nested(&self) -> bool {
@@ -128,6 +160,10 @@ impl fmt::Display for DataType {
             Self::Timestamp => "timestamp",
             Self::TimestampNtz => "timestamp_ntz",
             Self::CalendarInterval => "interval",
+            Self::Variant => "variant",
+            Self::Collated(collation) => return write!(f, "string collate {collation}"),
+            Self::Char(length) => return write!(f, "char({length})"),
+            Self::Varchar(length) => return write!(f, "varchar({length})"),
             Self::Decimal(precision, scale) => return write!(f, "decimal({precision},{scale})"),
             Self::YearMonthInterval(start, end) => return interval(f, start, end),
             Self::DayTimeInterval(start, end) => return interval(f, start, end),

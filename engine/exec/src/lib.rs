@@ -20,6 +20,7 @@ mod sort;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod unnest;
 mod watch;
 mod window;
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use datafusion::execution::SendableRecordBatchStream;
 use fulmen_common::{Error, Result};
 use fulmen_plan::arrow_types::to_schema;
-use fulmen_plan::{Column, CteId, Expr, Node, Plan};
+use fulmen_plan::{Apply, Column, CteId, Expr, Node, Operation, Plan};
 use futures::{StreamExt, stream};
 use tokio::runtime::{Builder, Runtime};
 
@@ -15,7 +15,7 @@ use crate::operator::{Exec, concatenate, gather, partitions, read, read_ahead, t
 use crate::relation::Relation;
 use crate::runtime_filter::RuntimeFilters;
 use crate::watch::{Account, watch};
-use crate::{QueryContext, aggregate, cte, join, scan, sort, sources, window};
+use crate::{QueryContext, aggregate, cte, join, scan, sort, sources, unnest, window};
 
 /// A join can compute for a long time without yielding, so operators do not run on the threads that serve requests.
 /// There are more workers than cores, so that one such query does not hold up all others.
@@ -89,10 +89,17 @@ impl DefaultRuntime {
             Node::Aggregate(node) => aggregate::aggregate(input()?, &node.keys, &node.calls),
             Node::Expand(node) => input()?.expand(&node.projections, output.to_vec()),
             Node::Window(node) => window::window(input()?, node, output.to_vec()),
+            Node::Apply(node) => apply(input()?, node, output.to_vec()),
             Node::Sort { keys, limit, .. } => sort::sort(input()?, keys, *limit),
             Node::Limit { offset, limit, .. } => Ok(input()?.limit(*offset, *limit)),
             _ => Err(Error::internal("A source was lowered as a transformation")),
         }
+    }
+}
+
+fn apply(input: Relation, node: &Apply, output: Vec<Column>) -> Result<Relation> {
+    match &node.operation {
+        Operation::Unnest { position, outer } => unnest::unnest(input, &node.args[0], *position, *outer, output),
     }
 }
 

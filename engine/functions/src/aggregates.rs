@@ -40,6 +40,7 @@ impl Calls {
 
     fn library(&mut self, name: &str, args: Vec<Expr>, result: T) -> Expr {
         let function = Function {
+            lambdas: Vec::new(),
             name: name.into(),
             mode: EvalMode::Legacy,
             time_zone: None,

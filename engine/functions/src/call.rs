@@ -135,6 +135,7 @@ impl<'a> Call<'a> {
         };
         let zoned = self.types().chain([&result]).any(coercion::has_timestamps);
         let function = Function {
+            lambdas: Vec::new(),
             name: kernel.into(),
             mode: if behaviour == Behaviour::Failing && fallible { EvalMode::Ansi } else { self.mode },
             time_zone: zoned.then(|| self.typer.time_zone.clone()),

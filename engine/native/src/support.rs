@@ -21,6 +21,7 @@ pub fn supports(plan: &Plan) -> Result<(), String> {
             Some(call) => return Err(format!("no native form of the window call {}", call.column.name)),
             None => plan.expressions(),
         },
+        Node::Apply(apply) => return Err(format!("no native form of {}", apply.operation)),
         _ => Vec::new(),
     };
     match inspected.iter().find(|expr| Layout::of(&expr.data_type) == Layout::Opaque) {

@@ -157,6 +157,7 @@ macro_rules! held_columns {
                 .map(|key| & $($mutable)? key.column)
                 .chain(calls.$iter().map(|call| & $($mutable)? call.column))
                 .collect(),
+            Node::Apply(apply) => apply.columns.$iter().collect(),
             Node::Window(window) => window.calls.$iter().map(|call| & $($mutable)? call.column).collect(),
             Node::CteRef { columns, .. } => columns.$iter().map(|(column, _)| column).collect(),
             Node::Filter { .. } | Node::Join(_) | Node::Sort { .. } | Node::Limit { .. } | Node::With { .. } => {

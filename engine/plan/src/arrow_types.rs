@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType as Arrow, Field as ArrowField, IntervalUnit, Schema, SchemaRef, TimeUnit};
-use fulmen_common::DataType;
+use fulmen_common::{DataType, Field};
 
 use crate::Column;
 
@@ -20,7 +20,7 @@ pub fn to_arrow(data_type: &DataType) -> Arrow {
         DataType::Float => Arrow::Float32,
         DataType::Double => Arrow::Float64,
         DataType::Decimal(precision, scale) => Arrow::Decimal128(*precision, *scale as i8),
-        DataType::String => Arrow::Utf8View,
+        DataType::String | DataType::Collated(_) | DataType::Char(_) | DataType::Varchar(_) => Arrow::Utf8View,
         DataType::Binary => Arrow::BinaryView,
         DataType::Date => Arrow::Date32,
         DataType::Timestamp => Arrow::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
@@ -33,10 +33,16 @@ pub fn to_arrow(data_type: &DataType) -> Arrow {
             let entry = vec![ArrowField::new("key", to_arrow(key), false), nullable("value", value)];
             Arrow::Map(Arc::new(ArrowField::new_struct("entries", entry, false)), false)
         }
+        DataType::Variant => to_arrow(&variant_parts()),
         DataType::Struct(fields) => {
             Arrow::Struct(fields.iter().map(|field| nullable(&field.name, &field.data_type)).collect())
         }
     }
+}
+
+/// The struct whose arrays and values also hold variants.
+pub fn variant_parts() -> DataType {
+    DataType::Struct(["value", "metadata"].map(|name| Field::new(name, DataType::Binary, false)).into())
 }
 
 /// The schema of batches that hold `columns`. Every field is nullable, and named uniquely as `name#id`.

@@ -127,6 +127,16 @@ pub struct Function {
     pub propagates_null: bool,
     /// Whether some argument values raise an error.
     pub fallible: bool,
+    /// The functions that a higher-order function applies. The flags above hold for their bodies too.
+    pub lambdas: Vec<Lambda>,
+}
+
+/// A closed function: the body reads only the parameters. Whatever it takes from the row is an extra argument of the
+/// call and an extra parameter here, so that plans are rewritten without looking inside.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Lambda {
+    pub parameters: Vec<Column>,
+    pub body: Expr,
 }
 
 /// An expression and the column that holds its result. It passes a column through if both have one id.

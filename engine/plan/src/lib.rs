@@ -5,6 +5,7 @@
 //! executors as it is.
 
 mod aggregate;
+mod apply;
 pub mod arrow_types;
 mod column;
 mod display;
@@ -22,8 +23,9 @@ mod value;
 mod window;
 
 pub use aggregate::{AggregateCall, AggregateFunction};
+pub use apply::{Apply, Operation};
 pub use column::{Column, ColumnId, ColumnSet, Label};
-pub use expr::{ArithmeticOp, CompareOp, EvalMode, Expr, ExprKind, Function, NamedExpr, SortKey};
+pub use expr::{ArithmeticOp, CompareOp, EvalMode, Expr, ExprKind, Function, Lambda, NamedExpr, SortKey};
 pub use interop::{OrFulmen, from_datafusion, to_datafusion};
 pub use library::{FunctionLibrary, ScalarKernel};
 pub use node::{

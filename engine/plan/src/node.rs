@@ -6,7 +6,7 @@ use fulmen_common::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::column::next_id;
-use crate::{AggregateCall, Column, ColumnId, ColumnSet, Expr, NamedExpr, SortKey, Table, Value, WindowCall};
+use crate::{AggregateCall, Apply, Column, ColumnId, ColumnSet, Expr, NamedExpr, SortKey, Table, Value, WindowCall};
 
 /// Names a node in `EXPLAIN ANALYZE`; see [`Plan::number`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -70,6 +70,7 @@ pub enum Node {
     Aggregate(Aggregate),
     Expand(Expand),
     Window(Window),
+    Apply(Apply),
     /// Only the first `limit` rows are kept.
     Sort {
         input: Box<Plan>,
@@ -215,6 +216,7 @@ macro_rules! inputs {
             | Node::Limit { input, .. }
             | Node::Aggregate(Aggregate { input, .. })
             | Node::Expand(Expand { input, .. })
+            | Node::Apply(Apply { input, .. })
             | Node::Window(Window { input, .. }) => vec![input],
             Node::Join(Join { left, right, .. }) => vec![left, right],
             Node::With { definition, body, .. } => vec![definition, body],
@@ -246,6 +248,7 @@ macro_rules! expressions {
                 .chain(order_by.$iter().map(|key| & $($mutable)? key.expr))
                 .chain(calls.$iter().flat_map(|call| & $($mutable)? call.args))
                 .collect(),
+            Node::Apply(apply) => apply.args.$iter().collect(),
             Node::Sort { keys, .. } => keys.$iter().map(|key| & $($mutable)? key.expr).collect(),
             Node::Values { .. }
             | Node::Range { .. }
@@ -323,6 +326,7 @@ impl Plan {
             Node::Filter { input, .. } | Node::Sort { input, .. } | Node::Limit { input, .. } => input.output(),
             Node::Project { exprs, .. } => exprs.iter().map(|named| named.column.clone()).collect(),
             Node::Join(join) => join.output(),
+            Node::Apply(apply) => apply.output(),
             Node::Aggregate(Aggregate { keys, calls, .. }) => {
                 keys.iter().map(|key| &key.column).chain(calls.iter().map(|call| &call.column)).cloned().collect()
             }

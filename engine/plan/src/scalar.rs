@@ -12,7 +12,7 @@ use arrow::datatypes::{
 };
 use fulmen_common::{DataType, Error, Result};
 
-use crate::arrow_types::to_arrow;
+use crate::arrow_types::{to_arrow, variant_parts};
 use crate::kernels::primitive_array;
 use crate::{OrFulmen, Value};
 
@@ -47,7 +47,10 @@ pub fn to_array(values: &[Value], data_type: &DataType) -> Result<ArrayRef> {
         T::Float => primitives(contents!(values, data_type, Value::Float(v) => v.get() as f32), data_type),
         T::Double => primitives(contents!(values, data_type, Value::Float(v) => v.get()), data_type),
         T::Decimal(..) => primitives(contents!(values, data_type, Value::Decimal(v) => *v), data_type),
-        T::String => Ok(Arc::new(StringViewArray::from(contents!(values, data_type, Value::String(v) => &**v)))),
+        T::Variant => to_array(values, &variant_parts()),
+        T::String | T::Collated(_) | T::Char(_) | T::Varchar(_) => {
+            Ok(Arc::new(StringViewArray::from(contents!(values, data_type, Value::String(v) => &**v))))
+        }
         T::Binary => Ok(Arc::new(BinaryViewArray::from(contents!(values, data_type, Value::Binary(v) => &**v)))),
         T::CalendarInterval => {
             let intervals = contents!(values, data_type, Value::CalendarInterval { months, days, micros } => {

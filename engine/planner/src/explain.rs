@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fulmen_exec::{JoinAlgorithm, QueryContext};
 use fulmen_plan::{
-    Aggregate, AggregateCall, Column, ColumnId, Expr, ExprKind, Frame, FrameBound, FrameUnits, Join, JoinKind,
+    Aggregate, AggregateCall, Apply, Column, ColumnId, Expr, ExprKind, Frame, FrameBound, FrameUnits, Join, JoinKind,
     NamedExpr, Node, NodeId, NodeProfile, Plan, Scan, Side, SortKey, Value, Window, WindowCall, WindowFunction,
 };
 use itertools::Itertools;
@@ -116,6 +116,10 @@ impl<'a> Explainer<'a> {
                 )
             }
             Node::Window(window) => self.window(window),
+            Node::Apply(Apply { operation, args, columns, .. }) => line(
+                &operation.to_string(),
+                [self.clause("of", args, Self::expr), self.clause("as", columns, Self::column)],
+            ),
             Node::Sort { keys, limit, .. } => {
                 line("Sort", [Some(self.list(keys, Self::sort_key)), valued("limit", *limit)])
             }

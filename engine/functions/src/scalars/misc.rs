@@ -71,6 +71,7 @@ pub fn raise(condition: Condition, message: &str, data_type: T) -> Expr {
 fn raising(condition: &Condition, message: Expr, data_type: T) -> Expr {
     let encoded = postcard::to_extend(condition, Vec::new()).unwrap_or_default();
     let function = Function {
+        lambdas: Vec::new(),
         name: "raise_error".into(),
         mode: EvalMode::Ansi,
         time_zone: None,

@@ -40,10 +40,13 @@ impl Layout {
         match data_type {
             DataType::Decimal(19.., _) => Self::Wide,
             DataType::Float | DataType::Double => Self::Float,
-            DataType::String | DataType::Binary => Self::Text,
-            DataType::CalendarInterval | DataType::Array { .. } | DataType::Map { .. } | DataType::Struct(_) => {
-                Self::Opaque
-            }
+            DataType::Binary => Self::Text,
+            _ if data_type.is_string() => Self::Text,
+            DataType::CalendarInterval
+            | DataType::Variant
+            | DataType::Array { .. }
+            | DataType::Map { .. }
+            | DataType::Struct(_) => Self::Opaque,
             _ => Self::Int,
         }
     }

@@ -72,6 +72,7 @@ impl Pruner {
             Node::Project { input, .. } => self.prune(input, &read),
             Node::Aggregate(aggregate) => self.prune_carried(&mut aggregate.input, &read),
             Node::Expand(expand) => self.prune_carried(&mut expand.input, &read),
+            Node::Apply(apply) if !apply.operation.keeps_input() => self.prune_carried(&mut apply.input, &read),
             _ => {
                 read.extend(needed);
                 plan.children_mut().into_iter().for_each(|child| self.prune_carried(child, &read));

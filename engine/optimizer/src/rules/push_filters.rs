@@ -51,6 +51,10 @@ pub fn push(plan: &mut Plan, mut predicates: Vec<Expr>) {
             let constant = common_definitions(expand);
             push(&mut expand.input, take_inlined(&mut predicates, &constant));
         }
+        Node::Apply(apply) if apply.operation.is_row_wise() && apply.operation.keeps_input() => {
+            let kept = apply.input.output_ids();
+            push(&mut apply.input, take_local(&mut predicates, &kept));
+        }
         Node::Sort { input, limit: None, .. } => push(input, std::mem::take(&mut predicates)),
         Node::Union { inputs, columns } => {
             for input in inputs {

@@ -113,6 +113,11 @@ impl<'a> Estimator<'a> {
             }
             Node::Aggregate(aggregate) => input().aggregated(aggregate),
             Node::Expand(expand) => input().expanded(expand),
+            Node::Apply(apply) => {
+                let mut input = input();
+                input.columns.extend(Estimate::unknown(input.rows, &apply.columns).columns);
+                input
+            }
             Node::Window(window) => {
                 let mut input = input();
                 let size = input.rows / input.groups(&window.partition_by);

@@ -87,6 +87,7 @@ fn describe(plan: &Plan) -> String {
             format!("Sort{}{}", list("", keys.iter().map(|key| &key.expr)), list("LIMIT ", limit))
         }
         Node::Limit { offset, limit, .. } => format!("Limit{} OFFSET {offset}", list("", limit)),
+        Node::Apply(apply) => format!("{}{}{}", apply.operation, list("", &apply.args), list("AS ", &apply.columns)),
         Node::Union { columns, .. } => format!("Union{}", list("", columns)),
         Node::With { id, .. } => format!("With shared#{}", id.0),
         Node::CteRef { id, .. } => format!("Read shared#{}{}", id.0, list("AS ", plan.output())),

@@ -78,6 +78,7 @@ impl Cutter {
             | Node::Project { .. }
             | Node::Expand(_)
             | Node::Window(_)
+            | Node::Apply(_)
             | Node::Sort { .. }
             | Node::Limit { .. } => self.unary(plan, &reads)?,
         };
@@ -111,6 +112,7 @@ impl Cutter {
         match &plan.node {
             Node::Project { exprs, .. } => input.placement.define(exprs),
             Node::Expand(expand) => input.rows *= expand.projections.len() as f64,
+            Node::Apply(apply) if !apply.operation.is_row_wise() => input = self.gather(input, reads),
             Node::Window(window) => {
                 if !input.is_clustered_by(&window.partition_by) {
                     input = self.keep_best_ranks(input, window);
@@ -342,8 +344,9 @@ pub(super) fn with_inputs(mut plan: Plan, inputs: impl IntoIterator<Item = Plan>
 
 /// The columns of its inputs that a node needs in order to give the `needed` ones.
 fn columns_read(plan: &Plan, needed: &ColumnSet) -> ColumnSet {
-    let mut reads = match plan.node {
+    let mut reads = match &plan.node {
         Node::Project { .. } | Node::Aggregate(_) | Node::Expand(_) => ColumnSet::new(),
+        Node::Apply(apply) if !apply.operation.keeps_input() => ColumnSet::new(),
         _ => needed.clone(),
     };
     plan.expressions().into_iter().for_each(|expr| expr.add_columns_to(&mut reads));
@@ -359,6 +362,7 @@ fn is_repeatable(plan: &Plan) -> bool {
     is_deterministic(plan)
         && match &plan.node {
             Node::Limit { .. } | Node::Sort { limit: Some(_), .. } | Node::Window(_) => false,
+            Node::Apply(apply) => apply.operation.is_row_wise(),
             Node::Aggregate(aggregate) => aggregate.calls.iter().all(|call| match call.function {
                 AggregateFunction::Count | AggregateFunction::Min | AggregateFunction::Max => true,
                 AggregateFunction::Sum(_) => !call.column.data_type.is_floating(),
