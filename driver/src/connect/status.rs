@@ -53,6 +53,7 @@ fn exception_classes(kind: ErrorKind) -> &'static [&'static str] {
     const ILLEGAL_ARGUMENT: &str = "java.lang.IllegalArgumentException";
     const SPARK: &str = "org.apache.spark.SparkException";
     match kind {
+        ErrorKind::Python => &["org.apache.spark.api.python.PythonException"],
         ErrorKind::Analysis => &[ANALYSIS],
         ErrorKind::Parse => &["org.apache.spark.sql.catalyst.parser.ParseException", ANALYSIS],
         ErrorKind::Arithmetic => &["org.apache.spark.SparkArithmeticException", "java.lang.ArithmeticException"],

@@ -23,6 +23,8 @@ pub enum ErrorKind {
     NoSuchElement,
     Unsupported,
     OutOfMemory,
+    /// An exception in a Python function.
+    Python,
     /// `SparkRuntimeException`.
     Runtime,
     /// Plain `SparkException`.

@@ -17,10 +17,12 @@ pub mod kernels;
 mod library;
 mod node;
 mod profile;
+pub mod python;
 pub mod scalar;
 mod table;
 mod value;
 mod window;
+pub mod wire;
 
 pub use aggregate::{AggregateCall, AggregateFunction};
 pub use apply::{Apply, Operation};
