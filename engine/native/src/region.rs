@@ -90,7 +90,7 @@ impl<'a> Region<'a> {
             Node::Window(window) => self.window(plan, window, sink),
             Node::Sort { input, keys, limit } => self.sort(plan, input, keys, *limit, sink),
             Node::Limit { input, offset, limit } => self.limit(input, *offset, *limit, sink),
-            Node::Apply(apply) => Err(Error::internal(format_args!("{} has no native form", apply.operation))),
+            Node::Apply(apply) => Err(Error::internal(format_args!("{} has no native form", apply.operation)).into()),
             Node::Union { inputs, .. } => inputs.iter().try_for_each(|input| self.produce(input, sink)),
             Node::With { id, body, .. } => self.produce(body, sink).map(|()| drop(self.ctes.borrow_mut().remove(id))),
             Node::CteRef { id, columns } => self.cte(plan, *id, columns, sink),
