@@ -65,6 +65,7 @@ fn exception_classes(kind: ErrorKind) -> &'static [&'static str] {
             &["org.apache.spark.SparkArrayIndexOutOfBoundsException", "java.lang.ArrayIndexOutOfBoundsException"]
         }
         ErrorKind::IllegalArgument => &["org.apache.spark.SparkIllegalArgumentException", ILLEGAL_ARGUMENT],
+        ErrorKind::Upgrade => &["org.apache.spark.SparkUpgradeException"],
         ErrorKind::NoSuchElement => &["org.apache.spark.SparkNoSuchElementException"],
         ErrorKind::Unsupported => {
             &["org.apache.spark.SparkUnsupportedOperationException", "java.lang.UnsupportedOperationException"]

@@ -47,6 +47,9 @@ pub fn to_proto(data_type: &DataType) -> proto::DataType {
         DataType::Variant => Kind::Variant(Default::default()),
         DataType::Binary => Kind::Binary(Default::default()),
         DataType::Date => Kind::Date(Default::default()),
+        DataType::Time(precision) => {
+            Kind::Time(message::Time { precision: Some((*precision).into()), ..Default::default() })
+        }
         DataType::Timestamp => Kind::Timestamp(Default::default()),
         DataType::TimestampNtz => Kind::TimestampNtz(Default::default()),
         DataType::YearMonthInterval(start, end) => Kind::YearMonthInterval(message::YearMonthInterval {
@@ -92,6 +95,7 @@ pub fn from_proto(data_type: &proto::DataType) -> Result<DataType> {
         Kind::String(string) => return Err(Error::unsupported(format_args!("the collation {}", string.collation))),
         Kind::Binary(_) => DataType::Binary,
         Kind::Date(_) => DataType::Date,
+        Kind::Time(time) => DataType::Time(time.precision.unwrap_or(6).clamp(0, 9) as u8),
         Kind::Timestamp(_) => DataType::Timestamp,
         Kind::TimestampNtz(_) => DataType::TimestampNtz,
         Kind::CalendarInterval(_) => DataType::CalendarInterval,

@@ -23,6 +23,8 @@ pub enum ErrorKind {
     NoSuchElement,
     Unsupported,
     OutOfMemory,
+    /// `SparkUpgradeException`.
+    Upgrade,
     /// An exception in a Python function.
     Python,
     /// `SparkRuntimeException`.

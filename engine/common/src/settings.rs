@@ -74,6 +74,10 @@ settings! {
         "Names of columns and tables match by exact letter case.";
     TIME_ZONE: "spark.sql.session.timeZone", Kind::Text, "UTC",
         "The zone in which timestamps are read and shown.";
+    TIMESTAMP_TYPE: "spark.sql.timestampType", Kind::OneOf(&["TIMESTAMP_LTZ", "TIMESTAMP_NTZ"]), "TIMESTAMP_LTZ",
+        "The type that `TIMESTAMP` stands for.";
+    TIME_PARSER_POLICY: "spark.sql.legacy.timeParserPolicy", Kind::OneOf(&["CORRECTED", "LEGACY", "EXCEPTION"]), "CORRECTED",
+        "`LEGACY` reads date patterns as Spark 2 did; `EXCEPTION` fails on text that only Spark 2 could parse.";
     SHUFFLE_PARTITIONS: "spark.sql.shuffle.partitions", Kind::Integer { minimum: 1 }, "200",
         "The most partitions that a shuffle makes.";
     SHUFFLE_COMPRESS: "spark.shuffle.compress", Kind::Boolean, "true",

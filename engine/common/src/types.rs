@@ -32,6 +32,8 @@ pub enum DataType {
     Date,
     Timestamp,
     TimestampNtz,
+    /// A time of day, in nanoseconds, with this many digits of the second's fraction.
+    Time(u8),
     /// Start and end field.
     YearMonthInterval(YearMonthField, YearMonthField),
     /// Start and end field.
@@ -162,6 +164,7 @@ impl fmt::Display for DataType {
             Self::CalendarInterval => "interval",
             Self::Variant => "variant",
             Self::Collated(collation) => return write!(f, "string collate {collation}"),
+            Self::Time(precision) => return write!(f, "time({precision})"),
             Self::Char(length) => return write!(f, "char({length})"),
             Self::Varchar(length) => return write!(f, "varchar({length})"),
             Self::Decimal(precision, scale) => return write!(f, "decimal({precision},{scale})"),

@@ -41,7 +41,7 @@ pub fn to_array(values: &[Value], data_type: &DataType) -> Result<ArrayRef> {
         T::Int | T::Date | T::YearMonthInterval(..) => {
             primitives(contents!(values, data_type, Value::Integer(v) => *v as i32), data_type)
         }
-        T::Long | T::Timestamp | T::TimestampNtz | T::DayTimeInterval(..) => {
+        T::Long | T::Time(_) | T::Timestamp | T::TimestampNtz | T::DayTimeInterval(..) => {
             primitives(contents!(values, data_type, Value::Integer(v) => *v), data_type)
         }
         T::Float => primitives(contents!(values, data_type, Value::Float(v) => v.get() as f32), data_type),
@@ -159,6 +159,7 @@ pub fn read(array: &dyn Array, row: usize) -> Result<Value> {
         Arrow::Int64 => Value::Integer(at!(Int64Type)),
         Arrow::Date32 => Value::Integer(at!(Date32Type).into()),
         Arrow::Timestamp(TimeUnit::Microsecond, _) => Value::Integer(at!(TimestampMicrosecondType)),
+        Arrow::Time64(TimeUnit::Nanosecond) => Value::Integer(at!(Time64NanosecondType)),
         Arrow::Duration(TimeUnit::Microsecond) => Value::Integer(at!(DurationMicrosecondType)),
         Arrow::Interval(IntervalUnit::YearMonth) => Value::Integer(at!(IntervalYearMonthType).into()),
         Arrow::Interval(IntervalUnit::MonthDayNano) => {

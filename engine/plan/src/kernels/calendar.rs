@@ -2,6 +2,7 @@
 
 use fulmen_common::{DayTimeField, YearMonthField};
 
+pub const NANOS_PER_SECOND: i64 = 1_000_000_000;
 pub const MICROS_PER_SECOND: i64 = 1_000_000;
 pub const MICROS_PER_MINUTE: i64 = 60 * MICROS_PER_SECOND;
 pub const MICROS_PER_HOUR: i64 = 60 * MICROS_PER_MINUTE;

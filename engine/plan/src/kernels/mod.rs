@@ -11,10 +11,13 @@ pub mod decimal;
 pub mod errors;
 mod like;
 pub mod parse;
+pub mod pattern;
+pub mod rebase;
 #[cfg(test)]
 mod tests;
 pub mod text;
 mod zone;
+mod zone_rules;
 
 pub use arithmetic::arithmetic;
 pub use batch::{Arguments, Batch, Input, Output, Reader, broadcast, primitive_array, primitive_values};

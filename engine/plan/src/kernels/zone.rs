@@ -1,17 +1,17 @@
 //! Time zones, with the names that Java accepts.
 
-use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::Tz;
 use fulmen_common::Result;
 
-use super::calendar::{Civil, MICROS_PER_DAY, MICROS_PER_SECOND, SECONDS_PER_DAY, is_leap, weekday};
+use super::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, SECONDS_PER_DAY};
 use super::errors::INVALID_TIMEZONE;
+use super::zone_rules::Rules;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Zone {
-    /// Seconds east of UTC.
-    Fixed(i64),
-    Region(Tz),
+    /// Seconds east of UTC, and the name that the offset follows, if any.
+    Fixed(i64, &'static str),
+    Region(&'static Rules),
 }
 
 /// Java's `ZoneId.SHORT_IDS`.
@@ -27,13 +27,17 @@ const SHORT_NAMES: &[(&str, &str)] = &[
     ("SST", "Pacific/Guadalcanal"), ("VST", "Asia/Ho_Chi_Minh"),
 ];
 
-/// 2099-01-01, near the end of `chrono_tz`'s tables.
-const LAST_TABULATED_SECOND: i64 = 4_070_908_800;
-/// 0001-01-01, long before any zone's first rule.
-const FIRST_TABULATED_SECOND: i64 = -62_135_596_800;
-
 impl Zone {
-    pub const UTC: Self = Self::Fixed(0);
+    pub const UTC: Self = Self::Fixed(0, "UTC");
+
+    /// Seconds east of UTC.
+    pub fn offset(seconds: i64) -> Self {
+        Self::Fixed(seconds, "")
+    }
+
+    pub(super) fn region(region: Tz) -> Self {
+        Self::Region(Rules::of(region))
+    }
 
     pub fn named(name: &str) -> Result<Self> {
         Self::parse(name).ok_or_else(|| {
@@ -49,20 +53,31 @@ impl Zone {
 
     pub fn parse(name: &str) -> Option<Self> {
         let name = SHORT_NAMES.iter().find(|(short, _)| *short == name).map_or(name, |(_, full)| full);
-        if matches!(name, "Z" | "UTC" | "GMT" | "UT" | "Etc/UTC") {
-            return Some(Self::UTC);
+        let prefix = ["UTC", "GMT", "UT", "Etc/UTC"].into_iter().find(|prefix| name.starts_with(prefix)).unwrap_or("");
+        match &name[prefix.len()..] {
+            "" if !prefix.is_empty() => Some(Self::Fixed(0, prefix)),
+            "Z" if prefix.is_empty() => Some(Self::offset(0)),
+            rest => {
+                let fixed = parse_offset(rest).filter(|_| prefix.len() <= 3).map(|offset| Self::Fixed(offset, prefix));
+                fixed.or_else(|| name.parse().ok().map(Self::region))
+            }
         }
-        let offset = ["UTC", "GMT", "UT"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
-        parse_offset(offset).map(Self::Fixed).or_else(|| name.parse().ok().map(Self::Region))
     }
 
     /// Seconds east of UTC at an instant.
+    #[inline]
     pub fn offset_at(self, seconds: i64) -> i64 {
         match self {
-            Self::Fixed(offset) => offset,
-            Self::Region(region) => DateTime::from_timestamp(tabulated(seconds), 0).map_or(0, |instant| {
-                region.offset_from_utc_datetime(&instant.naive_utc()).fix().local_minus_utc().into()
-            }),
+            Self::Fixed(offset, _) => offset,
+            Self::Region(rules) => rules.offset_at(seconds),
+        }
+    }
+
+    /// The present offset outside daylight saving.
+    pub(super) fn standard_offset(self) -> i64 {
+        match self {
+            Self::Fixed(offset, _) => offset,
+            Self::Region(rules) => rules.standard_offset(),
         }
     }
 
@@ -70,12 +85,16 @@ impl Zone {
     #[inline]
     pub fn split(self, micros: i64) -> (i64, i64) {
         let offset = self.offset_at(micros.div_euclid(MICROS_PER_SECOND));
+        if let Some(local) = micros.checked_add(offset * MICROS_PER_SECOND) {
+            return (local.div_euclid(MICROS_PER_DAY), local.rem_euclid(MICROS_PER_DAY));
+        }
         let time = micros.rem_euclid(MICROS_PER_DAY) + offset * MICROS_PER_SECOND;
         (micros.div_euclid(MICROS_PER_DAY) + time.div_euclid(MICROS_PER_DAY), time.rem_euclid(MICROS_PER_DAY))
     }
 
     /// The instant of a local day and time; `None` on overflow. As in Java, a repeated time is the earlier one,
     /// and a skipped time moves forward by the gap.
+    #[inline]
     pub fn instant(self, days: i64, time: i64) -> Option<i64> {
         let local = days.checked_mul(SECONDS_PER_DAY)?.checked_add(time.div_euclid(MICROS_PER_SECOND))?;
         let (before, after) = (self.offset_at(local - SECONDS_PER_DAY), self.offset_at(local + SECONDS_PER_DAY));
@@ -93,30 +112,19 @@ impl Zone {
     }
 }
 
-/// An instant within the tables that has the same offset: later years repeat a year with the same calendar.
-fn tabulated(seconds: i64) -> i64 {
-    if seconds < LAST_TABULATED_SECOND {
-        return seconds.max(FIRST_TABULATED_SECOND);
-    }
-    let start = Civil::from_days(seconds / SECONDS_PER_DAY).start_of_year();
-    let shape = |start: Civil| (is_leap(start.year), weekday(start.days()));
-    let twin = (2071..2099).map(|year| Civil { year, ..start }).find(|&twin| shape(twin) == shape(start));
-    seconds - twin.map_or(0, |twin| (start.days() - twin.days()) * SECONDS_PER_DAY)
-}
-
 /// `+h`, `+hh`, `+hhmm`, `+hhmmss`, or fields of one or two digits between colons.
 fn parse_offset(text: &str) -> Option<i64> {
     let (sign, digits) =
         text.strip_prefix('+').map(|rest| (1, rest)).or(text.strip_prefix('-').map(|rest| (-1, rest)))?;
-    let fields: Vec<&[u8]> = match digits.len() {
-        4 | 6 if !digits.contains(':') => digits.as_bytes().chunks(2).collect(),
-        _ => digits.split(':').map(str::as_bytes).collect(),
-    };
+    let packed = matches!(digits.len(), 4 | 6) && !digits.contains(':');
+    let fields = digits.as_bytes().split(|&byte| byte == b':');
+    let mut fields = fields.flat_map(|field| field.chunks(if packed { 2 } else { usize::MAX }));
     let number = |field: &[u8]| {
         let valid = matches!(field.len(), 1 | 2) && field.iter().all(u8::is_ascii_digit);
         valid.then(|| field.iter().fold(0, |number, digit| number * 10 + i64::from(digit - b'0'))).filter(|&n| n < 60)
     };
-    let seconds: i64 =
-        fields.iter().zip([3600, 60, 1]).map(|(field, unit)| Some(number(field)? * unit)).sum::<Option<_>>()?;
-    (fields.len() <= 3 && seconds <= 18 * 3600).then_some(sign * seconds)
+    let parts = [3600, 60, 1].into_iter().zip(&mut fields).map(|(unit, field)| Some(number(field)? * unit));
+    let seconds: i64 = parts.sum::<Option<_>>()?;
+    let complete = digits.split(':').all(|field| !field.is_empty()) && fields.next().is_none();
+    (complete && seconds <= 18 * 3600).then_some(sign * seconds)
 }
