@@ -17,6 +17,7 @@ pub struct Typer {
     pub(crate) allow_precision_loss: bool,
     pub(crate) time_zone: Arc<str>,
     pub(crate) now_micros: i64,
+    pub settings: Settings,
 }
 
 /// The clauses of an aggregate or window call.
@@ -46,6 +47,7 @@ pub struct Windowing {
 impl Typer {
     pub fn new(settings: &Settings) -> Self {
         Self {
+            settings: settings.clone(),
             ansi: settings.flag(&settings::ANSI),
             case_sensitive: settings.flag(&settings::CASE_SENSITIVE),
             allow_precision_loss: settings.flag(&settings::DECIMAL_PRECISION_LOSS),

@@ -362,10 +362,12 @@ impl Expr {
                 }
             }
             ExprKind::Cast { input, mode: EvalMode::Ansi, .. } => !always_casts(&input.data_type, &self.data_type),
-            // Casts from and to intervals are checked even with ANSI mode off.
-            ExprKind::Cast { input, mode: EvalMode::Legacy, .. } => [&input.data_type, &self.data_type]
-                .iter()
-                .any(|side| matches!(side, DataType::YearMonthInterval(..) | DataType::DayTimeInterval(..))),
+            // Casts from and to intervals and variants are checked even with ANSI mode off.
+            ExprKind::Cast { input, mode: EvalMode::Legacy, .. } => {
+                [&input.data_type, &self.data_type].iter().any(|side| {
+                    matches!(side, DataType::Variant | DataType::YearMonthInterval(..) | DataType::DayTimeInterval(..))
+                })
+            }
             ExprKind::Call { function, .. } => function.fallible,
             _ => false,
         }

@@ -1,7 +1,7 @@
 //! Which casts exist, and the expressions that make them.
 
 use fulmen_common::{DataType as T, Result};
-use fulmen_plan::kernels::decimal;
+use fulmen_plan::kernels::{decimal, variant};
 use fulmen_plan::{EvalMode, Expr, ExprKind, Value};
 
 use super::{as_decimal, has_timestamps, is_ansi_interval, is_datetime, is_interval};
@@ -76,6 +76,8 @@ fn can_cast(from: &T, to: &T, mode: EvalMode) -> bool {
     match (from, to) {
         _ if from == to => true,
         (T::Null, _) | (_, T::String) => true,
+        (T::Variant, _) => variant::can_cast_to(to),
+        (_, T::Variant) => variant::can_cast_from(from, false),
         (T::String, _) => !to.is_nested() && *to != T::Null,
         (T::Array { element: a, contains_null: x }, T::Array { element: b, contains_null: y }) => part(a, *x, b, *y),
         (T::Map { key: k, value: a, value_contains_null: x }, T::Map { key: l, value: b, value_contains_null: y }) => {
@@ -101,6 +103,7 @@ fn can_cast(from: &T, to: &T, mode: EvalMode) -> bool {
 pub(super) fn may_give_null(from: &T, to: &T) -> bool {
     match (from, to) {
         _ if from == to => false,
+        (T::Variant, _) => true,
         (T::Null, _) | (_, T::String) | (T::String, T::Binary) | (T::Timestamp, T::Date) | (T::Date, T::Timestamp) => {
             false
         }

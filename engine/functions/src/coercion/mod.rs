@@ -56,8 +56,9 @@ pub fn contains(data_type: &DataType, predicate: &dyn Fn(&DataType) -> bool) -> 
         }
 }
 
+/// A variant may hold some.
 pub fn has_timestamps(data_type: &DataType) -> bool {
-    contains(data_type, &|part| *part == DataType::Timestamp)
+    contains(data_type, &|part| matches!(part, DataType::Timestamp | DataType::Variant))
 }
 
 pub fn has_maps(data_type: &DataType) -> bool {
@@ -65,5 +66,5 @@ pub fn has_maps(data_type: &DataType) -> bool {
 }
 
 pub fn is_orderable(data_type: &DataType) -> bool {
-    !has_maps(data_type) && !contains(data_type, &|part| *part == DataType::CalendarInterval)
+    !has_maps(data_type) && !contains(data_type, &|part| matches!(part, DataType::CalendarInterval | DataType::Variant))
 }

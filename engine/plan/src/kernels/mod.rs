@@ -7,6 +7,7 @@ mod batch;
 pub mod calendar;
 mod cast;
 mod compare;
+pub mod cursor;
 pub mod decimal;
 pub mod errors;
 mod like;
@@ -16,6 +17,7 @@ pub mod rebase;
 #[cfg(test)]
 mod tests;
 pub mod text;
+pub mod variant;
 mod zone;
 mod zone_rules;
 

@@ -56,6 +56,10 @@ impl Display for Text<'_> {
             (Value::CalendarInterval { months, days, micros }, _) => {
                 write_calendar_interval(f, *months, *days, *micros)
             }
+            (Value::List(parts), T::Variant) if let [Value::Binary(value), Value::Binary(metadata)] = &**parts => {
+                let json = super::variant::Variant { value, metadata }.to_json(Zone::UTC);
+                f.write_str(json.as_deref().unwrap_or("<malformed variant>"))
+            }
             (Value::List(values), T::Array { element, .. }) => {
                 f.write_char('[')?;
                 values
@@ -112,7 +116,7 @@ pub fn hexadecimal(bytes: &[u8]) -> String {
 }
 
 /// Java's `Double.toString`: the shortest digits, but at least two, with an exponent outside 0.001 to 10^7.
-fn write_float<T: LowerExp + Display + Into<f64> + Copy>(f: &mut impl Write, value: T) -> fmt::Result {
+pub fn write_float<T: LowerExp + Display + Into<f64> + Copy>(f: &mut impl Write, value: T) -> fmt::Result {
     let wide: f64 = value.into();
     if !wide.is_finite() {
         return f.write_str(if wide.is_nan() { "NaN" } else { ["-Infinity", "Infinity"][usize::from(wide > 0.0)] });
@@ -125,7 +129,7 @@ fn write_float<T: LowerExp + Display + Into<f64> + Copy>(f: &mut impl Write, val
     f.write_str(&digits.replace('e', "E"))
 }
 
-fn write_decimal(f: &mut impl Write, value: i128, scale: u8, allow_exponent: bool) -> fmt::Result {
+pub fn write_decimal(f: &mut impl Write, value: i128, scale: u8, allow_exponent: bool) -> fmt::Result {
     let (sign, digits, scale) =
         (if value < 0 { "-" } else { "" }, value.unsigned_abs().to_string(), usize::from(scale));
     match digits.len().checked_sub(scale) {
@@ -139,7 +143,7 @@ fn write_decimal(f: &mut impl Write, value: i128, scale: u8, allow_exponent: boo
     }
 }
 
-fn write_date(f: &mut impl Write, days: i64) -> fmt::Result {
+pub fn write_date(f: &mut impl Write, days: i64) -> fmt::Result {
     let Civil { year, month, day } = Civil::from_days(days);
     let sign = match year {
         ..0 => "-",
@@ -149,7 +153,7 @@ fn write_date(f: &mut impl Write, days: i64) -> fmt::Result {
     write!(f, "{sign}{:04}-{month:02}-{day:02}", year.abs())
 }
 
-fn write_timestamp(f: &mut impl Write, micros: i64, zone: Zone) -> fmt::Result {
+pub fn write_timestamp(f: &mut impl Write, micros: i64, zone: Zone) -> fmt::Result {
     let (days, time) = zone.split(micros);
     write_date(f, days)?;
     let seconds = time / MICROS_PER_SECOND;
