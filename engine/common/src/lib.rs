@@ -1,11 +1,13 @@
 //! Spark's types, error conditions and the settings table.
 
+pub mod collation;
 pub mod conditions;
 mod error;
 pub mod logging;
 pub mod settings;
 mod types;
 
+pub use collation::Collation;
 pub use error::{Condition, Error, ErrorKind, Result};
 pub use settings::{Mode, Settings};
 pub use types::{DataType, DayTimeField, Field, MAX_DECIMAL_PRECISION, Metadata, YearMonthField};

@@ -14,6 +14,8 @@ use fulmen_plan::arrow_types::to_arrow;
 use fulmen_plan::kernels::{Batch, Zone, broadcast};
 use fulmen_plan::{EvalMode, Expr, Function, OrFulmen, ScalarKernel};
 
+use crate::prepared::{Prepared, Slot};
+
 /// The most bytes that a function which can enlarge its input without bound may make for one batch.
 const MAX_GENERATED_BYTES: usize = 1 << 30;
 
@@ -28,6 +30,7 @@ pub struct Invocation<'a> {
     /// The session's zone if an argument or the result is a `TIMESTAMP`, and otherwise UTC.
     pub zone: Zone,
     generated_bytes: Cell<usize>,
+    literals: &'a [Option<Slot>],
 }
 
 impl<'a> Deref for Invocation<'a> {
@@ -42,6 +45,12 @@ impl Invocation<'_> {
     /// The arguments, each with a value for every row.
     pub fn columns(&self) -> Result<Vec<ArrayRef>> {
         self.args.iter().map(|arg| broadcast(arg, self.rows)).collect()
+    }
+
+    /// Keeps what a kernel makes of an argument's values, such as a compiled pattern.
+    pub fn prepared<T>(&self, index: usize) -> Prepared<'_, T> {
+        let is_constant = self.args.get(index).is_some_and(|arg| arg.len() == 1);
+        Prepared::new(self.literals.get(index).and_then(Option::as_ref), is_constant)
     }
 
     /// The scale of an argument, which is zero unless it is a decimal.
@@ -82,6 +91,8 @@ pub struct BoundKernel {
     types: Vec<DataType>,
     result: DataType,
     zone: Zone,
+    /// A slot for each argument that is a literal.
+    literals: Vec<Option<Slot>>,
 }
 
 impl BoundKernel {
@@ -91,6 +102,7 @@ impl BoundKernel {
             function: function.clone(),
             types: args.iter().map(|arg| arg.data_type.clone()).collect(),
             result: result.clone(),
+            literals: args.iter().map(|arg| arg.as_literal().map(|_| Slot::new())).collect(),
             zone: Zone::of(function.time_zone.as_deref())?,
         })
     }
@@ -114,6 +126,7 @@ impl ScalarKernel for BoundKernel {
             mode: self.function.mode,
             zone: self.zone,
             generated_bytes: Cell::new(0),
+            literals: &self.literals,
         })
     }
 }

@@ -5,9 +5,12 @@
 mod aggregates;
 mod call;
 mod coercion;
+pub mod collation;
 mod errors;
 mod kernel;
 mod naming;
+mod parameters;
+mod prepared;
 mod registry;
 mod scalars;
 #[cfg(test)]
@@ -16,5 +19,6 @@ mod typer;
 mod windows;
 
 pub use naming::{call_text, literal_text};
+pub use parameters::{arrange_arguments, assign_arguments};
 pub use registry::{FunctionKind, kind_of, library, names, suggestions};
 pub use typer::{Aggregation, Modifiers, Typer, Windowing, fold};

@@ -15,6 +15,7 @@ use crate::call::{Behaviour, Call};
 use crate::coercion::Param;
 use crate::errors::{UNRESOLVED_ROUTINE, WRONG_NUM_ARGS};
 use crate::kernel::{BoundKernel, Invocation, Kernel};
+use crate::parameters::Parameter;
 use crate::windows::{self, WindowRule};
 use crate::{Typer, scalars};
 
@@ -44,6 +45,7 @@ pub struct Registry {
     rules: BTreeMap<&'static str, Arc<(Arity, Rule)>>,
     kernels: BTreeMap<&'static str, Box<Kernel>>,
     accumulators: BTreeMap<&'static str, Accumulator>,
+    parameters: BTreeMap<&'static str, Vec<Parameter>>,
 }
 
 static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
@@ -51,6 +53,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     scalars::register(&mut registry);
     aggregates::register(&mut registry);
     windows::register(&mut registry);
+    crate::collation::register(&mut registry);
     registry
 });
 
@@ -94,6 +97,11 @@ impl Registry {
         self.kernels.insert(name, Box::new(kernel));
     }
 
+    /// Lets functions take named arguments. A parameter with a default may be left out.
+    pub fn parameters(&mut self, names: &'static str, parameters: &[Parameter]) {
+        self.parameters.extend(names.split(' ').map(|name| (name, parameters.to_vec())));
+    }
+
     pub fn accumulator(&mut self, name: &'static str, accumulator: Accumulator) {
         self.accumulators.insert(name, accumulator);
     }
@@ -116,6 +124,10 @@ pub fn lookup<'a>(typer: &'a Typer, name: &str, args: Vec<Expr>) -> Result<(&'st
         return Err(WRONG_NUM_ARGS.error(format!("`{name}` takes {expected} arguments, but got {}.", args.len())));
     }
     Ok((rule, Call::new(typer, name, args)))
+}
+
+pub fn parameters_of(name: &str) -> Option<&'static [Parameter]> {
+    REGISTRY.parameters.get(name.to_lowercase().as_str()).map(Vec::as_slice)
 }
 
 pub fn type_scalar(typer: &Typer, name: &str, args: Vec<Expr>) -> Result<Expr> {

@@ -26,8 +26,10 @@ pub fn register(registry: &mut Registry) {
         like(call.with(lowered.chain(escape.into_iter().map(Ok)).collect::<Result<Vec<_>>>()?))
     });
     registry.kernel("like", |call| {
+        let mut patterns = call.prepared(1);
         call.try_map(|(text, pattern, escape): (&str, &str, &str)| {
-            Ok(Some(LikePattern::new(pattern, escape.chars().next().unwrap_or('\\'))?.matches(text)))
+            let compile = || LikePattern::new(pattern, escape.chars().next().unwrap_or('\\'));
+            Ok(Some(patterns.get(pattern, compile)?.matches(text)))
         })
     });
 

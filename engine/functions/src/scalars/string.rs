@@ -21,6 +21,10 @@ pub fn register(registry: &mut Registry) {
     slices(registry);
     joins(registry);
     conversions(registry);
+    let masks =
+        [("upperChar", "X"), ("lowerChar", "x"), ("digitChar", "n")].map(|(name, mask)| (name, Some(string(mask))));
+    registry
+        .parameters("mask", &[&[("str", None)], &masks[..], &[("otherChar", Some(Expr::null(T::String)))]].concat());
 }
 
 fn measures(registry: &mut Registry) {

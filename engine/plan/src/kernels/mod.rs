@@ -18,6 +18,7 @@ pub mod rebase;
 mod tests;
 pub mod text;
 pub mod variant;
+mod views;
 mod zone;
 mod zone_rules;
 
@@ -27,4 +28,5 @@ pub use cast::cast;
 pub use compare::{compare, compare_values, normalize_f32, normalize_f64, normalize_floats};
 pub use errors::sum_overflow;
 pub use like::LikePattern;
+pub use views::{Bytes, Slicer, Writer};
 pub use zone::Zone;
