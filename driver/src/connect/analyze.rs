@@ -30,7 +30,7 @@ pub async fn answer(session: &Arc<Session>, question: Analyze) -> Result<Answer>
 fn answer_now(session: &Session, question: Analyze, cancel: &CancellationToken) -> Result<Answer> {
     let analyze = |plan: Option<proto::Plan>| -> Result<Query> {
         match required(plan.and_then(|plan| plan.op_type), "plan")? {
-            OpType::Root(relation) => session.analyze(&lower::relation(&relation)?),
+            OpType::Root(relation) => session.analyze(&lower::relation(&relation, &session.settings())?),
             _ => Err(invalid_plan("only a relation can be analyzed")),
         }
     };

@@ -177,7 +177,7 @@ fn start(session: &Session, plan: OpType, cancel: &CancellationToken) -> Result<
         OpType::Command(command) => match required(command.command_type, "command")? {
             CommandType::SqlCommand(command) => sql_command(session, command, cancel),
             CommandType::CreateDataframeView(view) => {
-                let relation = lower::relation(required(view.input.as_ref(), "input")?)?;
+                let relation = lower::relation(required(view.input.as_ref(), "input")?, &session.settings())?;
                 session.create_view(&lower::view_name(&view.name)?, &relation, view.is_global, view.replace)?;
                 Ok(Answer::Nothing)
             }
@@ -202,7 +202,7 @@ fn root_query(session: &Session, relation: &proto::Relation, cancel: &Cancellati
             Ok(Query::constant(&[field], vec![vec![Value::String(text.into())]]))
         }
         Some(RelType::Catalog(request)) => catalog::answer(session, request),
-        _ => session.analyze(&lower::relation(relation)?),
+        _ => session.analyze(&lower::relation(relation, &session.settings())?),
     }
 }
 
@@ -214,7 +214,7 @@ fn sql_command(session: &Session, mut command: proto::SqlCommand, cancel: &Cance
         relation_of(RelType::Sql(proto::Sql { query, args, pos_args, named_arguments, pos_arguments }))
     });
     let Some(RelType::Sql(sql)) = &input.rel_type else {
-        session.analyze(&lower::relation(&input)?)?;
+        session.analyze(&lower::relation(&input, &session.settings())?)?;
         return Ok(Answer::Checked(input.into()));
     };
     match session.sql(lower::sql_text(sql)?, cancel)? {

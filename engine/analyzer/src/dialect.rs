@@ -8,13 +8,7 @@ use fulmen_plan::Plan;
 #[derive(Clone, Copy)]
 pub(crate) struct Switch(&'static str, &'static str);
 
-pub(crate) const GROUP_BY_ALIASES: Switch = Switch("spark.sql.groupByAliases", "true");
-pub(crate) const GROUP_BY_ORDINAL: Switch = Switch("spark.sql.groupByOrdinal", "true");
-pub(crate) const ORDER_BY_ORDINAL: Switch = Switch("spark.sql.orderByOrdinal", "true");
-
 pub(crate) const CTE_PRECEDENCE: Switch = Switch("spark.sql.legacy.ctePrecedencePolicy", "CORRECTED");
-pub(crate) const HAVING_AS_WHERE: Switch = Switch("spark.sql.legacy.parser.havingWithoutGroupByAsWhere", "false");
-pub(crate) const SET_OPERATOR_PRECEDENCE: Switch = Switch("spark.sql.legacy.setopsPrecedence.enabled", "false");
 
 pub(crate) const SUBQUERIES: &[Switch] = &[
     Switch("spark.sql.legacy.nullInEmptyListBehavior", "false"),
@@ -23,13 +17,7 @@ pub(crate) const SUBQUERIES: &[Switch] = &[
 ];
 
 /// These change how text is parsed, and the tree does not show where.
-const LEXICAL: &[Switch] = &[
-    Switch("spark.sql.ansi.doubleQuotedIdentifiers", "false"),
-    Switch("spark.sql.legacy.consecutiveStringLiterals.enabled", "false"),
-    Switch("spark.sql.legacy.exponentLiteralAsDecimal.enabled", "false"),
-    Switch("spark.sql.legacy.interval.enabled", "false"),
-    Switch("spark.sql.parser.escapedStringLiterals", "false"),
-];
+const LEXICAL: &[Switch] = &[Switch("spark.sql.legacy.interval.enabled", "false")];
 
 const TIMESTAMP_TYPE: Switch = Switch("spark.sql.timestampType", "TIMESTAMP_LTZ");
 

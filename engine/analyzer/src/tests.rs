@@ -28,7 +28,9 @@ impl Catalog for Views {
 }
 
 fn query(sql: &str) -> ast::Relation {
-    let Statement::Query(query) = fulmen_parser::parse_statement(sql).unwrap() else { panic!("{sql}") };
+    let Statement::Query(query) = fulmen_parser::parse_statement(sql, &Settings::default()).unwrap() else {
+        panic!("{sql}")
+    };
     query
 }
 

@@ -4,6 +4,9 @@ use fulmen_common::{DataType, DayTimeField, YearMonthField};
 
 use crate::{Analyzed, Name, Origin, PlanId, Relation};
 
+/// The name of the call that `(a, b)` is. It makes a struct.
+pub const ROW: &str = "(,)";
+
 #[derive(Clone, Debug)]
 pub struct Expr {
     pub kind: ExprKind,
@@ -29,6 +32,24 @@ pub enum ExprKind {
     Alias {
         input: Box<Expr>,
         name: String,
+    },
+    /// `AS (a, b)`, which names a generator's columns.
+    MultiAlias {
+        input: Box<Expr>,
+        names: Vec<String>,
+    },
+    /// The argument `name => value`.
+    Named {
+        name: String,
+        value: Box<Expr>,
+    },
+    /// The argument `TABLE(..)` of a table function.
+    Table(Box<TableArgument>),
+    /// The input, in a column whose name reads as a call of `name`.
+    Shown {
+        input: Box<Expr>,
+        name: String,
+        args: Vec<Expr>,
     },
     /// `input[key]`, or `input.key` with a string literal.
     Extract {
@@ -95,12 +116,14 @@ pub enum Literal {
 pub struct Star {
     pub qualifier: Name,
     pub except: Vec<Name>,
+    /// Keeps only the columns whose whole names match this regular expression.
+    pub pattern: Option<String>,
     pub plan_id: Option<PlanId>,
 }
 
 /// A function or an operator, named as Spark Connect names it, in any letter case: `+`, `=` or `==`, `negative`,
 /// `and` and `or` (of any number of operands), `not`, `isnull`, `in` (the value, then the list), `between`, `like`,
-/// and `when` (conditions and results in turn, then an optional default).
+/// `:` (a variant and a path), and `when` (conditions and results in turn, then an optional default).
 #[derive(Clone, Debug, Default)]
 pub struct Call {
     pub name: String,
@@ -109,6 +132,16 @@ pub struct Call {
     pub filter: Option<Box<Expr>>,
     /// `IGNORE NULLS` or `RESPECT NULLS`.
     pub ignore_nulls: Option<bool>,
+    /// `WITHIN GROUP (ORDER BY ..)`.
+    pub order_by: Vec<SortOrder>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TableArgument {
+    pub query: Relation,
+    pub single_partition: bool,
+    pub partition_by: Vec<Expr>,
+    pub order_by: Vec<SortOrder>,
 }
 
 #[derive(Clone, Debug)]
@@ -190,9 +223,18 @@ impl Expr {
     /// The operands, without the insides of subqueries.
     pub fn children(&self) -> Vec<&Self> {
         match &self.kind {
-            ExprKind::Literal(_) | ExprKind::Column { .. } | ExprKind::Star(_) => Vec::new(),
-            ExprKind::Call(call) => call.args.iter().chain(call.filter.as_deref()).collect(),
-            ExprKind::Cast { input, .. } | ExprKind::Alias { input, .. } => vec![input],
+            ExprKind::Literal(_) | ExprKind::Column { .. } | ExprKind::Star(_) | ExprKind::Table(_) => Vec::new(),
+            ExprKind::Call(call) => call
+                .args
+                .iter()
+                .chain(call.order_by.iter().map(|order| &order.expr))
+                .chain(call.filter.as_deref())
+                .collect(),
+            ExprKind::Cast { input, .. }
+            | ExprKind::Alias { input, .. }
+            | ExprKind::MultiAlias { input, .. }
+            | ExprKind::Shown { input, .. }
+            | ExprKind::Named { value: input, .. } => vec![input],
             ExprKind::Lambda { body, .. } => vec![body],
             ExprKind::Extract { input, key } => vec![input, key],
             ExprKind::Window { function, spec } => {

@@ -6,11 +6,14 @@ mod origin;
 mod relation;
 mod statement;
 
-pub use expr::{Call, Expr, ExprKind, Frame, FrameBound, FrameUnits, Literal, SortOrder, Star, Subquery, WindowSpec};
+pub use expr::{
+    Call, Expr, ExprKind, Frame, FrameBound, FrameUnits, Literal, ROW, SortOrder, Star, Subquery, TableArgument,
+    WindowSpec,
+};
 pub use origin::Origin;
 pub use relation::{
-    Cte, Grouping, GroupingElement, Join, JoinCondition, JoinKind, Pivot, Read, Relation, RelationKind, Select,
-    SetOperator, Unpivot,
+    AsOf, Cte, Grouping, GroupingElement, Join, JoinCondition, JoinKind, LateralView, Nearest, Pipe, PipeOperator,
+    Pivot, Read, Relation, RelationKind, Select, SetOperator, TableOptions, Unpivot,
 };
 pub use statement::{CreateView, ExplainMode, Statement, ViewSource};
 

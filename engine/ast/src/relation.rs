@@ -19,6 +19,7 @@ pub enum RelationKind {
     OneRow,
     /// A CTE, a view, a table or ``format.`path` ``.
     Table(Name),
+    TableOptions(Box<TableOptions>),
     Read(Read),
     /// A typed plan, such as local data or a DataFrame's view; see `fulmen_analyzer::embed_plan`. Each reference
     /// gets columns of its own.
@@ -34,6 +35,12 @@ pub enum RelationKind {
         name: String,
         args: Vec<Expr>,
     },
+    /// A row for each position of the longest array. `ordinality` adds a column that counts them from 1.
+    Unnest {
+        arrays: Vec<Expr>,
+        ordinality: bool,
+    },
+    LateralView(Box<LateralView>),
     /// A projection or an aggregation.
     Select(Box<Select>),
     Filter {
@@ -41,6 +48,7 @@ pub enum RelationKind {
         condition: Expr,
     },
     Join(Box<Join>),
+    Nearest(Box<Nearest>),
     /// Two or more inputs, combined from the left. `by_name` and `allow_missing` are for `unionByName`.
     SetOperation {
         operator: SetOperator,
@@ -58,6 +66,8 @@ pub enum RelationKind {
         input: Box<Relation>,
         limit: Expr,
     },
+    /// `LIMIT ALL`, which lifts the limit on the rows of recursive CTEs.
+    LimitAll(Box<Relation>),
     Offset {
         input: Box<Relation>,
         offset: Expr,
@@ -94,12 +104,7 @@ pub enum RelationKind {
         names: Vec<String>,
         columns: Vec<Expr>,
     },
-    /// Replaces a column, which must exist.
-    Assign {
-        input: Box<Relation>,
-        name: String,
-        value: Expr,
-    },
+    Pipe(Box<Pipe>),
     Pivot(Box<Pivot>),
     Unpivot(Box<Unpivot>),
     /// The input as it is: a hint or a repartitioning, or a second plan id for one relation.
@@ -107,6 +112,72 @@ pub enum RelationKind {
     With {
         ctes: Vec<Cte>,
         body: Box<Relation>,
+    },
+}
+
+/// A table at a version, or with options for reading it.
+#[derive(Clone, Debug)]
+pub struct TableOptions {
+    pub name: Name,
+    /// Keys are in lower case.
+    pub options: Vec<(String, String)>,
+    pub as_of: Option<AsOf>,
+}
+
+#[derive(Clone, Debug)]
+pub enum AsOf {
+    Version(String),
+    Timestamp(Expr),
+}
+
+/// The input's rows, each with those that a generator gives for it.
+#[derive(Clone, Debug)]
+pub struct LateralView {
+    pub input: Relation,
+    /// A call.
+    pub generator: Expr,
+    /// Keeps the rows for which the generator gives none.
+    pub outer: bool,
+    pub table: String,
+    /// The generator names its columns if this is empty.
+    pub columns: Vec<String>,
+}
+
+/// Joins each left row with the `count` right rows that rank first.
+#[derive(Clone, Debug)]
+pub struct Nearest {
+    pub kind: JoinKind,
+    pub left: Relation,
+    pub right: Relation,
+    pub count: u32,
+    pub ranking: Expr,
+    /// The ranking is a similarity rather than a distance.
+    pub largest: bool,
+}
+
+/// A pipe operator that no clause of a `SELECT` matches.
+#[derive(Clone, Debug)]
+pub struct Pipe {
+    pub input: Relation,
+    pub operator: PipeOperator,
+}
+
+#[derive(Clone, Debug)]
+pub enum PipeOperator {
+    /// Puts the columns that the input dropped out of reach.
+    Seal,
+    Extend(Vec<Expr>),
+    /// Replaces a column, which must exist.
+    Set {
+        name: String,
+        value: Expr,
+    },
+    /// The table's name still reaches these columns.
+    Drop(Vec<Name>),
+    /// Outputs the keys, then the aggregates. An integer literal as a key is a position in the input.
+    Aggregate {
+        aggregates: Vec<Expr>,
+        keys: Vec<Expr>,
     },
 }
 
@@ -219,6 +290,16 @@ pub struct Unpivot {
 pub struct Cte {
     pub name: String,
     pub query: Relation,
+    /// The query may read the CTE itself.
+    pub recursive: bool,
+    /// `MAX RECURSION LEVEL`
+    pub max_level: Option<u32>,
+}
+
+impl Cte {
+    pub fn new(name: String, query: Relation) -> Self {
+        Self { name, query, recursive: false, max_level: None }
+    }
 }
 
 impl From<RelationKind> for Relation {

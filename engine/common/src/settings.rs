@@ -70,6 +70,40 @@ settings! {
         "Overflow, division by zero and invalid casts raise errors instead of giving null or wrapping.";
     DECIMAL_PRECISION_LOSS: "spark.sql.decimalOperations.allowPrecisionLoss", Kind::Boolean, "true",
         "A decimal result that needs over 38 digits gives up fractional digits instead of whole ones.";
+    DOUBLE_QUOTED_IDENTIFIERS: "spark.sql.ansi.doubleQuotedIdentifiers", Kind::Boolean, "false",
+        "In ANSI mode, double quotes enclose names instead of strings.";
+    RESERVED_KEYWORDS: "spark.sql.ansi.enforceReservedKeywords", Kind::Boolean, "false",
+        "In ANSI mode, the SQL standard's reserved words need quotes to be names.";
+    RELATION_PRECEDENCE: "spark.sql.ansi.relationPrecedence", Kind::Boolean, "false",
+        "In ANSI mode, `JOIN` binds more tightly than a comma.";
+    ESCAPED_STRINGS: "spark.sql.parser.escapedStringLiterals", Kind::Boolean, "false",
+        "Backslashes in string literals stand for themselves.";
+    REGEX_COLUMNS: "spark.sql.parser.quotedRegexColumnNames", Kind::Boolean, "false",
+        "A quoted name in a select list is a regular expression over column names.";
+    CONSECUTIVE_STRINGS: "spark.sql.legacy.consecutiveStringLiterals.enabled", Kind::Boolean, "false",
+        "A doubled quote parts two string literals instead of standing for a quote.";
+    EXPONENT_AS_DECIMAL: "spark.sql.legacy.exponentLiteralAsDecimal.enabled", Kind::Boolean, "false",
+        "A number with an exponent is a decimal instead of a double.";
+    BANG_EQUALS_NOT: "spark.sql.legacy.bangEqualsNot", Kind::Boolean, "false",
+        "`!` may stand for `NOT` within a predicate, as in `a ! IN (1)`.";
+    LEGACY_SET_PRECEDENCE: "spark.sql.legacy.setopsPrecedence.enabled", Kind::Boolean, "false",
+        "`INTERSECT` binds no more tightly than `UNION` and `EXCEPT`.";
+    HAVING_AS_WHERE: "spark.sql.legacy.parser.havingWithoutGroupByAsWhere", Kind::Boolean, "false",
+        "`HAVING` without `GROUP BY` filters rows instead of aggregating them.";
+    COUNT_TABLE_STAR: "spark.sql.legacy.allowStarWithSingleTableIdentifierInCount", Kind::Boolean, "false",
+        "`count(t.*)` counts the rows that have no null in the table's columns.";
+    CTE_PRECEDENCE: "spark.sql.legacy.ctePrecedencePolicy", Kind::OneOf(&["CORRECTED", "EXCEPTION", "LEGACY"]), "CORRECTED",
+        "Whether an inner CTE hides an outer one of its name, is refused, or is hidden by it.";
+    RECURSION_LEVELS: "spark.sql.cteRecursionLevelLimit", Kind::Integer { minimum: -1 }, "100",
+        "The most levels of a recursive CTE; -1 is no limit.";
+    RECURSION_ROWS: "spark.sql.cteRecursionRowLimit", Kind::Integer { minimum: -1 }, "1000000",
+        "The most rows of a recursive CTE that no `LIMIT` ends; -1 is no limit.";
+    GROUP_BY_ALIASES: "spark.sql.groupByAliases", Kind::Boolean, "true",
+        "`GROUP BY` may use the select list's aliases.";
+    GROUP_BY_ORDINAL: "spark.sql.groupByOrdinal", Kind::Boolean, "true",
+        "An integer in `GROUP BY` is a position in the select list.";
+    ORDER_BY_ORDINAL: "spark.sql.orderByOrdinal", Kind::Boolean, "true",
+        "An integer in `ORDER BY` is a position in the select list.";
     CASE_SENSITIVE: "spark.sql.caseSensitive", Kind::Boolean, "false",
         "Names of columns and tables match by exact letter case.";
     TIME_ZONE: "spark.sql.session.timeZone", Kind::Text, "UTC",

@@ -27,14 +27,18 @@ impl Parser<'_> {
         }
         let mut call = Call { name, ..Call::default() };
         self.parenthesized(|parser| parser.arguments(&lower, &mut call))?;
-        self.refuse(&["WITHIN GROUP"])?;
+        if self.eat("WITHIN GROUP (") {
+            self.expect("ORDER BY")?;
+            call.order_by = self.sort_orders()?;
+            self.expect(")")?;
+        }
         if self.eat("FILTER ( WHERE") {
             call.filter = Some(self.expression()?.into());
             self.expect(")")?;
         }
         self.null_treatment(&mut call);
         let function = Expr::from(ExprKind::Call(call));
-        if self.at("OVER") && (self.ahead(1).is("(") || self.ahead(1).is_identifier() && !self.ahead(1).is("FROM")) {
+        if self.at("OVER") && (self.ahead(1).is("(") || self.ahead(1).is_identifier() && !self.ends_item(1)) {
             self.advance();
             return Ok(ExprKind::Window { function: function.into(), spec: self.window_spec()?.into() }.into());
         }
@@ -52,6 +56,7 @@ impl Parser<'_> {
             return Ok(());
         }
         call.args = match function {
+            _ if self.ahead(1).is("=>") => self.list(Self::argument)?,
             "extract" if self.ahead(1).is("FROM") => {
                 let field = if self.peek().kind == Kind::String { self.string()? } else { self.identifier()? };
                 self.expect("FROM")?;
@@ -60,7 +65,7 @@ impl Parser<'_> {
             "trim" => self.trim_arguments(&mut call.name)?,
             "substr" | "substring" => self.worded_arguments(&["FROM", "FOR"])?,
             "overlay" => self.worded_arguments(&["PLACING", "FROM", "FOR"])?,
-            "position" => self.worded_arguments(&["IN"])?,
+            "position" => self.position_arguments(&mut call.name)?,
             "struct" => self.list(Self::named_expression)?,
             "timestampadd" | "dateadd" | "date_add" | "timestampdiff" | "datediff" | "date_diff" | "timediff" => {
                 self.unit_arguments(function, &mut call.name)?
@@ -77,17 +82,37 @@ impl Parser<'_> {
     }
 
     pub fn argument(&mut self) -> Result<Expr> {
-        if self.ahead(1).is("=>") {
-            return Err(self.unsupported("named arguments"));
+        self.maybe_named(Self::expression)
+    }
+
+    pub fn maybe_named(&mut self, value: fn(&mut Self) -> Result<Expr>) -> Result<Expr> {
+        let start = self.peek();
+        if !self.ahead(1).is("=>") {
+            return value(self);
         }
-        self.expression()
+        let name = self.identifier()?;
+        self.advance();
+        let value = self.nested(value)?.into();
+        Ok(self.placed(start, ExprKind::Named { name, value }))
+    }
+
+    fn position_arguments(&mut self, name: &mut String) -> Result<Vec<Expr>> {
+        let mut args = vec![self.nested(Self::value)?];
+        if self.eat("IN") {
+            "locate".clone_into(name);
+            args.push(self.expression()?);
+        }
+        while self.eat(",") {
+            args.push(self.argument()?);
+        }
+        Ok(args)
     }
 
     /// Arguments separated by commas or by these words.
     fn worded_arguments(&mut self, separators: &[&str]) -> Result<Vec<Expr>> {
         let mut args = vec![self.nested(Self::value)?];
         while self.eat(",") || separators.get(args.len() - 1).is_some_and(|separator| self.eat(separator)) {
-            args.push(self.expression()?);
+            args.push(self.argument()?);
         }
         Ok(args)
     }
@@ -124,7 +149,7 @@ impl Parser<'_> {
     pub fn window_spec(&mut self) -> Result<WindowSpec> {
         let mut spec = WindowSpec::default();
         if !self.eat("(") {
-            spec.reference = Some(self.identifier()?);
+            spec.reference = Some(self.plain_identifier()?);
             return Ok(spec);
         }
         if self.peek().is_identifier() && self.ahead(1).is(")") {
@@ -156,7 +181,10 @@ impl Parser<'_> {
         } else if self.eat("CURRENT ROW") {
             return Ok(FrameBound::CurrentRow);
         }
-        let distance = self.expression()?;
+        let (start, distance) = (self.peek(), self.expression()?);
+        if matches!(distance.kind, ExprKind::Column { .. }) {
+            return Err(self.error_at(start, errors::FRAME_BOUND, "A frame's bound must be constant."));
+        }
         match self.eat_any(&["PRECEDING", "FOLLOWING"]) {
             Some("PRECEDING") => Ok(FrameBound::Preceding(distance)),
             Some(_) => Ok(FrameBound::Following(distance)),

@@ -1,34 +1,14 @@
 //! Operators and predicates, by precedence.
 
-use fulmen_ast::{Expr, ExprKind, Literal, SortOrder, Subquery};
+use fulmen_ast::{Expr, ExprKind, Literal, ROW, SortOrder, Subquery};
 use fulmen_common::Result;
+use fulmen_common::settings::BANG_EQUALS_NOT;
 
 use crate::errors;
 use crate::lexer::{Kind, Token};
 use crate::parser::Parser;
 
 const PREDICATES: &[&str] = &["BETWEEN", "IN", "LIKE", "ILIKE", "RLIKE", "REGEXP"];
-
-/// Words that end a select item or a table, and so are not taken for its alias.
-const CLAUSES: &[&str] = &[
-    "FROM",
-    "WHERE",
-    "GROUP",
-    "HAVING",
-    "WINDOW",
-    "QUALIFY",
-    "ORDER",
-    "SORT",
-    "CLUSTER",
-    "DISTRIBUTE",
-    "LIMIT",
-    "OFFSET",
-    "UNION",
-    "EXCEPT",
-    "MINUS",
-    "INTERSECT",
-    "LATERAL",
-];
 
 fn negate_if(negated: bool, expr: Expr) -> Expr {
     if negated { Expr::call("not", vec![expr]) } else { expr }
@@ -41,17 +21,40 @@ impl Parser<'_> {
     }
 
     pub fn with_alias(&mut self, expr: Expr) -> Result<Expr> {
-        if self.at("AS (") {
-            return Err(self.unsupported("several aliases for one expression"));
+        let start = self.peek();
+        let announced = !self.ends_item(1) && self.eat("AS");
+        if self.at("(") && self.ahead(1).is_identifier() && !self.peek().opens_query {
+            let names = self.identifier_list()?;
+            return Ok(self.placed(start, ExprKind::MultiAlias { input: expr.into(), names }));
         }
-        if self.eat("AS") || self.at_bare_alias() { Ok(expr.alias(self.identifier()?)) } else { Ok(expr) }
+        if announced || self.at_bare_alias() { Ok(expr.alias(self.plain_identifier()?)) } else { Ok(expr) }
     }
 
-    pub fn at_bare_alias(&self) -> bool {
-        let (word, next) = (self.peek(), self.ahead(1));
-        let ends_item = next.kind == Kind::End || next.is_any(&[",", ")", ";"]);
-        word.is_identifier()
-            && (!word.is_any(CLAUSES) || ends_item && word.is_any(&["WINDOW", "OFFSET", "SORT", "CLUSTER"]))
+    pub fn select_item(&mut self) -> Result<Expr> {
+        self.select_items += 1;
+        let item = self.named_expression();
+        self.select_items -= 1;
+        item
+    }
+
+    pub fn select_items(&mut self) -> Result<Vec<Expr>> {
+        self.list(Self::select_item)
+    }
+
+    /// One expression, or several in parentheses.
+    pub fn row_items(&mut self) -> Result<Vec<Expr>> {
+        Ok(match self.expression()? {
+            Expr { kind: ExprKind::Call(call), .. } if call.name == ROW => call.args,
+            only => vec![only],
+        })
+    }
+
+    /// `NOT` anywhere but before an operand.
+    fn eat_not(&mut self) -> Result<bool> {
+        if self.at("!") && !self.settings.flag(&BANG_EQUALS_NOT) {
+            return Err(self.error_at(self.peek(), errors::BANG_NOT, "Write NOT here, in place of '!'."));
+        }
+        Ok(self.eat_any(&["NOT", "!"]).is_some())
     }
 
     pub fn expression(&mut self) -> Result<Expr> {
@@ -78,7 +81,7 @@ impl Parser<'_> {
 
     fn negation(&mut self) -> Result<Expr> {
         let start = self.peek();
-        if self.eat_any(&["NOT", "!"]).is_some() {
+        if !self.ends_item(1) && self.eat_any(&["NOT", "!"]).is_some() {
             let operand = self.nested(Self::negation)?;
             return Ok(self.placed(start, Expr::call("not", vec![operand])));
         }
@@ -87,8 +90,8 @@ impl Parser<'_> {
         let size = self.size() - before;
         let negated = self.peek().is_any(&["NOT", "!"]) && self.ahead(1).is_any(PREDICATES);
         if negated {
-            self.advance();
-        } else if !self.peek().is_any(PREDICATES) && !self.at("IS") {
+            self.eat_not()?;
+        } else if !self.peek().is_any(PREDICATES) && !self.at("IS") || self.ends_item(1) {
             return Ok(value);
         }
         let predicate = self.predicate(value, size, negated)?;
@@ -101,13 +104,7 @@ impl Parser<'_> {
         let predicate = match keyword.as_str() {
             "is" => return self.is_predicate(value),
             "like" | "ilike" if self.peek().is_any(&["ANY", "SOME", "ALL"]) && self.ahead(1).is("(") => {
-                let junction = if self.advance().is("ALL") { "and" } else { "or" };
-                let mut tests = Vec::new();
-                for pattern in self.parenthesized(Self::expressions)? {
-                    self.repeat(size)?;
-                    tests.push(negate_if(negated, Expr::call(&keyword, vec![value.clone(), pattern])));
-                }
-                return Ok(if tests.len() == 1 { tests.remove(0) } else { Expr::call(junction, tests) });
+                return self.quantified_like(&keyword, value, size, negated);
             }
             "like" | "ilike" => {
                 let mut args = vec![value, self.nested(Self::value)?];
@@ -128,19 +125,43 @@ impl Parser<'_> {
             }
             "in" if self.peek().opens_query => {
                 let values = match value.kind {
-                    ExprKind::Call(call) if call.name == "struct" => call.args,
+                    ExprKind::Call(call) if call.name == ROW || call.name.eq_ignore_ascii_case("struct") => call.args,
                     _ => vec![value],
                 };
                 self.subquery(Subquery::In(values))?.into()
             }
+            "in" if self.at("( )") => return Err(self.error_at(self.peek(), errors::EMPTY_IN, "IN needs a value.")),
             "in" => Expr::call(keyword, std::iter::once(value).chain(self.parenthesized(Self::expressions)?).collect()),
             _ => Expr::call("rlike", vec![value, self.nested(Self::value)?]),
         };
         Ok(negate_if(negated, predicate))
     }
 
+    fn quantified_like(&mut self, operator: &str, value: Expr, size: usize, negated: bool) -> Result<Expr> {
+        let (start, all) = (self.peek(), self.advance().is("ALL"));
+        let mut tests = Vec::new();
+        let mut constant = true;
+        for pattern in self.optional_list(Self::expression)? {
+            self.repeat(size)?;
+            constant &= matches!(pattern.kind, ExprKind::Literal(Literal::String(_)));
+            tests.push(negate_if(negated, Expr::call(operator, vec![value.clone(), pattern])));
+        }
+        let test = match tests.len() {
+            0 => return Err(self.error_at(start, errors::EMPTY_PATTERNS, "LIKE ANY and LIKE ALL need a pattern.")),
+            1 => tests.remove(0),
+            _ => Expr::call(if all { "and" } else { "or" }, tests),
+        };
+        if !constant {
+            return Ok(test);
+        }
+        self.repeat(size)?;
+        let shown = if operator == "ilike" { Expr::call("lower", vec![value]) } else { value };
+        let name = format!("{}like{}", if negated { "not" } else { "" }, if all { "all" } else { "any" });
+        Ok(ExprKind::Shown { input: test.into(), name, args: vec![shown] }.into())
+    }
+
     fn is_predicate(&mut self, value: Expr) -> Result<Expr> {
-        let negated = self.eat_any(&["NOT", "!"]).is_some();
+        let negated = self.eat_not()?;
         match self.eat_any(&["NULL", "UNKNOWN", "TRUE", "FALSE", "DISTINCT FROM"]) {
             Some("NULL" | "UNKNOWN") => Ok(Expr::call(if negated { "isnotnull" } else { "isnull" }, vec![value])),
             Some("DISTINCT FROM") => Ok(negate_if(!negated, Expr::call("<=>", vec![value, self.nested(Self::value)?]))),
@@ -188,7 +209,7 @@ impl Parser<'_> {
             "=" | "==" | "<=>" | "<>" | "!=" | "<" | "<=" | ">" | ">=" => (text, 1),
             "!<" => (">=", 1),
             "!>" => ("<=", 1),
-            _ if kind == Kind::Word && self.at("DIV") && !self.ahead(1).is_any(&[",", ")", "FROM", ""]) => ("div", 7),
+            _ if kind == Kind::Word && self.at("DIV") && !self.ends_item(1) => ("div", 7),
             _ => return None,
         };
         Some((name.to_owned(), precedence, 1))
@@ -218,11 +239,41 @@ impl Parser<'_> {
                     ExprKind::Extract { input: expr.into(), key }
                 }
                 Some(_) => ExprKind::Cast { input: expr.into(), to: self.data_type()?, or_null: false },
-                None if self.at(":") => return Err(self.unsupported("paths into variants")),
-                None => return self.refuse(&["COLLATE"]).map(|()| expr),
+                None if self.at(":") && (self.ahead(1).is_identifier() || self.ahead(1).is("[")) => {
+                    self.variant_path(expr)?.kind
+                }
+                None if !self.ends_item(1) && self.eat("COLLATE") => {
+                    Expr::call("collate", vec![expr, Literal::String(self.name()?.join(".")).into()]).kind
+                }
+                None => return Ok(expr),
             };
             self.deepen()?;
             expr = self.placed(start, kind);
+        }
+    }
+
+    /// `input:a.b[0]`, which is named after its last field.
+    fn variant_path(&mut self, input: Expr) -> Result<Expr> {
+        let (mut path, mut last) = ("$".to_owned(), None);
+        self.advance();
+        loop {
+            if self.eat("[") {
+                if self.peek().kind == Kind::String {
+                    let quoted = self.advance().text;
+                    path += &format!("[{quoted}]");
+                    last = Some(crate::literals::unquote(quoted));
+                } else {
+                    path += &format!("[{}]", self.unsigned()?);
+                }
+                self.expect("]")?;
+            } else if path.len() == 1 || self.eat(".") {
+                let field = self.identifier()?;
+                path += &format!(".{field}");
+                last = field.rsplit('.').next().map(str::to_owned);
+            } else {
+                let value = Expr::call(":", vec![input, Literal::String(path).into()]);
+                return Ok(last.into_iter().fold(value, Expr::alias));
+            }
         }
     }
 
@@ -233,11 +284,13 @@ impl Parser<'_> {
     }
 
     pub fn sort_orders(&mut self) -> Result<Vec<SortOrder>> {
-        self.list(|parser| {
-            let expr = parser.expression()?;
-            let descending = parser.eat_any(&["ASC", "DESC"]) == Some("DESC");
-            let nulls = parser.eat_any(&["NULLS FIRST", "NULLS LAST"]);
-            Ok(SortOrder { expr, descending, nulls_first: nulls.map_or(!descending, |nulls| nulls == "NULLS FIRST") })
-        })
+        self.list(Self::sort_order)
+    }
+
+    pub fn sort_order(&mut self) -> Result<SortOrder> {
+        let expr = self.expression()?;
+        let descending = self.eat_any(&["ASC", "DESC"]) == Some("DESC");
+        let nulls = self.eat_any(&["NULLS FIRST", "NULLS LAST"]);
+        Ok(SortOrder { expr, descending, nulls_first: nulls.map_or(!descending, |nulls| nulls == "NULLS FIRST") })
     }
 }

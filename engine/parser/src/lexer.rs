@@ -1,5 +1,7 @@
 //! Tokens. Keywords are plain words, because Spark lets nearly all of them be names.
 
+use fulmen_common::Settings;
+use fulmen_common::settings::{ANSI, DOUBLE_QUOTED_IDENTIFIERS};
 use logos::{FilterResult, Lexer, Logos};
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,6 +12,7 @@ pub(crate) enum Kind {
     #[regex(r"[0-9]+[lLsSyY]", priority = 3)]
     #[regex(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?([fFdD]|[bB][dD])?", priority = 2)]
     Number,
+    /// A name in quotes.
     #[regex(r"`([^`]|``)*`")]
     Backquoted,
     #[regex(r"'([^'\\]|\\[\s\S]|'')*'")]
@@ -17,9 +20,11 @@ pub(crate) enum Kind {
     #[regex(r"[rR]'[^']*'")]
     #[regex(r#"[rR]"[^"]*""#)]
     String,
-    #[regex(r"[-+*/%&|^~!=<>(),.:;?\[\]]|<=>|<=|>=|<>|!=|!<|!>|==|\|\||::|->|=>|\|>")]
+    #[regex(r"[-+*/%&|^~!=<>(),.:;?@\[\]]|<=>|<=|>=|<>|!=|!<|!>|==|\|\||::|->|=>|\|>")]
     Symbol,
-    /// Hints are comments too: none changes a result.
+    /// All of `/*+ .. */`, which [`tokenize`] takes apart.
+    #[token("/*+", hint)]
+    Hint,
     #[token("--", line_comment)]
     #[token("/*", bracketed_comment)]
     UnclosedComment,
@@ -33,6 +38,10 @@ fn line_comment(lexer: &mut Lexer<'_, Kind>) -> FilterResult<(), ()> {
     let ends_line = |&(at, _): &(usize, &str)| !rest[..at].ends_with('\\');
     lexer.bump(rest.match_indices('\n').find(ends_line).map_or(rest.len(), |(at, _)| at));
     FilterResult::Skip
+}
+
+fn hint(lexer: &mut Lexer<'_, Kind>) -> bool {
+    matches!(bracketed_comment(lexer), FilterResult::Skip)
 }
 
 fn bracketed_comment(lexer: &mut Lexer<'_, Kind>) -> FilterResult<(), ()> {
@@ -77,17 +86,46 @@ impl Token<'_> {
     }
 }
 
-fn lex(text: &str) -> impl Iterator<Item = Token<'_>> {
-    Kind::lexer(text).spanned().map(|(kind, span)| Token {
-        kind: kind.unwrap_or(Kind::Invalid),
-        offset: span.start,
-        text: text.get(span).unwrap_or_default(),
-        opens_query: false,
+/// The tokens of `text` from the byte `start` on.
+fn lex(text: &str, mut start: usize) -> impl Iterator<Item = Token<'_>> {
+    std::iter::from_fn(move || {
+        let mut lexer = Kind::lexer(text.get(start..)?);
+        let mut kind = lexer.next()?.unwrap_or(Kind::Invalid);
+        let (offset, mut found) = (start + lexer.span().start, lexer.slice());
+        // In `db.2020_sales` the dot parts two names.
+        if kind == Kind::Number
+            && lexer.remainder().starts_with(|next: char| next.is_ascii_alphanumeric() || next == '_')
+            && let Some(dot) = found.find('.')
+        {
+            (kind, found) = if dot == 0 { (Kind::Symbol, ".") } else { (kind, &found[..dot]) };
+        }
+        start = offset + found.len();
+        Some(Token { kind, offset, text: found, opens_query: false })
     })
 }
 
-pub(crate) fn tokenize(text: &str) -> Vec<Token<'_>> {
-    let mut tokens: Vec<_> = lex(text).collect();
+/// The words before which `|` is short for `|>`.
+const PIPE_OPERATORS: &str = "SELECT WHERE EXTEND SET DROP AS PIVOT UNPIVOT TABLESAMPLE INNER CROSS LEFT RIGHT FULL \
+    NATURAL SEMI ANTI JOIN UNION EXCEPT MINUS INTERSECT ORDER CLUSTER DISTRIBUTE SORT LIMIT OFFSET AGGREGATE WINDOW";
+
+pub(crate) fn tokenize<'a>(text: &'a str, settings: &Settings) -> Vec<Token<'a>> {
+    let quotes_names = settings.flag(&DOUBLE_QUOTED_IDENTIFIERS) && settings.flag(&ANSI);
+    let mut tokens: Vec<Token<'a>> = Vec::new();
+    for mut token in lex(text, 0) {
+        if token.kind == Kind::Hint {
+            let (inside, end) = (token.offset + "/*+".len(), token.end() - "*/".len());
+            tokens.push(Token { kind: Kind::Symbol, text: "/*+", ..token });
+            tokens.extend(lex(&text[..end], inside));
+            token = Token { kind: Kind::Symbol, text: "*/", offset: end, ..token };
+        } else if quotes_names && token.kind == Kind::String && token.text.starts_with('"') {
+            token.kind = Kind::Backquoted;
+        } else if let Some(bar) = tokens.last_mut().filter(|last| last.text == "|")
+            && PIPE_OPERATORS.split(' ').any(|word| token.is(word))
+        {
+            bar.text = "|>";
+        }
+        tokens.push(token);
+    }
     tokens.push(Token { kind: Kind::End, text: "", offset: text.len(), opens_query: false });
     mark_queries(&mut tokens);
     tokens
@@ -105,6 +143,7 @@ pub(crate) fn starts_query(first: &Token<'_>, second: &Token<'_>) -> bool {
 fn mark_queries(tokens: &mut [Token<'_>]) {
     const AFTER_QUERY: &[&str] = &[
         ")",
+        "WINDOW",
         "UNION",
         "EXCEPT",
         "MINUS",
@@ -136,7 +175,7 @@ fn mark_queries(tokens: &mut [Token<'_>]) {
 pub fn split_statements(script: &str) -> Vec<&str> {
     let mut statements = Vec::new();
     let mut current: Option<(usize, usize)> = None;
-    for token in lex(script) {
+    for token in lex(script, 0) {
         if token.is(";") {
             statements.extend(current.take());
         } else {

@@ -4,11 +4,15 @@
 //! and chains of `AND`, `OR` or one set operator, do not nest.
 
 mod calls;
+mod ctes;
 mod errors;
 mod expressions;
+mod hints;
 mod intervals;
+mod keywords;
 mod lexer;
 mod literals;
+mod organization;
 mod parser;
 mod pipes;
 mod pivots;
@@ -16,12 +20,13 @@ mod primaries;
 mod queries;
 mod relations;
 mod statements;
+mod table_functions;
 #[cfg(test)]
 mod tests;
 mod types;
 
 use fulmen_ast::{Expr, Name, Statement};
-use fulmen_common::{DataType, Result};
+use fulmen_common::{DataType, Result, Settings};
 
 pub use lexer::split_statements;
 use parser::Parser;
@@ -29,21 +34,21 @@ use parser::Parser;
 pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 
 /// One statement, which may end with semicolons.
-pub fn parse_statement(text: &str) -> Result<Statement> {
-    Parser::parse(text, Parser::whole_statement)
+pub fn parse_statement(text: &str, settings: &Settings) -> Result<Statement> {
+    Parser::parse(text, settings, Parser::whole_statement)
 }
 
 /// An expression with an optional alias, as `selectExpr` takes.
-pub fn parse_expression(text: &str) -> Result<Expr> {
-    Parser::parse(text, Parser::named_expression)
+pub fn parse_expression(text: &str, settings: &Settings) -> Result<Expr> {
+    Parser::parse(text, settings, Parser::select_item)
 }
 
 /// A type such as `array<int>`, or a list of fields such as `a int, b string`, which gives a struct.
 pub fn parse_data_type(text: &str) -> Result<DataType> {
-    Parser::parse(text, Parser::type_or_schema)
+    Parser::parse(text, &Settings::default(), Parser::type_or_schema)
 }
 
 /// A dotted name such as ``db.`my table` ``.
 pub fn parse_name(text: &str) -> Result<Name> {
-    Parser::parse(text, Parser::name)
+    Parser::parse(text, &Settings::default(), Parser::name)
 }

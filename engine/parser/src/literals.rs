@@ -1,6 +1,7 @@
 //! Numbers, strings and typed literals.
 
 use fulmen_ast::Literal;
+use fulmen_common::settings::{CONSECUTIVE_STRINGS, ESCAPED_STRINGS, EXPONENT_AS_DECIMAL};
 use fulmen_common::{DataType, MAX_DECIMAL_PRECISION, Result};
 
 use crate::errors;
@@ -24,6 +25,7 @@ impl Parser<'_> {
             "L" => digits.parse().ok().map(Literal::Long),
             "F" => digits.parse().ok().filter(|value: &f32| value.is_finite()).map(Literal::Float),
             "BD" => return exact(),
+            "" if digits.contains('E') && self.settings.flag(&EXPONENT_AS_DECIMAL) => return exact(),
             suffix if suffix == "D" || digits.contains('E') => {
                 digits.parse().ok().filter(|value: &f64| value.is_finite()).map(Literal::Double)
             }
@@ -39,16 +41,36 @@ impl Parser<'_> {
             .ok_or_else(|| self.error_at(start, errors::LITERAL_RANGE, format!("{text} is outside its type's range.")))
     }
 
+    /// Digits alone, as in a type's length.
+    pub fn unsigned(&mut self) -> Result<u32> {
+        let number = self.peek().text.parse().map_err(|_| self.expected("a whole number"))?;
+        self.advance();
+        Ok(number)
+    }
+
     /// One or more adjacent string literals.
     pub fn string(&mut self) -> Result<String> {
+        let mut value = self.one_string()?;
+        while self.peek().kind == Kind::String {
+            value += &self.one_string()?;
+        }
+        Ok(value)
+    }
+
+    pub fn one_string(&mut self) -> Result<String> {
         if self.peek().kind != Kind::String {
             return Err(self.expected("a string"));
         }
-        let mut value = String::new();
-        while self.peek().kind == Kind::String {
-            value += &unquote(self.advance().text);
-        }
-        Ok(value)
+        let quoted = self.advance().text;
+        let quote = &quoted[..1];
+        Ok(if quote.eq_ignore_ascii_case("r") {
+            unquote(quoted)
+        } else if self.settings.flag(&ESCAPED_STRINGS) {
+            let kept = if self.settings.flag(&CONSECUTIVE_STRINGS) { "" } else { quote };
+            quoted[1..quoted.len() - 1].replace(&quote.repeat(2), kept)
+        } else {
+            unescape(quoted, !self.settings.flag(&CONSECUTIVE_STRINGS))
+        })
     }
 
     /// A word followed by a string, such as `DATE '2020-01-31'`.
@@ -96,6 +118,11 @@ pub(crate) fn unquote(quoted: &str) -> String {
     if quoted.starts_with(['r', 'R']) {
         return quoted[2..quoted.len() - 1].to_owned();
     }
+    unescape(quoted, true)
+}
+
+/// A doubled quote stands for one, or else parts two adjacent literals.
+fn unescape(quoted: &str, doubling_escapes: bool) -> String {
     let quote = char::from(quoted.as_bytes()[0]);
     let mut rest = &quoted[1..quoted.len() - 1];
     // In UTF-16, because an escape may be half of a surrogate pair.
@@ -104,6 +131,10 @@ pub(crate) fn unquote(quoted: &str) -> String {
         units.extend(rest[..at].encode_utf16());
         let escape = &rest[at + 1..];
         let Some(first) = escape.chars().next() else { break };
+        if !doubling_escapes && rest[at..].starts_with(quote) {
+            rest = &escape[1..];
+            continue;
+        }
         let (code, length) = numeric_escape(escape).unwrap_or_else(|| {
             let character = match first {
                 '0' => '\0',

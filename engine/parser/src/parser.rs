@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fulmen_ast::{Expr, MAX_DEPTH, Name, Origin, Relation};
-use fulmen_common::{Condition, Error, Result};
+use fulmen_common::{Condition, Error, Result, Settings};
 
 use crate::lexer::{Kind, Token, tokenize};
 use crate::{MAX_STATEMENT_BYTES, errors};
@@ -13,6 +13,9 @@ const MAX_REPEATED_TOKENS: usize = 4 << 20;
 
 pub(crate) struct Parser<'a> {
     pub text: &'a str,
+    pub settings: &'a Settings,
+    /// How many select items enclose the position.
+    pub select_items: usize,
     shared_text: Arc<str>,
     /// Ends with `Kind::End`.
     tokens: Vec<Token<'a>>,
@@ -25,12 +28,22 @@ pub(crate) struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     /// Applies a rule to the whole text.
-    pub fn parse<T>(text: &'a str, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub fn parse<T>(text: &'a str, settings: &'a Settings, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if text.len() > MAX_STATEMENT_BYTES {
             return Err(errors::TOO_COMPLEX.error(format!("A statement may have {MAX_STATEMENT_BYTES} bytes at most.")));
         }
-        let (shared_text, tokens) = (text.into(), tokenize(text));
-        let mut parser = Self { text, shared_text, tokens, position: 0, depth: 0, deepest: 0, repeated_tokens: 0 };
+        let (shared_text, tokens) = (text.into(), tokenize(text, settings));
+        let mut parser = Self {
+            text,
+            settings,
+            select_items: 0,
+            shared_text,
+            tokens,
+            position: 0,
+            depth: 0,
+            deepest: 0,
+            repeated_tokens: 0,
+        };
         if parser.at_end() {
             return Err(errors::EMPTY_STATEMENT.error("The statement is empty."));
         }
@@ -58,7 +71,16 @@ impl<'a> Parser<'a> {
 
     /// Whether these keywords and symbols, separated by spaces, come next.
     pub fn at(&self, phrase: &str) -> bool {
-        phrase.split(' ').enumerate().all(|(distance, word)| self.ahead(distance).is(word))
+        self.at_distance(0, phrase)
+    }
+
+    pub fn at_distance(&self, distance: usize, phrase: &str) -> bool {
+        phrase.split(' ').zip(distance..).all(|(word, distance)| self.ahead(distance).is(word))
+    }
+
+    /// The token that was read last.
+    pub fn previous(&self) -> Token<'a> {
+        self.tokens[self.position.saturating_sub(1)]
     }
 
     pub fn eat(&mut self, phrase: &str) -> bool {
@@ -171,6 +193,11 @@ impl<'a> Parser<'a> {
         Ok(result)
     }
 
+    /// Any number in parentheses, separated by commas.
+    pub fn optional_list<T>(&mut self, rule: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        self.parenthesized(|parser| if parser.at(")") { Ok(Vec::new()) } else { parser.list(rule) })
+    }
+
     /// The rule's result if `phrase` comes next.
     pub fn after<T>(&mut self, phrase: &str, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<Option<T>> {
         self.eat(phrase).then(|| rule(self)).transpose()
@@ -184,18 +211,34 @@ impl<'a> Parser<'a> {
                 .map(|[name]| name)
                 .map_err(|_| self.error_at(start, errors::IDENTIFIER_PARTS, "This name must have one part."));
         }
-        let Token { kind, text, .. } = self.peek();
+        let token @ Token { kind, text, .. } = self.peek();
         let identifier = match kind {
-            Kind::Word => text.to_owned(),
-            Kind::Backquoted => text[1..text.len() - 1].replace("``", "`"),
+            Kind::Word if !text.is_ascii() => return Err(self.needs_quotes(token)),
+            Kind::Word if !self.is_reserved(token) => text.to_owned(),
+            Kind::Backquoted => text[1..text.len() - 1].replace(&text[..1].repeat(2), &text[..1]),
             _ => return Err(self.expected("a name")),
         };
         self.advance();
         Ok(identifier)
     }
 
+    /// An identifier where no minus sign can follow, so that one is taken for a part of it.
+    pub fn plain_identifier(&mut self) -> Result<String> {
+        let identifier = self.identifier()?;
+        self.refuse_hyphen().map(|()| identifier)
+    }
+
+    pub fn refuse_hyphen(&self) -> Result<()> {
+        if self.at("-") && self.ahead(1).is_identifier() { Err(self.needs_quotes(self.previous())) } else { Ok(()) }
+    }
+
+    fn needs_quotes(&self, token: Token<'_>) -> Error {
+        let message = "A name with anything but ASCII letters, digits and underscores needs backquotes.";
+        self.error_at(token, errors::INVALID_IDENTIFIER, message)
+    }
+
     pub fn identifier_list(&mut self) -> Result<Vec<String>> {
-        self.parenthesized(|parser| parser.list(Self::identifier))
+        self.parenthesized(|parser| parser.list(Self::plain_identifier))
     }
 
     pub fn name(&mut self) -> Result<Name> {

@@ -1,6 +1,6 @@
 //! `PIVOT` and `UNPIVOT`.
 
-use fulmen_ast::{Expr, ExprKind, Pivot, Relation, RelationKind, Unpivot};
+use fulmen_ast::{Expr, ExprKind, Pivot, ROW, Relation, RelationKind, Unpivot};
 use fulmen_common::Result;
 
 use crate::parser::Parser;
@@ -11,15 +11,17 @@ impl Parser<'_> {
     }
 
     pub fn pivot(&mut self, input: Relation) -> Result<Relation> {
-        let start = self.advance();
-        let kind = if start.is("PIVOT") {
-            RelationKind::Pivot(self.parenthesized(|parser| parser.pivot_body(input))?.into())
-        } else {
-            let include_nulls = self.eat_any(&["INCLUDE NULLS", "EXCLUDE NULLS"]) == Some("INCLUDE NULLS");
-            RelationKind::Unpivot(self.parenthesized(|parser| parser.unpivot_body(input, include_nulls))?.into())
-        };
+        let (start, kind) = (self.peek(), self.pivot_kind(input)?);
         let relation = self.placed_relation(start, kind);
         self.aliased(relation)
+    }
+
+    pub fn pivot_kind(&mut self, input: Relation) -> Result<RelationKind> {
+        if self.advance().is("PIVOT") {
+            return Ok(RelationKind::Pivot(self.parenthesized(|parser| parser.pivot_body(input))?.into()));
+        }
+        let include_nulls = self.eat_any(&["INCLUDE NULLS", "EXCLUDE NULLS"]) == Some("INCLUDE NULLS");
+        Ok(RelationKind::Unpivot(self.parenthesized(|parser| parser.unpivot_body(input, include_nulls))?.into()))
     }
 
     fn pivot_body(&mut self, input: Relation) -> Result<Pivot> {
@@ -29,7 +31,7 @@ impl Parser<'_> {
         })?;
         self.expect("FOR")?;
         let mut columns = self.one_or_more(Self::column)?;
-        let key = if columns.len() == 1 { columns.remove(0) } else { Expr::call("struct", columns) };
+        let key = if columns.len() == 1 { columns.remove(0) } else { Expr::call(ROW, columns) };
         self.expect("IN")?;
         Ok(Pivot { input, aggregates, key, values: self.parenthesized(|parser| parser.list(Self::named_expression))? })
     }

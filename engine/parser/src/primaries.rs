@@ -1,11 +1,15 @@
 //! The operands of operators.
 
-use fulmen_ast::{Expr, ExprKind, Literal, Name, Star, Subquery};
+use fulmen_ast::{Expr, ExprKind, Literal, Name, ROW, Star, Subquery};
 use fulmen_common::Result;
+use fulmen_common::settings::REGEX_COLUMNS;
 
 use crate::errors;
 use crate::lexer::Kind;
 use crate::parser::Parser;
+
+/// Where keywords are reserved, these call functions although they lack parentheses.
+const NILADIC: &[&str] = &["CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP", "CURRENT_USER", "SESSION_USER", "USER"];
 
 impl Parser<'_> {
     pub fn primary(&mut self) -> Result<Expr> {
@@ -21,14 +25,16 @@ impl Parser<'_> {
                 self.lambda(parameters)?
             }
             _ if start.is("(") => {
-                let mut items = self.parenthesized(|parser| parser.list(Self::named_expression))?;
-                match items.as_slice() {
-                    [Expr { kind: ExprKind::Alias { .. }, .. }] => {
-                        return Err(self.error_at(start, errors::SYNTAX, "An expression in parentheses has an alias."));
-                    }
-                    [_] => return Ok(items.remove(0)),
-                    _ => Expr::call("struct", items),
+                self.advance();
+                let first = self.expression()?;
+                if self.eat(")") {
+                    return Ok(first);
                 }
+                let mut items = vec![self.with_alias(first)?];
+                self.expect(",")?;
+                items.extend(self.list(Self::named_expression)?);
+                self.expect(")")?;
+                Expr::call(ROW, items)
             }
             _ if self.eat("*") => self.star(Vec::new())?,
             _ if start.is("?") || start.is(":") && self.ahead(1).is_identifier() => {
@@ -42,7 +48,7 @@ impl Parser<'_> {
     /// A primary that starts with a keyword or a name.
     fn worded(&mut self) -> Result<Expr> {
         let (word, next) = (self.peek(), self.ahead(1));
-        let stands_alone = next.kind == Kind::End || next.is_any(&[",", ")", ".", "FROM", "AS", "="]);
+        let stands_alone = self.ends_item(1) || next.is_any(&[".", "AS", "=", "<", ">", "<=", ">=", "<>", "!=", "IS"]);
         if let Some(keyword) = self.eat_any(&["NULL", "TRUE", "FALSE"]) {
             return Ok(if keyword == "NULL" { Literal::Null } else { Literal::Boolean(keyword == "TRUE") }.into());
         } else if word.is("CASE") && !stands_alone {
@@ -60,16 +66,34 @@ impl Parser<'_> {
         } else if word.kind == Kind::Word && next.kind == Kind::String {
             return Ok(self.typed_literal()?.into());
         }
-        let name = self.name()?;
+        if self.is_reserved(word) && (word.is_any(NILADIC) || word.is_any(&["CAST", "LEFT", "RIGHT", "FILTER"])) {
+            let name = self.advance().text.to_owned();
+            return if word.is_any(NILADIC) && !self.at("(") {
+                Ok(Expr::call(name, Vec::new()))
+            } else {
+                self.call(name)
+            };
+        }
+        let mut name = self.name()?;
         if self.at("(") {
             self.call(name.join("."))
         } else if self.eat(". *") {
             self.star(name)
         } else if self.at("->") && name.len() == 1 {
             self.lambda(name)
+        } else if self.is_pattern(&name) {
+            Ok(ExprKind::Star(Star { pattern: name.pop(), qualifier: name, ..Star::default() }).into())
         } else {
             Ok(ExprKind::Column { name, plan_id: None }.into())
         }
+    }
+
+    /// Whether the name that was just read ends in a regular expression.
+    fn is_pattern(&self, name: &[String]) -> bool {
+        self.select_items > 0
+            && self.previous().kind == Kind::Backquoted
+            && self.settings.flag(&REGEX_COLUMNS)
+            && name.last().is_some_and(|last| last.chars().any(|c| !c.is_alphanumeric() && c != '_'))
     }
 
     pub fn subquery(&mut self, kind: Subquery) -> Result<ExprKind> {
@@ -82,7 +106,7 @@ impl Parser<'_> {
             self.advance();
             except = self.parenthesized(|parser| parser.list(Self::name))?;
         }
-        Ok(ExprKind::Star(Star { qualifier, except, plan_id: None }).into())
+        Ok(ExprKind::Star(Star { qualifier, except, ..Star::default() }).into())
     }
 
     fn at_lambda_parameters(&self) -> bool {

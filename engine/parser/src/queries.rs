@@ -1,11 +1,10 @@
-//! Queries: CTEs, set operations, `SELECT` and its clauses.
+//! Queries: set operations, `SELECT` and its clauses.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use fulmen_ast::{
-    Cte, Expr, ExprKind, Grouping, GroupingElement, Relation, RelationKind, Select, SetOperator, SortOrder, WindowSpec,
-};
-use fulmen_common::Result;
+use fulmen_ast::{Expr, ExprKind, Grouping, GroupingElement, Relation, RelationKind, Select, SetOperator, WindowSpec};
+use fulmen_common::settings::{HAVING_AS_WHERE, LEGACY_SET_PRECEDENCE};
+use fulmen_common::{DataType, Result};
 
 use crate::errors;
 use crate::parser::Parser;
@@ -13,49 +12,37 @@ use crate::parser::Parser;
 impl Parser<'_> {
     pub fn query(&mut self) -> Result<Relation> {
         self.nested(|parser| {
-            parser.refuse(&["WITH RECURSIVE"])?;
-            let ctes = parser.after("WITH", Self::ctes)?;
-            parser.refuse(&["INSERT"])?;
-            let terms = parser.nested(|parser| parser.set_operations(false))?;
-            let mut body = parser.organized(terms)?;
-            while parser.eat("|>") {
-                parser.deepen()?;
-                body = parser.pipe_operator(body)?;
-            }
-            Ok(match ctes {
-                Some(ctes) => RelationKind::With { ctes, body: body.into() }.into(),
+            let with = parser.with_clause()?;
+            let terms = parser.nested(Self::query_terms)?;
+            let body = parser.organized(terms)?;
+            Ok(match with {
+                Some(with) => with.around(body),
                 None => body,
             })
         })
     }
 
-    fn ctes(&mut self) -> Result<Vec<Cte>> {
-        let mut names = HashSet::new();
-        self.list(|parser| {
-            let start = parser.peek();
-            let name = parser.identifier()?;
-            if !names.insert(name.to_lowercase()) {
-                return Err(parser.error_at(
-                    start,
-                    errors::DUPLICATED_CTE_NAMES,
-                    format!("WITH defines `{name}` twice."),
-                ));
-            }
-            let columns =
-                if parser.at("(") && !parser.peek().opens_query { parser.identifier_list()? } else { Vec::new() };
-            parser.eat("AS");
-            parser.deepen()?;
-            Ok(Cte { name, query: parser.parenthesized(Self::query)?.with_names(columns) })
-        })
+    /// Set operations and pipe operators apply from the left, except that `INTERSECT` binds more tightly.
+    fn query_terms(&mut self) -> Result<Relation> {
+        let mut left = self.query_primary()?;
+        loop {
+            left = if self.eat("|>") {
+                self.deepen()?;
+                self.pipe_operator(left)?
+            } else if !self.at_set_operator() {
+                return Ok(left);
+            } else if self.at("INTERSECT") || self.settings.flag(&LEGACY_SET_PRECEDENCE) {
+                self.set_operation(left, Self::query_primary)?
+            } else {
+                self.set_operation(left, Self::intersections)?
+            };
+        }
     }
 
-    /// `INTERSECT` binds more tightly than the others.
-    fn set_operations(&mut self, intersections: bool) -> Result<Relation> {
-        let keywords: &[&str] = if intersections { &["INTERSECT"] } else { &["UNION", "EXCEPT", "MINUS"] };
-        let operand = if intersections { Self::query_primary } else { |parser: &mut Self| parser.set_operations(true) };
-        let mut left = operand(self)?;
-        while self.peek().is_any(keywords) {
-            left = self.set_operation(left, operand)?;
+    fn intersections(&mut self) -> Result<Relation> {
+        let mut left = self.query_primary()?;
+        while self.at("INTERSECT") {
+            left = self.set_operation(left, Self::query_primary)?;
         }
         Ok(left)
     }
@@ -91,85 +78,113 @@ impl Parser<'_> {
         if self.at("SELECT") {
             self.select(None)
         } else if self.eat("FROM") {
-            let from = self.table_list()?;
-            if self.at("SELECT") { self.select(Some(from)) } else { Ok(from) }
+            self.selects_after_from()
         } else if self.eat("TABLE") {
             self.table_name()
         } else if self.at("VALUES") {
-            let values = self.values()?;
-            self.aliased(values)
+            self.values()
         } else if self.at("(") {
             self.parenthesized(Self::query)
+        } else if self.at("MAP") || self.at("REDUCE") {
+            Err(self.unsupported("TRANSFORM, MAP and REDUCE"))
         } else {
             Err(self.expected("a query"))
         }
     }
 
-    /// The clauses that order and cut a result.
-    pub fn organized(&mut self, mut query: Relation) -> Result<Relation> {
-        // One sorted partition is a valid outcome of the clauses that only sort within partitions.
-        let mut order = self.after("ORDER BY", Self::sort_orders)?;
-        if order.is_none() {
-            let ascending = |expr| SortOrder { expr, descending: false, nulls_first: true };
-            order = self.after("CLUSTER BY", Self::expressions)?.map(|keys| keys.into_iter().map(ascending).collect());
+    /// `FROM t SELECT .. SELECT ..` is the union of its `SELECT`s.
+    fn selects_after_from(&mut self) -> Result<Relation> {
+        let before = self.size();
+        let from = self.table_list()?;
+        let size = self.size() - before;
+        let mut inputs = Vec::new();
+        while self.at("SELECT") {
+            self.repeat(size)?;
+            let select = self.select(Some(from.clone()))?;
+            inputs.push(self.organized(select)?);
         }
-        if order.is_none() {
-            self.after("DISTRIBUTE BY", Self::expressions)?;
-            order = self.after("SORT BY", Self::sort_orders)?;
+        if inputs.len() < 2 {
+            return Ok(inputs.pop().unwrap_or(from));
         }
-        if let Some(windows) = self.after("WINDOW", Self::window_definitions)?
-            && let RelationKind::Select(select) = &mut query.kind
-        {
-            select.windows.extend(windows);
-        }
-        if let Some(order) = order {
-            query = RelationKind::Sort { input: query.into(), order }.into();
-        }
-        let limit = if self.eat("LIMIT ALL") { None } else { self.after("LIMIT", Self::expression)? };
-        if let Some(offset) = self.after("OFFSET", Self::expression)? {
-            query = RelationKind::Offset { input: query.into(), offset }.into();
-        }
-        if let Some(limit) = limit {
-            query = RelationKind::Limit { input: query.into(), limit }.into();
-        }
-        Ok(query)
+        let operator = SetOperator::Union;
+        Ok(RelationKind::SetOperation { operator, all: true, by_name: false, allow_missing: false, inputs }.into())
     }
 
     pub fn select(&mut self, from: Option<Relation>) -> Result<Relation> {
-        let start = self.advance();
-        let quantified = !self.ahead(1).is_any(&[",", "FROM", "AS", "."]);
-        let distinct = quantified && self.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT");
-        let items = self.list(Self::named_expression)?;
-        let mut input = match from {
-            Some(from) => from,
-            None => self.after("FROM", Self::table_list)?.unwrap_or_else(|| RelationKind::OneRow.into()),
-        };
-
-        if let Some(condition) = self.after("WHERE", Self::expression)? {
-            input = input.filter(condition);
-        }
-        let grouping = self.after("GROUP BY", Self::grouping)?;
-        let having = self.after("HAVING", Self::expression)?;
-        let windows = self.after("WINDOW", Self::window_definitions)?.unwrap_or_default();
-        let qualify = self.after("QUALIFY", Self::expression)?;
-        let select = self.placed_relation(
-            start,
-            RelationKind::Select(Select { input, items, grouping, having, qualify, windows }.into()),
-        );
-        Ok(if distinct { RelationKind::Distinct { input: select.into(), on: Vec::new() }.into() } else { select })
+        self.select_with(|parser, select| {
+            let from = match from {
+                Some(from) => from,
+                None => parser.after("FROM", Self::table_list)?.unwrap_or_else(|| RelationKind::OneRow.into()),
+            };
+            let from = parser.lateral_views(from)?;
+            let condition = parser.after("WHERE", Self::expression)?;
+            select.input = condition.into_iter().fold(from, Relation::filter);
+            select.grouping = parser.after("GROUP BY", Self::grouping)?;
+            select.having = parser.after("HAVING", Self::expression)?;
+            select.windows = parser.window_clause()?;
+            select.qualify = parser.after("QUALIFY", Self::expression)?;
+            Ok(())
+        })
     }
 
-    fn window_definitions(&mut self) -> Result<Vec<(String, WindowSpec)>> {
-        let mut names = HashSet::new();
-        self.list(|parser| {
-            let start = parser.peek();
-            let name = parser.identifier()?;
-            if !names.insert(name.clone()) {
-                return Err(parser.error_at(start, errors::REPEATED_WINDOW, format!("WINDOW defines `{name}` twice.")));
-            }
+    pub fn pipe_select(&mut self, input: Relation) -> Result<Relation> {
+        self.select_with(|parser, select| {
+            select.input = input;
+            select.grouping = parser.after("GROUP BY", Self::grouping)?;
+            select.windows = parser.window_clause()?;
+            Ok(())
+        })
+    }
+
+    /// Reads the select list, and lets `clauses` read the rest.
+    fn select_with(&mut self, clauses: impl FnOnce(&mut Self, &mut Select) -> Result<()>) -> Result<Relation> {
+        let start = self.advance();
+        let _hints = self.hints()?;
+        let quantified = !self.ends_item(1) && !self.ahead(1).is_any(&["AS", "."]);
+        let distinct = quantified && self.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT");
+        let transforms = self.at("TRANSFORM (");
+        let items = self.select_items();
+        if transforms && (self.previous().is_any(&["USING", "ROW"]) || self.peek().is_any(&["USING", "DISTINCT"])) {
+            return Err(self.unsupported("TRANSFORM"));
+        }
+        let input = RelationKind::OneRow.into();
+        let mut select =
+            Select { input, items: items?, grouping: None, having: None, qualify: None, windows: Vec::new() };
+        clauses(self, &mut select)?;
+        let legacy_filter =
+            select.having.take_if(|_| select.grouping.is_none() && self.settings.flag(&HAVING_AS_WHERE));
+        let mut query = self.placed_relation(start, RelationKind::Select(select.into()));
+        if let Some(condition) = legacy_filter {
+            let condition = ExprKind::Cast { input: condition.into(), to: DataType::Boolean, or_null: false };
+            query = query.filter(condition.into());
+        }
+        Ok(if distinct { RelationKind::Distinct { input: query.into(), on: Vec::new() }.into() } else { query })
+    }
+
+    /// The definitions of the `WINDOW` clause, if one comes next.
+    pub fn window_clause(&mut self) -> Result<Vec<(String, WindowSpec)>> {
+        let start = self.peek();
+        if !self.eat("WINDOW") {
+            return Ok(Vec::new());
+        }
+        let windows = self.list(|parser| {
+            let name = parser.plain_identifier()?;
             parser.expect("AS")?;
             Ok((name, parser.window_spec()?))
-        })
+        })?;
+        let mut defined = HashMap::new();
+        if let Some((name, _)) = windows.iter().find(|(name, spec)| defined.insert(name, spec).is_some()) {
+            return Err(self.error_at(start, errors::REPEATED_WINDOW, format!("WINDOW defines `{name}` twice.")));
+        }
+        for name in windows.iter().filter_map(|(_, spec)| spec.reference.as_ref()) {
+            let condition = match defined.get(name) {
+                Some(WindowSpec { reference: None, .. }) => continue,
+                Some(_) => errors::INVALID_WINDOW_REFERENCE,
+                None => errors::UNRESOLVED_WINDOW,
+            };
+            return Err(self.error_at(start, condition, format!("WINDOW does not spell out a window `{name}`.")));
+        }
+        Ok(windows)
     }
 
     pub fn grouping(&mut self) -> Result<Grouping> {
@@ -198,19 +213,17 @@ impl Parser<'_> {
                 GroupingElement::Sets(self.nested(|parser| parser.list(|parser| parser.grouping_element(true)))?)
             }
             None if in_sets && self.eat("( )") => return Ok(GroupingElement::Set(Vec::new())),
-            None if in_sets => return Ok(GroupingElement::Set(self.grouping_unit()?)),
+            None if in_sets => return Ok(GroupingElement::Set(self.row_items()?)),
             None => return Ok(GroupingElement::Key(self.expression()?)),
         };
         self.expect(")")?;
         Ok(element)
     }
 
-    /// One key, or several in parentheses.
     fn grouping_unit(&mut self) -> Result<Vec<Expr>> {
-        let parenthesized = self.at("(");
-        Ok(match self.expression()? {
-            Expr { kind: ExprKind::Call(call), .. } if parenthesized && call.name == "struct" => call.args,
-            key => vec![key],
-        })
+        if self.at("( )") {
+            return Err(self.error_at(self.peek(), errors::NOT_ALLOWED, "ROLLUP and CUBE take no empty set."));
+        }
+        self.row_items()
     }
 }

@@ -1,9 +1,14 @@
 //! The `FROM` clause.
 
-use fulmen_ast::{Expr, ExprKind, Join, JoinCondition, JoinKind, Relation, RelationKind};
+use fulmen_ast::{
+    AsOf, Expr, ExprKind, Join, JoinCondition, JoinKind, Literal, Nearest, ROW, Relation, RelationKind, TableOptions,
+};
 use fulmen_common::Result;
+use fulmen_common::settings::{ANSI, RELATION_PRECEDENCE};
 
 use crate::errors;
+use crate::keywords::{JOIN_WORDS, SET_OPERATORS};
+use crate::lexer::Kind;
 use crate::parser::Parser;
 
 const JOINS: &[(&str, JoinKind)] = &[
@@ -22,24 +27,66 @@ const JOINS: &[(&str, JoinKind)] = &[
     ("LEFT ANTI JOIN", JoinKind::Anti),
 ];
 
-/// Words that follow a table and are not its alias.
-const AFTER_TABLE: &[&str] =
-    &["JOIN", "INNER", "CROSS", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI", "NATURAL", "ON", "USING", "SELECT"];
+/// Spark has these too, behind settings or for streams.
+const REFUSED: &[&str] = &["ASOF JOIN", "LEFT ASOF JOIN", "INNER ASOF JOIN", "BIN BY", "CHANGES FROM"];
 
 impl Parser<'_> {
     /// As in Spark, a comma joins as `CROSS JOIN` does, so a later `ON` sees the tables before it.
     pub fn table_list(&mut self) -> Result<Relation> {
         self.nested(|parser| {
-            // Nothing precedes the first table for it to read.
-            parser.eat("LATERAL");
-            let mut tables = parser.table()?;
-            while parser.at(",") || parser.at_join() || parser.at_pivot() {
+            let mut tables = parser.joined_tables()?;
+            while parser.at(",") {
                 parser.deepen()?;
-                tables = if parser.at_pivot() { parser.pivot(tables)? } else { parser.join(tables)? };
+                tables = parser.comma_join(tables)?;
             }
-            parser.refuse(&["LATERAL VIEW"])?;
+            tables = parser.lateral_views(tables)?;
+            if parser.at_pivot() {
+                let condition =
+                    if parser.at("PIVOT") { errors::LATERAL_WITH_PIVOT } else { errors::LATERAL_WITH_UNPIVOT };
+                return Err(parser.error_at(parser.peek(), condition, "Put the LATERAL VIEW in a subquery."));
+            }
             Ok(tables)
         })
+    }
+
+    fn joined_tables(&mut self) -> Result<Relation> {
+        // Nothing precedes the first table for it to read.
+        let (_, table) = self.maybe_lateral()?;
+        self.extensions(table)
+    }
+
+    fn comma_join(&mut self, left: Relation) -> Result<Relation> {
+        let start = self.advance();
+        let (lateral, mut right) = self.nested(Self::maybe_lateral)?;
+        if self.settings.flag(&RELATION_PRECEDENCE) && self.settings.flag(&ANSI) {
+            right = self.nested(|parser| parser.extensions(right))?;
+        }
+        let join = Join { kind: JoinKind::Inner, left, right, condition: JoinCondition::None, lateral };
+        let joined = self.placed_relation(start, RelationKind::Join(join.into()));
+        self.extensions(joined)
+    }
+
+    /// The joins and pivots that follow a table.
+    fn extensions(&mut self, mut tables: Relation) -> Result<Relation> {
+        while self.at_join() || self.at_pivot() {
+            self.deepen()?;
+            tables = if self.at_pivot() { self.pivot(tables)? } else { self.join(tables)? };
+        }
+        self.refuse(REFUSED)?;
+        Ok(tables)
+    }
+
+    fn maybe_lateral(&mut self) -> Result<(bool, Relation)> {
+        let lateral = self.eat("LATERAL");
+        let (start, table) = (self.peek(), self.table()?);
+        let unaliased = match &table.kind {
+            RelationKind::Alias { input, .. } => input,
+            _ => &table,
+        };
+        if lateral && matches!(unaliased.kind, RelationKind::Table(_)) && !start.opens_query {
+            return Err(self.error_at(start, errors::LATERAL_TABLE, "LATERAL takes a subquery or a table function."));
+        }
+        Ok((lateral, table))
     }
 
     pub fn at_join(&self) -> bool {
@@ -48,83 +95,211 @@ impl Parser<'_> {
 
     pub fn join(&mut self, left: Relation) -> Result<Relation> {
         let start = self.peek();
-        let (comma, natural) = (start.is(","), self.eat("NATURAL"));
-        if natural && self.at("CROSS") {
-            return Err(self.error_at(start, errors::INCOMPATIBLE_JOIN_TYPES, "A cross join cannot be natural."));
-        }
-        let kind = match JOINS.iter().find(|(phrase, _)| self.eat(phrase)) {
-            Some(&(_, kind)) => kind,
-            None if comma && self.eat(",") => JoinKind::Inner,
-            None => return Err(self.expected("a join")),
+        let natural = self.eat("NATURAL");
+        let Some(&(phrase, kind)) = JOINS.iter().find(|(phrase, _)| self.eat(phrase)) else {
+            return Err(self.expected("a join"));
         };
-        self.refuse(&["LATERAL VIEW"])?;
-        let lateral = self.eat("LATERAL");
-        let right = self.nested(Self::table)?;
+        let (lateral, right) = self.nested(Self::maybe_lateral)?;
         let condition = if natural {
             JoinCondition::Natural
-        } else if !comma && self.eat("ON") {
+        } else if self.eat("ON") {
             JoinCondition::On(self.expression()?)
-        } else if !comma && self.eat("USING") {
+        } else if self.eat("USING") {
             JoinCondition::Using(self.identifier_list()?)
         } else {
             JoinCondition::None
         };
-        Ok(self.placed_relation(start, RelationKind::Join(Join { kind, left, right, condition, lateral }.into())))
+        let fault = match (&condition, kind) {
+            (JoinCondition::Natural, _) if lateral || phrase == "CROSS JOIN" => {
+                Some((errors::INCOMPATIBLE_JOIN_TYPES, "A natural join is neither lateral nor a cross join."))
+            }
+            (JoinCondition::Natural, JoinKind::Semi | JoinKind::Anti) => {
+                Some((errors::NOT_ALLOWED, "A natural join is neither a semi join nor an anti join."))
+            }
+            (JoinCondition::Using(_), _) if lateral => Some((errors::LATERAL_USING, "A lateral join takes no USING.")),
+            _ => None,
+        };
+        if let Some((condition, message)) = fault {
+            return Err(self.error_at(start, condition, message));
+        }
+        let join = Join { kind, left, right, condition, lateral };
+        let kind = match join.condition {
+            JoinCondition::None if self.at_nearest() => self.nearest(join)?,
+            _ => RelationKind::Join(join.into()),
+        };
+        Ok(self.placed_relation(start, kind))
+    }
+
+    fn at_nearest(&self) -> bool {
+        self.at("APPROX NEAREST") || self.at("EXACT NEAREST")
+    }
+
+    fn nearest(&mut self, join: Join) -> Result<RelationKind> {
+        let start = self.advance();
+        self.advance();
+        let count = if self.at("BY") { 1 } else { self.unsigned()? };
+        self.expect("BY")?;
+        let Some(measure) = self.eat_any(&["DISTANCE", "SIMILARITY"]) else {
+            return Err(self.expected("DISTANCE or SIMILARITY"));
+        };
+        if join.lateral {
+            return Err(self.error_at(start, errors::LATERAL_NEAREST, "A lateral join takes no NEAREST."));
+        }
+        let Join { kind, left, right, .. } = join;
+        let nearest =
+            Nearest { kind, left, right, count, ranking: self.expression()?, largest: measure == "SIMILARITY" };
+        Ok(RelationKind::Nearest(nearest.into()))
     }
 
     fn table(&mut self) -> Result<Relation> {
         let start = self.peek();
+        if start.is("STREAM") && self.ahead(1).is("(") {
+            return Err(self.unsupported("streaming"));
+        }
         let table = if start.opens_query {
-            // Without an alias of its own, the subquery still hides the names of its tables.
             let query = self.parenthesized(Self::query)?;
+            let query = self.sampled(query)?;
+            // Without an alias of its own, the subquery still hides the names of its tables.
             if self.at_table_alias() { query } else { query.alias(Vec::new()) }
         } else if self.at("(") {
-            self.parenthesized(Self::table_list)?
-        } else if self.at("VALUES") && !self.ahead(1).is_any(&[",", ")", ".", "", "WHERE"]) {
-            self.values()?
+            let tables = self.parenthesized(|parser| parser.nested(Self::joined_tables))?;
+            self.sampled(tables)?
+        } else if self.at("VALUES") && !self.ends_item(1) && !self.ahead(1).is_any(&[".", "WHERE"]) {
+            return self.values();
         } else {
             match self.table_name()? {
-                Relation { kind: RelationKind::Table(name), .. } if self.eat("(") => {
-                    let args = if self.at(")") { Vec::new() } else { self.list(Self::argument)? };
-                    self.expect(")")?;
-                    self.placed_relation(start, RelationKind::TableFunction { name: name.join("."), args })
+                Relation { kind: RelationKind::Table(name), .. } if self.at("(") => {
+                    let function = self.table_function(&name)?;
+                    self.placed_relation(start, function)
                 }
-                table => table,
+                table => self.sampled(table)?,
             }
         };
         self.aliased(table)
     }
 
+    /// A name, with any version and options.
     pub fn table_name(&mut self) -> Result<Relation> {
         let start = self.peek();
         let name = self.name()?;
-        self.refuse(&["VERSION AS OF", "TIMESTAMP AS OF", "FOR VERSION", "FOR TIMESTAMP", "FOR SYSTEM_TIME"])?;
-        Ok(self.placed_relation(start, RelationKind::Table(name)))
+        self.refuse_hyphen()?;
+        let as_of = self.as_of()?;
+        let mut options = Vec::new();
+        if self.eat("WITH (") {
+            options = self.list(Self::table_option)?;
+            self.expect(")")?;
+        }
+        Ok(self.placed_relation(
+            start,
+            match as_of.is_none() && options.is_empty() {
+                true => RelationKind::Table(name),
+                false => RelationKind::TableOptions(TableOptions { name, options, as_of }.into()),
+            },
+        ))
+    }
+
+    fn table_option(&mut self) -> Result<(String, String)> {
+        let key = if self.peek().kind == Kind::String { self.one_string()? } else { self.name()?.join(".") };
+        self.eat("=");
+        let bare = self.peek().kind == Kind::Number || self.peek().is_any(&["TRUE", "FALSE"]);
+        Ok((key.to_lowercase(), if bare { self.advance().text.to_lowercase() } else { self.string()? }))
+    }
+
+    fn as_of(&mut self) -> Result<Option<AsOf>> {
+        if self.at("@") && self.ahead(1).text.starts_with(['v', 'V']) {
+            self.advance();
+            return Ok(Some(AsOf::Version(self.advance().text[1..].to_owned())));
+        }
+        let mut eat = |words: [&str; 2]| {
+            words.iter().any(|word| self.eat(&format!("{word} AS OF")) || self.eat(&format!("FOR {word} AS OF")))
+        };
+        if eat(["TIMESTAMP", "SYSTEM_TIME"]) {
+            return Ok(Some(AsOf::Timestamp(self.nested(Self::value)?)));
+        }
+        if !eat(["VERSION", "SYSTEM_VERSION"]) {
+            return Ok(None);
+        }
+        Ok(Some(AsOf::Version(if self.peek().kind == Kind::Number {
+            self.advance().text.to_owned()
+        } else {
+            self.string()?
+        })))
     }
 
     fn at_table_alias(&self) -> bool {
-        self.at_bare_alias() && !self.peek().is_any(AFTER_TABLE) && !self.at_pivot()
+        self.at_bare_alias()
+            && !self.at_join_word()
+            && !self.at_pivot()
+            && !self.at_nearest()
+            && !self.at_sample()
+            && !REFUSED.iter().any(|phrase| self.at(phrase))
+    }
+
+    fn at_join_word(&self) -> bool {
+        self.peek().is_any(JOIN_WORDS) || self.peek().is_any(SET_OPERATORS)
+    }
+
+    /// A name for a table and any for its columns.
+    fn table_alias(&mut self) -> Result<Option<(String, Vec<String>)>> {
+        if !(self.eat("AS") || self.at_table_alias()) {
+            return Ok(None);
+        }
+        if self.at_join_word() {
+            return Err(self.expected("an alias"));
+        }
+        let name = self.identifier()?;
+        Ok(Some((name, if self.at("(") { self.identifier_list()? } else { Vec::new() })))
     }
 
     pub fn aliased(&mut self, table: Relation) -> Result<Relation> {
-        self.refuse(&["TABLESAMPLE ("])?;
-        if !self.at_table_alias() {
-            return Ok(table);
-        }
         let start = self.peek();
-        self.eat("AS");
-        let name = self.identifier()?;
-        let columns = if self.at("(") { self.identifier_list()? } else { Vec::new() };
-        Ok(self.placed_relation(start, table.with_names(columns).alias(vec![name])))
+        Ok(match self.table_alias()? {
+            Some((name, columns)) => self.placed_relation(start, table.with_names(columns).alias(vec![name])),
+            None => table,
+        })
     }
 
+    /// An inline table and its alias.
     pub fn values(&mut self) -> Result<Relation> {
         let start = self.advance();
         let row = |row: Expr| match row.kind {
-            ExprKind::Call(call) if call.name.eq_ignore_ascii_case("struct") => call.args,
+            ExprKind::Call(call) if call.name == ROW || call.name.eq_ignore_ascii_case("struct") => call.args,
             _ => vec![row],
         };
-        let rows = self.expressions()?.into_iter().map(row).collect();
-        Ok(self.placed_relation(start, RelationKind::Values(rows)))
+        let mut rows: Vec<_> = self.expressions()?.into_iter().map(row).collect();
+        let alias = self.table_alias()?;
+        if let (Some((_, names @ [_, ..])), Some(first)) =
+            (alias.as_ref().map(|(name, columns)| (name, columns.as_slice())), rows.first_mut())
+        {
+            if first.len() != names.len() {
+                let message = format!("{} names were given for {} columns.", names.len(), first.len());
+                return Err(self.error_at(start, errors::VALUES_LENGTH, message));
+            }
+            *first = first.drain(..).zip(names).map(|(cell, name)| cell.alias(name)).collect();
+        }
+        let values = self.placed_relation(start, RelationKind::Values(rows));
+        Ok(match alias {
+            Some((name, _)) => values.alias(vec![name]),
+            None => values,
+        })
+    }
+
+    pub fn at_sample(&self) -> bool {
+        self.at("TABLESAMPLE") && self.ahead(1).is_any(&["(", "SYSTEM", "BERNOULLI"])
+    }
+
+    pub fn sampled(&mut self, input: Relation) -> Result<Relation> {
+        if !self.at_sample() {
+            return Ok(input);
+        }
+        self.advance();
+        self.refuse(&["SYSTEM"])?;
+        self.eat("BERNOULLI");
+        self.expect("(")?;
+        let limit = self.expression()?;
+        if matches!(limit.kind, ExprKind::Literal(Literal::Null)) || !self.eat("ROWS )") {
+            return Err(self.unsupported("TABLESAMPLE of a fraction"));
+        }
+        Ok(RelationKind::Limit { input: input.into(), limit }.into())
     }
 }

@@ -4,6 +4,14 @@ use rand::{Rng, SeedableRng};
 
 use super::*;
 
+fn parse_statement(text: &str) -> Result<Statement> {
+    super::parse_statement(text, &Settings::default())
+}
+
+fn parse_expression(text: &str) -> Result<Expr> {
+    super::parse_expression(text, &Settings::default())
+}
+
 /// The tree in prefix notation.
 fn shape(expr: &Expr) -> String {
     let operands = expr.children().into_iter().map(shape).collect::<Vec<_>>().join(" ");
@@ -76,9 +84,9 @@ fn literals_have_sparks_types() {
 
 #[test]
 fn a_syntax_error_has_a_caret() {
-    let error = parse_statement("SELECT a\nFROM t WHERE é = )").unwrap_err().to_string();
+    let error = parse_statement("SELECT a\nFROM t WHERE `é`=)").unwrap_err().to_string();
     assert!(error.starts_with("[PARSE_SYNTAX_ERROR] Syntax error at ')'"), "{error}");
-    assert!(error.ends_with("(line 2, column 18) ==\nFROM t WHERE é = )\n                 ^"), "{error}");
+    assert!(error.ends_with("(line 2, column 18) ==\nFROM t WHERE `é`=)\n                 ^"), "{error}");
 }
 
 #[test]

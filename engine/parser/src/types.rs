@@ -1,6 +1,7 @@
 //! Data types and lists of fields.
 
-use fulmen_common::{DataType, Field, MAX_DECIMAL_PRECISION, Result};
+use fulmen_common::settings::TIMESTAMP_TYPE;
+use fulmen_common::{DataType, Field, MAX_DECIMAL_PRECISION, Metadata, Result};
 
 use crate::errors;
 use crate::lexer::{Kind, Token};
@@ -10,7 +11,8 @@ impl Parser<'_> {
     pub fn type_or_schema(&mut self) -> Result<DataType> {
         let second = self.ahead(1);
         let is_interval = self.at("INTERVAL") && second.is_any(&["YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND"]);
-        if second.is(":") || second.is_identifier() && !is_interval && !second.is("COLLATE") {
+        let continues_type = is_interval || second.is_any(&["COLLATE", "WITH", "WITHOUT"]);
+        if second.is(":") || second.is_identifier() && !continues_type {
             return Ok(DataType::Struct(self.list(Self::field)?.into()));
         }
         self.data_type()
@@ -18,7 +20,12 @@ impl Parser<'_> {
 
     pub fn data_type(&mut self) -> Result<DataType> {
         let start = self.peek();
-        let name = self.identifier()?.to_ascii_uppercase();
+        let name = if start.kind == Kind::Word && !self.at("IDENTIFIER (") {
+            self.advance().text.to_owned()
+        } else {
+            self.identifier()?
+        };
+        let name = name.to_ascii_uppercase();
         let data_type = match name.as_str() {
             "VOID" => DataType::Null,
             "BOOLEAN" => DataType::Boolean,
@@ -28,32 +35,53 @@ impl Parser<'_> {
             "BIGINT" | "LONG" => DataType::Long,
             "FLOAT" | "REAL" => DataType::Float,
             "DOUBLE" => DataType::Double,
-            "STRING" => DataType::String,
+            "STRING" => self.collated(DataType::String)?,
             "BINARY" => DataType::Binary,
             "DATE" => DataType::Date,
             "TIMESTAMP" if self.eat("WITHOUT TIME ZONE") => DataType::TimestampNtz,
+            "TIMESTAMP" if self.eat("WITH LOCAL TIME ZONE") => DataType::Timestamp,
+            "TIMESTAMP" if self.settings.is(&TIMESTAMP_TYPE, "TIMESTAMP_NTZ") => DataType::TimestampNtz,
             "TIMESTAMP" | "TIMESTAMP_LTZ" => DataType::Timestamp,
             "TIMESTAMP_NTZ" => DataType::TimestampNtz,
             "INTERVAL" => self.interval_type()?,
+            "VARIANT" => DataType::Variant,
             "DECIMAL" | "DEC" | "NUMERIC" => self.decimal_type(start)?,
             "CHAR" | "CHARACTER" | "VARCHAR" if self.at("(") => {
-                self.parenthesized(Self::size_parameter)?;
-                DataType::String
+                let length = self.parenthesized(Self::unsigned)?;
+                self.collated(if name == "VARCHAR" { DataType::Varchar(length) } else { DataType::Char(length) })?
             }
             "CHAR" | "CHARACTER" | "VARCHAR" => {
                 return Err(self.error_at(start, errors::MISSING_SIZE, format!("The type {name} needs a length.")));
             }
             "STRUCT" if self.eat("<>") || self.eat("< >") => DataType::Struct([].into()),
-            "ARRAY" | "MAP" | "STRUCT" => self.nested(|parser| parser.nested_type(&name))?,
-            "VARIANT" | "TIME" | "GEOMETRY" | "GEOGRAPHY" => return Err(self.unsupported(&format!("the type {name}"))),
+            "ARRAY" | "MAP" | "STRUCT" => self.nested(|parser| parser.nested_type(start, &name))?,
+            "TIME" => self.time_type(start)?,
+            "GEOMETRY" | "GEOGRAPHY" => return Err(self.unsupported(&format!("the type {name}"))),
             _ => return Err(self.error_at(start, errors::UNSUPPORTED_DATATYPE, format!("There is no type {name}."))),
         };
-        self.refuse(&["COLLATE"])?;
+        if self.at("(") && self.ahead(1).kind == Kind::Number {
+            return Err(self.error_at(start, errors::UNSUPPORTED_DATATYPE, format!("The type {name} takes no size.")));
+        }
         Ok(data_type)
     }
 
-    fn nested_type(&mut self, name: &str) -> Result<DataType> {
-        self.expect("<")?;
+    /// A string type, with the collation that may follow it.
+    fn collated(&mut self, plain: DataType) -> Result<DataType> {
+        Ok(match self.after("COLLATE", Self::name)? {
+            Some(name) => DataType::Collated(name.join(".").into()),
+            None => plain,
+        })
+    }
+
+    fn nested_type(&mut self, start: Token<'_>, name: &str) -> Result<DataType> {
+        if !self.eat("<") {
+            let condition = match name {
+                "ARRAY" => errors::INCOMPLETE_ARRAY,
+                "MAP" => errors::INCOMPLETE_MAP,
+                _ => errors::INCOMPLETE_STRUCT,
+            };
+            return Err(self.error_at(start, condition, format!("{name} needs its types, as in {name}<..>.")));
+        }
         let data_type = match name {
             "ARRAY" => DataType::Array { element: self.data_type()?.into(), contains_null: true },
             "MAP" => {
@@ -67,34 +95,39 @@ impl Parser<'_> {
         Ok(data_type)
     }
 
+    fn time_type(&mut self, start: Token<'_>) -> Result<DataType> {
+        let precision = if self.at("(") { self.parenthesized(Self::unsigned)? } else { 6 };
+        if precision > 9 {
+            return Err(self.error_at(start, errors::TIME_PRECISION, "A TIME has 0 to 9 digits of a second."));
+        }
+        self.eat("WITHOUT TIME ZONE");
+        Ok(DataType::Time(precision as u8))
+    }
+
     fn decimal_type(&mut self, start: Token<'_>) -> Result<DataType> {
         let (mut precision, mut scale) = (10, 0);
         if self.eat("(") {
-            precision = self.size_parameter()?;
-            scale = self.after(",", Self::size_parameter)?.unwrap_or(0);
+            precision = self.unsigned()?;
+            scale = self.after(",", Self::unsigned)?.unwrap_or(0);
             self.expect(")")?;
         }
-        if !(1..=MAX_DECIMAL_PRECISION.into()).contains(&precision) || scale > precision {
-            let message =
-                format!("A decimal has 1 to {MAX_DECIMAL_PRECISION} digits, and no more than that in its scale.");
+        if scale > precision {
+            return Err(self.error_at(start, errors::DECIMAL_SCALE, "A decimal's scale cannot exceed its precision."));
+        }
+        if !(1..=MAX_DECIMAL_PRECISION.into()).contains(&precision) {
+            let message = format!("A decimal has 1 to {MAX_DECIMAL_PRECISION} digits.");
             return Err(self.error_at(start, errors::DECIMAL_PRECISION, message));
         }
         Ok(DataType::Decimal(precision as u8, scale as u8))
     }
 
-    fn size_parameter(&mut self) -> Result<u32> {
-        let token = self.peek();
-        let size =
-            token.text.parse().ok().filter(|_| token.kind == Kind::Number).ok_or_else(|| self.expected("a size"))?;
-        self.advance();
-        Ok(size)
-    }
-
     pub fn field(&mut self) -> Result<Field> {
-        let name = self.identifier()?;
+        let name = self.plain_identifier()?;
         self.eat(":");
-        let field = Field::new(name, self.data_type()?, !self.eat("NOT NULL"));
-        self.after("COMMENT", Self::string)?;
+        let mut field = Field::new(name, self.data_type()?, !self.eat("NOT NULL"));
+        if let Some(comment) = self.after("COMMENT", Self::string)? {
+            field.metadata = Metadata(Some(serde_json::json!({ "comment": comment }).to_string().into()));
+        }
         Ok(field)
     }
 }

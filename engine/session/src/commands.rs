@@ -34,7 +34,7 @@ impl Session {
     /// Analyzes a query, or carries out a command.
     pub fn sql(&self, statement: &str, cancel: &CancellationToken) -> Result<Outcome> {
         let nothing = || Query::constant(&[], Vec::new());
-        Ok(Outcome::Command(match fulmen_parser::parse_statement(statement)? {
+        Ok(Outcome::Command(match fulmen_parser::parse_statement(statement, &self.settings())? {
             Statement::Query(relation) => return self.analyze(&relation).map(Outcome::Query),
             Statement::CreateView(CreateView { name, or_replace, global, source }) => {
                 match source {

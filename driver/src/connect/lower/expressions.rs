@@ -30,7 +30,9 @@ impl Lowering<'_> {
     pub(super) fn expr(&self, expr: &proto::Expression) -> Result<ast::Expr> {
         let kind = match required(expr.expr_type.as_ref(), "expression")? {
             ExprType::Literal(value) => return literal(value),
-            ExprType::ExpressionString(text) => return fulmen_parser::parse_expression(&text.expression),
+            ExprType::ExpressionString(text) => {
+                return fulmen_parser::parse_expression(&text.expression, self.settings);
+            }
             ExprType::UnresolvedAttribute(column) if column.is_metadata_column() => {
                 return Err(Error::unsupported("metadata columns"));
             }
@@ -40,7 +42,7 @@ impl Lowering<'_> {
             ExprType::UnresolvedStar(star) => {
                 let target = star.unparsed_target.as_deref().map(|target| target.trim_end_matches(".*"));
                 let qualifier = target.map(attribute_name).transpose()?.unwrap_or_default();
-                ExprKind::Star(ast::Star { qualifier, except: Vec::new(), plan_id: star.plan_id })
+                ExprKind::Star(ast::Star { qualifier, plan_id: star.plan_id, ..ast::Star::default() })
             }
             ExprType::UnresolvedFunction(call) => ExprKind::Call(ast::Call {
                 name: call.function_name.clone(),
@@ -136,7 +138,7 @@ impl Lowering<'_> {
         };
         let body = required(self.references.iter().find(has_id), "subquery")?;
         // A body sees only the references inside itself, so no chain of them is deeper than the message.
-        Ok(ExprKind::Subquery { kind, query: super::relation(body)?.into() })
+        Ok(ExprKind::Subquery { kind, query: super::relation(body, self.settings)?.into() })
     }
 }
 

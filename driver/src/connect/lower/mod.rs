@@ -5,20 +5,20 @@ mod literals;
 mod relations;
 
 use fulmen_ast as ast;
-use fulmen_common::{Condition, Error, ErrorKind, Result};
+use fulmen_common::{Condition, Error, ErrorKind, Result, Settings};
 
 use super::proto;
 
 const QUALIFIED_VIEW: Condition = Condition::new("TEMP_VIEW_NAME_TOO_MANY_NAME_PARTS", "428EK", ErrorKind::Analysis);
 
 /// The relations that subqueries refer to by plan id.
-#[derive(Default)]
 struct Lowering<'a> {
     references: &'a [proto::Relation],
+    settings: &'a Settings,
 }
 
-pub fn relation(relation: &proto::Relation) -> Result<ast::Relation> {
-    Lowering::default().relation(relation)
+pub fn relation(relation: &proto::Relation, settings: &Settings) -> Result<ast::Relation> {
+    Lowering { references: &[], settings }.relation(relation)
 }
 
 pub fn sql_text(sql: &proto::Sql) -> Result<&str> {

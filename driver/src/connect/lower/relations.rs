@@ -31,7 +31,7 @@ impl<'a> Lowering<'a> {
 
     fn relation_kind(&self, kind: &'a RelType) -> Result<RelationKind> {
         Ok(match kind {
-            RelType::Sql(sql) => match fulmen_parser::parse_statement(sql_text(sql)?)? {
+            RelType::Sql(sql) => match fulmen_parser::parse_statement(sql_text(sql)?, self.settings)? {
                 ast::Statement::Query(query) => RelationKind::Identity(query.into()),
                 _ => return Err(Error::unsupported("a SQL command inside a DataFrame's plan")),
             },
@@ -125,15 +125,13 @@ impl<'a> Lowering<'a> {
 
     /// Under SQL text the references are DataFrames that it names; elsewhere they are the bodies of subqueries.
     fn with_relations(&self, with: &'a proto::WithRelations) -> Result<RelationKind> {
-        let body = Self { references: &with.references }.input(&with.root)?;
+        let body = Self { references: &with.references, ..*self }.input(&with.root)?;
         let is_sql = with.root.as_ref().is_some_and(|root| matches!(root.rel_type, Some(RelType::Sql(_))));
         if !is_sql {
             return Ok(RelationKind::Identity(body));
         }
         let cte = |reference: &'a proto::Relation| match &reference.rel_type {
-            Some(RelType::SubqueryAlias(alias)) => {
-                Ok(ast::Cte { name: alias.alias.clone(), query: *self.input(&alias.input)? })
-            }
+            Some(RelType::SubqueryAlias(alias)) => Ok(ast::Cte::new(alias.alias.clone(), *self.input(&alias.input)?)),
             _ => Err(invalid_plan("a DataFrame in SQL text has no name")),
         };
         Ok(RelationKind::With { ctes: with.references.iter().map(cte).try_collect()?, body })

@@ -40,6 +40,9 @@ impl Calls {
 
 impl Binder<'_> {
     pub(super) fn aggregate(&self, call: &ast::Call) -> Result<Expr> {
+        if !call.order_by.is_empty() {
+            return Err(Error::unsupported("WITHIN GROUP"));
+        }
         let nested = || {
             errors::NESTED_AGGREGATE
                 .error("An aggregate's argument cannot hold another aggregate or a window. Use a subquery.")

@@ -10,7 +10,7 @@ mod windows;
 use std::cell::{Cell, RefCell};
 
 use fulmen_ast::{self as ast, ExprKind};
-use fulmen_common::{Condition, DataType, Error, Result};
+use fulmen_common::{Condition, DataType, Error, Field, Result};
 use fulmen_functions::{FunctionKind, kind_of};
 use fulmen_plan::{AggregateCall, Column, Expr, SortKey, Value};
 use itertools::Itertools;
@@ -158,9 +158,12 @@ impl<'a> Binder<'a> {
                 Err(errors::INVALID_STAR.error("'*' stands only in a select list or among a function's arguments."))
             }
             ExprKind::Call(call) => self.call(call),
-            ExprKind::Cast { input, to, or_null: false } => typer.cast(self.bind(input)?, to),
-            ExprKind::Cast { input, to, or_null: true } => typer.try_cast(self.bind(input)?, to),
-            ExprKind::Alias { input, .. } => self.bind(input),
+            ExprKind::Cast { input, to, or_null: false } => typer.cast(self.bind(input)?, &unbounded(to)),
+            ExprKind::Cast { input, to, or_null: true } => typer.try_cast(self.bind(input)?, &unbounded(to)),
+            ExprKind::Alias { input, .. } | ExprKind::Shown { input, .. } => self.bind(input),
+            ExprKind::MultiAlias { .. } => Err(errors::MULTI_ALIAS.error("Only a generator takes several aliases.")),
+            ExprKind::Named { .. } => Err(Error::unsupported("named arguments here")),
+            ExprKind::Table(_) => Err(Error::unsupported("a TABLE argument here")),
             ExprKind::Extract { input, key } => {
                 let (input, key) = (self.bind(input)?, self.bind(key)?);
                 if let Some(Value::String(field)) = key.as_literal()
@@ -195,7 +198,16 @@ impl<'a> Binder<'a> {
             (_, Some(_)) if call.distinct || call.filter.is_some() || call.ignore_nulls.is_some() => {
                 Err(errors::UNSUPPORTED_CLAUSE.error(format!("`{name}` takes no DISTINCT, FILTER or IGNORE NULLS.")))
             }
-            ("struct", _) => self.structure(&call.args),
+            _ if !call.order_by.is_empty() => {
+                Err(errors::UNSUPPORTED_CLAUSE.error(format!("`{name}` takes no WITHIN GROUP.")))
+            }
+            ("struct" | ast::ROW, _) => self.structure(&call.args),
+            (":", _) => match self.arguments(&call.args)? {
+                args if args.first().is_some_and(|input| input.data_type == DataType::Variant) => {
+                    self.analyzer.typer.call("variant_get", args)
+                }
+                _ => Err(errors::NOT_A_VARIANT.error("':' reads a path from a VARIANT only.")),
+            },
             _ => {
                 let args = self.arguments(&call.args)?;
                 if let ("+" | "-" | "*", [left, right]) = (name.as_str(), args.as_slice())
@@ -235,6 +247,25 @@ impl<'a> Binder<'a> {
             }
         }
         self.analyzer.typer.call("named_struct", pairs)
+    }
+}
+
+/// A cast to `CHAR` or `VARCHAR` is one to `STRING`.
+pub(crate) fn unbounded(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Char(_) | DataType::Varchar(_) => DataType::String,
+        DataType::Array { element, contains_null } => {
+            DataType::Array { element: unbounded(element).into(), contains_null: *contains_null }
+        }
+        DataType::Map { key, value, value_contains_null } => DataType::Map {
+            key: unbounded(key).into(),
+            value: unbounded(value).into(),
+            value_contains_null: *value_contains_null,
+        },
+        DataType::Struct(fields) => DataType::Struct(
+            fields.iter().map(|field| Field { data_type: unbounded(&field.data_type), ..field.clone() }).collect(),
+        ),
+        other => other.clone(),
     }
 }
 

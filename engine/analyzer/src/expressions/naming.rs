@@ -107,7 +107,12 @@ impl Binder<'_> {
             },
             ExprKind::Call(call) => self.call_text(call)?,
             ExprKind::Cast { input, to, or_null } => {
-                format!("{}CAST({} AS {})", if *or_null { "TRY_" } else { "" }, self.text(input)?, to.sql())
+                format!(
+                    "{}CAST({} AS {})",
+                    if *or_null { "TRY_" } else { "" },
+                    self.text(input)?,
+                    super::unbounded(to).sql()
+                )
             }
             ExprKind::Alias { input, name } => format!("{} AS {name}", self.text(input)?),
             ExprKind::Extract { input, key } => {
@@ -132,11 +137,25 @@ impl Binder<'_> {
                     Subquery::In(values) => format!("({} IN (listquery({outer})))", self.texts(values)?.join(", ")),
                 }
             }
-            ExprKind::Star(_) | ExprKind::Lambda { .. } => String::new(),
+            ExprKind::Shown { name, args, .. } => format!("{name}({})", self.texts(args)?.join(", ")),
+            ExprKind::Named { value: input, .. } | ExprKind::MultiAlias { input, .. } => self.text(input)?,
+            ExprKind::Star(_) | ExprKind::Table(_) | ExprKind::Lambda { .. } => String::new(),
         })
     }
 
     fn call_text(&self, call: &ast::Call) -> Result<String> {
+        match call.name.as_str() {
+            ":" => return Ok(format!("variant_get({})", self.texts(&call.args)?.join(", "))),
+            ast::ROW => {
+                let field = |(index, arg): (usize, &ast::Expr)| {
+                    let name = given_name(arg).map_or_else(|| format!("col{}", index + 1), str::to_owned);
+                    Ok(format!("{name}, {}", self.text(arg)?))
+                };
+                let fields = call.args.iter().enumerate().map(field).collect::<Result<Vec<_>>>()?;
+                return Ok(format!("named_struct({})", fields.join(", ")));
+            }
+            _ => {}
+        }
         let args = match call.args.as_slice() {
             [ast::Expr { kind: ExprKind::Star(star), .. }]
                 if call.name.eq_ignore_ascii_case("count") && !call.distinct && star.qualifier.is_empty() =>

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use fulmen_ast::Star;
 use fulmen_common::{DataType, Result};
-use fulmen_plan::Expr;
+use fulmen_functions::fold;
+use fulmen_plan::{Expr, Value};
 use itertools::Itertools;
 
 use super::{Binder, string};
@@ -32,13 +33,23 @@ impl From<&Attribute> for Expanded {
 
 impl Binder<'_> {
     pub fn star(&self, star: &Star) -> Result<Vec<Expanded>> {
-        let all = match star.plan_id {
+        let mut all: Vec<Expanded> = match star.plan_id {
             Some(plan_id) => self.in_frame(plan_id, "'*'", |frame| {
                 Ok(frame.scope.columns().map(|column| Some(self.descendant(column.id)?.0.into())).collect())
             })?,
             None if star.qualifier.is_empty() => self.scope.visible.iter().map(Expanded::from).collect(),
             None => self.qualified_star(&star.qualifier)?,
         };
+        if let Some(pattern) = &star.pattern {
+            let flags = if self.analyzer.matcher.case_sensitive { "" } else { "(?i)" };
+            let whole = string(&format!("{flags}\\A(?:{pattern})\\z"));
+            let mut kept = Vec::new();
+            for each in all {
+                let matches = self.analyzer.typer.call("rlike", vec![string(&each.name), whole.clone()])?;
+                kept.extend((fold(&matches)? == Some(Value::Boolean(true))).then_some(each));
+            }
+            all = kept;
+        }
         self.without(all, star.except.iter().map(Vec::as_slice).collect())
     }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use fulmen_ast::{self as ast, ExprKind as Syntax, GroupingElement};
+use fulmen_common::settings::{GROUP_BY_ALIASES, GROUP_BY_ORDINAL};
 use fulmen_common::{DataType, Result};
 use fulmen_plan::{
     AggregateCall, ArithmeticOp, Column, ColumnSet, CompareOp, Expand, Expr, ExprKind, NamedExpr, Node, Plan, Value,
@@ -12,9 +13,9 @@ use itertools::Itertools;
 use super::ordering::{at_ordinal, is_all, ordinal};
 use super::select::Item;
 use crate::analyzer::Analyzer;
+use crate::errors;
 use crate::expressions::{Binder, check_groupable};
 use crate::plans::{columns_of, nullable, pass_through};
-use crate::{dialect, errors};
 
 const MAX_GROUPING_SETS: usize = 4096;
 const MAX_KEYS_OF_SETS: usize = 64;
@@ -85,7 +86,7 @@ impl Groups {
     /// A key is a position in the select list, an expression of the input, or else an item's alias.
     fn add_key(&mut self, key: &ast::Expr, items: &[Item<'_>], binder: &Binder<'_>) -> Result<usize> {
         let Analyzer { matcher, settings, .. } = binder.analyzer;
-        if let Some(position) = ordinal(key).filter(|_| dialect::GROUP_BY_ORDINAL.is_default(settings)) {
+        if let Some(position) = ordinal(key).filter(|_| settings.flag(&GROUP_BY_ORDINAL)) {
             let error = match at_ordinal(items, position) {
                 Some((index, item)) if !item.aggregates() => return self.add_item(index, item, binder),
                 Some(_) => {
@@ -96,7 +97,7 @@ impl Groups {
             };
             return Err(errors::locate(&key.origin, error));
         }
-        let items = if dialect::GROUP_BY_ALIASES.is_default(settings) { items } else { &[] };
+        let items = if settings.flag(&GROUP_BY_ALIASES) { items } else { &[] };
         if let Syntax::Column { name, plan_id: None } = &key.kind
             && let [single] = name.as_slice()
             && !matches!(binder.scope.find(*matcher, name), Ok(Some(_)))

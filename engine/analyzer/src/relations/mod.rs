@@ -4,6 +4,7 @@ mod dataframes;
 mod grouping;
 mod joins;
 mod ordering;
+mod pipes;
 mod pivots;
 mod select;
 mod set_operations;
@@ -55,6 +56,7 @@ impl Analyzer<'_> {
             RelationKind::Values(rows) => self.values(rows, environment),
             RelationKind::Range { start, end, step } => sources::range(*start, *end, *step),
             RelationKind::TableFunction { name, args } => self.table_function(name, args, environment),
+            RelationKind::LateralView(_) => Err(Error::unsupported("LATERAL VIEW")),
             RelationKind::Select(select) => self.select(select, Query::default(), environment),
             RelationKind::Filter { input, condition } => match &input.kind {
                 RelationKind::Select(select)
@@ -101,15 +103,13 @@ impl Analyzer<'_> {
             RelationKind::WithColumns { input, columns } => self.with_columns(analyzed(input)?, columns, environment),
             RelationKind::Rename { input, renames } => Ok(self.rename(analyzed(input)?, renames)),
             RelationKind::Drop { input, names, columns } => self.drop_columns(analyzed(input)?, names, columns),
-            RelationKind::Assign { input, name, value } => {
-                let input = analyzed(input)?;
-                Binder::new(self, Environment::default(), &input.scope, Clause::Other)
-                    .bind(&ast::Expr::column(name))?;
-                self.with_columns(input, &[(name.clone(), value.clone())], environment)
-            }
+            RelationKind::Pipe(pipe) => self.pipe(analyzed(&pipe.input)?, &pipe.operator, environment),
+            RelationKind::TableOptions(_) => Err(Error::unsupported("time travel and options on a table")),
+            RelationKind::Unnest { .. } => Err(Error::unsupported("UNNEST")),
+            RelationKind::Nearest(_) => Err(Error::unsupported("NEAREST")),
             RelationKind::Pivot(pivot) => self.pivot(analyzed(&pivot.input)?, pivot, environment),
             RelationKind::Unpivot(unpivot) => self.unpivot(analyzed(&unpivot.input)?, unpivot),
-            RelationKind::Identity(input) => analyzed(input),
+            RelationKind::Identity(input) | RelationKind::LimitAll(input) => analyzed(input),
             RelationKind::With { ctes, body } => self.with(ctes, body, environment),
         }
     }

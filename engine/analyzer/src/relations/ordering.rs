@@ -1,15 +1,16 @@
 //! `ORDER BY`, `LIMIT` and `OFFSET`.
 
 use fulmen_ast::{self as ast, ExprKind, Literal, RelationKind};
+use fulmen_common::settings::ORDER_BY_ORDINAL;
 use fulmen_common::{DataType, Result};
 use fulmen_functions::fold;
 use fulmen_plan::{SortKey, Value};
 
 use super::select::{Item, Output, Query};
 use crate::analyzer::{Analyzer, Environment};
+use crate::errors;
 use crate::expressions::{Binder, Clause, sort_key};
 use crate::scope::Bound;
-use crate::{dialect, errors};
 
 /// The position that an integer literal gives in `ORDER BY` or `GROUP BY`.
 pub(super) fn ordinal(expr: &ast::Expr) -> Option<i64> {
@@ -63,7 +64,7 @@ impl Analyzer<'_> {
         }
         let mut keys = Vec::new();
         for each in order {
-            keys.push(match ordinal(&each.expr).filter(|_| dialect::ORDER_BY_ORDINAL.is_default(self.settings)) {
+            keys.push(match ordinal(&each.expr).filter(|_| self.settings.flag(&ORDER_BY_ORDINAL)) {
                 Some(position) => {
                     let message = || format!("ORDER BY {position} is not between 1 and {}.", binder.outputs.len());
                     let missing = || errors::locate(&each.expr.origin, errors::ORDER_BY_POSITION.error(message()));

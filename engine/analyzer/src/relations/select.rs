@@ -11,10 +11,10 @@ use itertools::Itertools;
 use super::grouping::replace_matches;
 use super::set_operations::distinct;
 use crate::analyzer::{Analyzer, Environment, check_stack_of};
+use crate::errors;
 use crate::expressions::{Binder, Calls, Clause, Expanded, WindowGroup, contains_aggregate};
 use crate::plans::{expose, extend, reads};
 use crate::scope::{Attribute, Bound, Scope, unresolved_column};
-use crate::{dialect, errors};
 
 /// The most nodes that an expression may gain by having select items put in place of their aliases.
 const MAX_INLINED_NODES: usize = 100_000;
@@ -89,31 +89,30 @@ pub(crate) fn inline_outputs(expr: &mut Expr, outputs: &[Output]) -> Result<()> 
     Ok(())
 }
 
-impl Analyzer<'_> {
-    pub(super) fn select(&self, select: &ast::Select, above: Query<'_>, environment: Environment<'_>) -> Result<Bound> {
-        let (grouping, having) = (select.grouping.as_ref(), above.having.or(select.having.as_ref()));
-        if grouping.is_none() && having.is_some() {
-            dialect::HAVING_AS_WHERE.require_default(self.settings)?;
-        }
-        let query = Query { grouping, having, qualify: select.qualify.as_ref(), windows: &select.windows, ..above };
-        let input = self.relation(&select.input, environment)?;
-        let binder = Binder::new(self, environment, &input.scope, Clause::Select);
+impl Binder<'_> {
+    /// Expands the stars of a select list.
+    pub fn items<'e>(&self, exprs: &'e [ast::Expr]) -> Result<Vec<Item<'e>>> {
         let mut items = Vec::new();
-        for expr in &select.items {
+        for expr in exprs {
             match &expr.kind {
                 ExprKind::Star(star) => {
-                    items.extend(
-                        binder
-                            .star(star)
-                            .map_err(|error| errors::locate(&expr.origin, error))?
-                            .into_iter()
-                            .map(Item::Expanded),
-                    );
+                    let expanded = self.star(star).map_err(|error| errors::locate(&expr.origin, error))?;
+                    items.extend(expanded.into_iter().map(Item::Expanded));
                 }
                 ExprKind::Alias { input, name } => items.push(Item::Written { expr: input, alias: Some(name) }),
                 _ => items.push(Item::Written { expr, alias: None }),
             }
         }
+        Ok(items)
+    }
+}
+
+impl Analyzer<'_> {
+    pub(super) fn select(&self, select: &ast::Select, above: Query<'_>, environment: Environment<'_>) -> Result<Bound> {
+        let (grouping, having) = (select.grouping.as_ref(), above.having.or(select.having.as_ref()));
+        let query = Query { grouping, having, qualify: select.qualify.as_ref(), windows: &select.windows, ..above };
+        let input = self.relation(&select.input, environment)?;
+        let items = Binder::new(self, environment, &input.scope, Clause::Select).items(&select.items)?;
         self.select_items(input, items, &query, environment)
     }
 

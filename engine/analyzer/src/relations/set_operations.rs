@@ -6,9 +6,9 @@ use fulmen_plan::{Column, Expr, JoinKind, NamedExpr, Node, Plan};
 use itertools::Itertools;
 
 use crate::analyzer::Analyzer;
+use crate::errors;
 use crate::plans::{conjunction, extend, not_distinct, number_rows, pass_through};
 use crate::scope::{Bound, Scope, holds_map};
-use crate::{dialect, errors};
 
 pub(super) fn distinct(input: Bound) -> Result<Bound> {
     check_comparable(input.scope.columns())?;
@@ -35,9 +35,6 @@ impl Analyzer<'_> {
             visible: inputs.first().map(|first| first.scope.visible.clone()).unwrap_or_default(),
             ..Scope::default()
         };
-        if operator == SetOperator::Intersect {
-            dialect::SET_OPERATOR_PRECEDENCE.require_default(self.settings)?;
-        }
         let inputs = self.widen(inputs)?;
         let outputs: Vec<_> = inputs.iter().map(Plan::output).collect();
         let mut columns = outputs.first().cloned().unwrap_or_default();

@@ -25,6 +25,9 @@ pub(crate) struct CteScope<'a> {
 
 impl Analyzer<'_> {
     pub(super) fn with(&self, ctes: &[ast::Cte], body: &ast::Relation, environment: Environment<'_>) -> Result<Bound> {
+        if ctes.iter().any(|cte| cte.recursive) {
+            return Err(Error::unsupported("WITH RECURSIVE"));
+        }
         if environment.ctes.is_some() {
             dialect::CTE_PRECEDENCE.require_default(self.settings)?;
         }

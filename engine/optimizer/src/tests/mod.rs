@@ -20,7 +20,10 @@ fn plan(sql: &str, engine: &str, disabled: &str) -> Plan {
     settings.set(ENGINE.key, engine).unwrap();
     settings.set(DISABLED_RULES.key, disabled).unwrap();
     let tables = Tables::shared();
-    let Statement::Query(query) = fulmen_parser::parse_statement(sql).unwrap() else { panic!("{sql}") };
+    let Statement::Query(query) = fulmen_parser::parse_statement(sql, &fulmen_common::Settings::default()).unwrap()
+    else {
+        panic!("{sql}")
+    };
     let analyzed = fulmen_analyzer::analyze(&query, &*tables, &settings).unwrap();
     invariants::check(&analyzed).unwrap();
     let output = analyzed.output();
