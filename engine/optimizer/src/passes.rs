@@ -106,4 +106,5 @@ pub const PASSES: &[Pass] = passes![
     Tidy merge_projects,
     Tidy choose_build_sides,
     Lightning add_runtime_filters,
+    Lightning form_group_joins,
 ];

@@ -11,6 +11,7 @@ mod column;
 mod display;
 pub mod eval;
 mod expr;
+mod group_join;
 pub mod hash;
 mod interop;
 pub mod kernels;
@@ -28,6 +29,7 @@ pub use aggregate::{AggregateCall, AggregateFunction};
 pub use apply::{Apply, Operation};
 pub use column::{Column, ColumnId, ColumnSet, Label};
 pub use expr::{ArithmeticOp, CompareOp, EvalMode, Expr, ExprKind, Function, Lambda, NamedExpr, SortKey};
+pub use group_join::{GroupJoin, GroupKey};
 pub use interop::{OrFulmen, from_datafusion, to_datafusion};
 pub use library::{FunctionLibrary, ScalarKernel};
 pub use node::{

@@ -175,6 +175,8 @@ pub struct Aggregate {
     pub input: Box<Plan>,
     pub keys: Vec<NamedExpr>,
     pub calls: Vec<AggregateCall>,
+    /// Permission to run as a [`GroupJoin`](crate::GroupJoin).
+    pub by_build_row: bool,
 }
 
 /// Outputs each input row once per projection. Grouping sets are an aggregate over this.
@@ -293,7 +295,7 @@ impl Plan {
     }
 
     pub fn aggregate(self, keys: Vec<NamedExpr>, calls: Vec<AggregateCall>) -> Self {
-        Node::Aggregate(Aggregate { input: self.into(), keys, calls }).into()
+        Node::Aggregate(Aggregate { input: self.into(), keys, calls, by_build_row: false }).into()
     }
 
     pub fn children(&self) -> Vec<&Self> {

@@ -104,8 +104,8 @@ impl<'a> Explainer<'a> {
             Node::Filter { predicate, .. } => format!("Filter {}", self.expr(predicate)),
             Node::Project { exprs, .. } => format!("Project {}", self.list(exprs, Self::named)),
             Node::Join(join) => self.join(join, runtime),
-            Node::Aggregate(Aggregate { keys, calls, .. }) => line(
-                "Aggregate",
+            Node::Aggregate(Aggregate { keys, calls, by_build_row, .. }) => line(
+                if *by_build_row { "GroupJoinAggregate" } else { "Aggregate" },
                 [self.clause("keys", keys, Self::named), self.clause("calls", calls, Self::aggregate_call)],
             ),
             Node::Expand(expand) => {

@@ -68,7 +68,7 @@ impl Analyzer<'_> {
             value = case(vec![(Expr::compare(CompareOp::Gt, count.column.expr(), Expr::long(1)), error)], value);
             calls.push(count);
         }
-        (Aggregate { input: plan.into(), keys: Vec::new(), calls }, value, checked)
+        (Aggregate { input: plan.into(), keys: Vec::new(), calls, by_build_row: false }, value, checked)
     }
 }
 

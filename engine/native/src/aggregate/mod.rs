@@ -21,7 +21,7 @@ use std::sync::OnceLock;
 
 pub use accumulator::{Accumulator, Groups, accumulator};
 use fulmen_common::Result;
-use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnId, Expr};
+use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnId, Expr, NamedExpr};
 use parking_lot::Mutex;
 
 use self::key_codec::KeyCodec;
@@ -126,7 +126,7 @@ impl Drop for Lease<'_> {
 
 /// The sink of an aggregate's input.
 pub struct Aggregation<'a> {
-    node: &'a Aggregate,
+    keys: &'a [NamedExpr],
     layout: &'a [ColumnId],
     main: Grouping<'a>,
     /// For each distinct call, its index and the grouping that removes its duplicates.
@@ -134,12 +134,18 @@ pub struct Aggregation<'a> {
 }
 
 impl<'a> Aggregation<'a> {
-    pub fn new(node: &'a Aggregate, layout: &'a [ColumnId], workers: &Workers) -> Self {
-        let (keys, rows) = (|| node.keys.iter().map(|key| &key.expr), node.input.estimated_rows);
+    /// Groups `node`'s calls by `named`, which need not be its own keys.
+    pub fn new(node: &'a Aggregate, named: &'a [NamedExpr], layout: &'a [ColumnId], workers: &Workers) -> Self {
+        let (keys, rows) = (|| named.iter().map(|key| &key.expr), node.input.estimated_rows);
         let distinct = node.calls.iter().enumerate().filter(|(_, call)| call.distinct);
         let distinct =
             distinct.map(|(index, call)| (index, Grouping::new(keys().chain(&call.args), &[], rows, workers)));
-        Self { node, layout, main: Grouping::new(keys(), &node.calls, rows, workers), distinct: distinct.collect() }
+        Self {
+            keys: named,
+            layout,
+            main: Grouping::new(keys(), &node.calls, rows, workers),
+            distinct: distinct.collect(),
+        }
     }
 
     pub fn finish(self, workers: &Workers, sink: &dyn Sink) -> Flow {
@@ -152,14 +158,14 @@ impl<'a> Aggregation<'a> {
 
 impl Sink for Aggregation<'_> {
     fn chain(&self) -> Flow<Chain<'_>> {
-        let (node, library) = (self.node, self.main.library);
+        let (calls, library) = (self.main.calls, self.main.library);
         // One list for everything that all rows need, so that what it has in common is computed once.
         let is_eager = |call: &AggregateCall| call.filter.is_none();
-        let eager_args = node.calls.iter().filter(|call| is_eager(call)).flat_map(|call| &call.args);
-        let eager = ExpressionList::new(node.keys.iter().map(|key| &key.expr).chain(eager_args), self.layout, library)?;
+        let eager_args = calls.iter().filter(|call| is_eager(call)).flat_map(|call| &call.args);
+        let eager = ExpressionList::new(self.keys.iter().map(|key| &key.expr).chain(eager_args), self.layout, library)?;
         let mut filters: Vec<&Expr> = Vec::new();
         let mut filtered = Vec::new();
-        for call in &node.calls {
+        for call in calls {
             filtered.push(match &call.filter {
                 None => None,
                 Some(filter) => {
@@ -171,7 +177,6 @@ impl Sink for Aggregation<'_> {
             });
         }
         Ok(Box::new(Aggregating {
-            node,
             eager,
             filters: filters
                 .iter()
@@ -185,7 +190,6 @@ impl Sink for Aggregation<'_> {
 }
 
 struct Aggregating<'a> {
-    node: &'a Aggregate,
     /// The keys, then the arguments of the calls that have no filter.
     eager: ExpressionList,
     filters: Vec<Expression>,
@@ -197,12 +201,12 @@ struct Aggregating<'a> {
 
 impl Consumer for Aggregating<'_> {
     fn push(&mut self, batch: Batch, turn: &Turn) -> Flow {
-        let mut eager = self.eager.evaluate(&batch)?.into_iter();
-        let keys = Batch::new(eager.by_ref().take(self.node.keys.len()).collect(), batch.rows);
+        let (grouping, mut eager) = (self.main.grouping, self.eager.evaluate(&batch)?.into_iter());
+        let keys = Batch::new(eager.by_ref().take(grouping.keys.len()).collect(), batch.rows);
         let chosen = self.filters.iter_mut().map(|filter| filter.select(&batch).map(Codes::from));
         let chosen = chosen.collect::<Result<Vec<_>>>()?;
         let (mut inputs, mut distinct) = (Vec::with_capacity(self.filtered.len()), self.distinct.iter_mut());
-        for (call, filtered) in self.node.calls.iter().zip(&mut self.filtered) {
+        for (call, filtered) in grouping.calls.iter().zip(&mut self.filtered) {
             let input = match filtered {
                 None => CallInput::All(eager.by_ref().take(call.args.len()).collect()),
                 Some((filter, _)) if chosen[*filter].is_empty() => CallInput::Nothing,
@@ -224,7 +228,7 @@ impl Consumer for Aggregating<'_> {
             keys.columns.extend(args);
             lease.update(keys, &[], turn)?;
         }
-        let calls = &self.node.calls;
+        let calls = grouping.calls;
         let all_come_later = calls.iter().all(|call| call.distinct) && calls.iter().any(|call| call.filter.is_none());
         if all_come_later { Ok(()) } else { Ok(self.main.update(keys, &inputs, turn)?) }
     }

@@ -18,14 +18,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use filter::KeyFilter;
 use fulmen_common::{Error, Result};
-use fulmen_plan::{Column, ColumnId, Expr, FilterId, Join, JoinKind, Side};
+use fulmen_plan::{Column, ColumnId, Expr, FilterId, GroupKey, Join, JoinKind, Side};
 pub use probe::Prober;
 
-use self::index::KeyIndex;
+use self::index::{KeyIndex, Rows};
 use self::keys::KeyEncoding;
+use crate::expr::positions_in;
 use crate::pipeline::{Flow, Reservation, Sink, Workers};
 use crate::simd::{collect, gather, keep};
 use crate::vector::{Batch, Codes, Flat, Vector};
+
+/// A column that any join can output last: the number of each row's build row.
+pub const BUILD_ROW: ColumnId = ColumnId(u64::MAX);
 
 /// Which of one side's rows are output on their own, apart from pairs.
 #[derive(Clone, Copy, PartialEq)]
@@ -136,6 +140,21 @@ impl<'a> JoinTable<'a> {
         }
     }
 
+    /// Whether no two of the build rows that can be output have equal keys.
+    pub fn has_unique_keys(&self) -> bool {
+        let outputs_null_keys = self.build_alone != Alone::None && self.encoded.valid.is_some();
+        matches!(self.index.rows, Rows::Same | Rows::One(_)) && !outputs_null_keys
+    }
+
+    /// The values of `keys` in each build row.
+    pub fn group_keys(&self, keys: &[GroupKey]) -> Result<Batch> {
+        let column = |key: &GroupKey| match *key {
+            GroupKey::JoinKey(position) => Ok(self.keys[position].clone()),
+            GroupKey::Column(id) => Ok(self.columns.columns[positions_in(&self.layout, &[id])?[0]].clone()),
+        };
+        Ok(Batch::new(keys.iter().map(column).collect::<Result<_>>()?, self.rows))
+    }
+
     fn mark(&self, matches: &[u32]) {
         for flag in matches.iter().map(|&index| &self.matched[index as usize]) {
             // A store would take the cache line from the other threads.
@@ -163,6 +182,7 @@ impl<'a> JoinTable<'a> {
             let kept: Codes = self.build_alone.choose(rows.start as u32..rows.end as u32, &matched).into();
             let column = |column: &Column| match self.layout.iter().position(|&id| id == column.id) {
                 Some(position) => Ok(self.columns.columns[position].take(&kept)),
+                None if column.id == BUILD_ROW => Ok(row_numbers(&kept)),
                 None if self.build_alone == Alone::Marked => Ok(Flat::from_flags(&matched, None).into()),
                 None => Vector::nulls(&column.data_type, kept.len()),
             };
@@ -170,6 +190,10 @@ impl<'a> JoinTable<'a> {
         };
         workers.run_rows(self.rows, batch, sink)
     }
+}
+
+fn row_numbers(rows: &[u32]) -> Vector {
+    Flat::from_ints(collect(rows.iter().map(|&row| i64::from(row)))).into()
 }
 
 impl Alone {

@@ -4,7 +4,7 @@ use fulmen_common::Result;
 use fulmen_plan::{Column, ColumnId};
 
 use super::index::Rows;
-use super::{Alone, JoinTable};
+use super::{Alone, BUILD_ROW, JoinTable, row_numbers};
 use crate::expr::{Expression, ExpressionList, Library, equal_rows, positions_in};
 use crate::pipeline::{Emit, Flow, Transform};
 use crate::simd::{gather, positions_of};
@@ -17,6 +17,7 @@ pub struct Prober<'a> {
     output: Picker,
     /// Where the mark goes in the output, if anything reads it.
     mark: Option<usize>,
+    outputs_build_row: bool,
 }
 
 /// Makes a batch of some columns of both sides.
@@ -58,6 +59,7 @@ impl<'a> Prober<'a> {
             Ok((Picker::new(table, layout, &columns)?, Expression::new(condition, &columns, library)?))
         });
         let mut output: Vec<_> = output.iter().map(|column| column.id).collect();
+        let outputs_build_row = output.pop_if(|id| *id == BUILD_ROW).is_some();
         let mark = output.iter().position(|id| !layout.contains(id) && !table.layout.contains(id));
         mark.into_iter().for_each(|position| _ = output.remove(position));
         Ok(Self {
@@ -66,6 +68,7 @@ impl<'a> Prober<'a> {
             condition: condition.transpose()?,
             output: Picker::new(table, layout, &output)?,
             mark,
+            outputs_build_row,
         })
     }
 
@@ -125,10 +128,12 @@ impl Transform for Prober<'_> {
                 }
                 let each_once = is_unique && probe.len() == batch.rows;
                 // An empty batch still lets a long run of rejected pairs notice a cancellation.
-                emit(match table.outputs_pairs {
+                let mut output = match table.outputs_pairs {
                     true => self.output.pick(&batch, (!each_once).then_some(&probe), &build),
                     false => Batch::default(),
-                })
+                };
+                output.columns.extend(self.outputs_build_row.then(|| row_numbers(&build)));
+                emit(output)
             })?;
         }
         if table.probe_alone == Alone::None { Ok(()) } else { self.emit_alone(&batch, &matched, emit) }

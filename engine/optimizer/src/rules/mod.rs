@@ -10,6 +10,7 @@ pub mod factor_disjunctions;
 pub mod filter_aggregate_calls;
 pub mod flatten_unions;
 pub mod fold_constants;
+pub mod form_group_joins;
 pub mod form_in_lists;
 pub mod form_semi_joins;
 pub mod infer_predicates;

@@ -264,6 +264,14 @@ fn integer_keys_are_grouped_before_strings() {
 }
 
 #[test]
+fn groups_that_are_build_rows_need_no_table_of_their_own() {
+    let sql = "SELECT s_customer, name, count(DISTINCT quantity) n FROM sales JOIN customers ON s_customer = customer
+               GROUP BY 1, 2";
+    assert_snapshot!(with("form_group_joins", sql), @r"
+    ");
+}
+
+#[test]
 fn a_padded_side_is_counted_early() {
     let sql = "SELECT name, count(s_order) n FROM customers LEFT JOIN sales ON s_customer = customer GROUP BY 1";
     assert_snapshot!(with("push_aggregates", sql), @r"

@@ -70,9 +70,10 @@ fn describe(plan: &Plan) -> String {
         }
         Node::Aggregate(aggregate) => {
             format!(
-                "Aggregate{}{}",
+                "Aggregate{}{}{}",
                 list("", aggregate.calls.iter().map(call)),
-                list("BY ", aggregate.keys.iter().map(named))
+                list("BY ", aggregate.keys.iter().map(named)),
+                if aggregate.by_build_row { " PER BUILD ROW" } else { "" }
             )
         }
         Node::Expand(expand) => {

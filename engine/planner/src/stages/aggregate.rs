@@ -22,7 +22,9 @@ impl Cutter {
             if reduces && let Some(calls) = split_calls(aggregate) {
                 let keys = split_keys(aggregate);
                 let rows = groups.map_or(input.rows, |groups| input.rows.min(groups * input.tasks as f64));
-                let partial = |input: Plan| Node::Aggregate(Aggregate { input: input.into(), keys, calls });
+                let by_build_row = std::mem::take(&mut aggregate.by_build_row);
+                let partial =
+                    |input: Plan| Node::Aggregate(Aggregate { input: input.into(), keys, calls, by_build_row });
                 input = Fragment { rows, ..input.map(|input| self.node(partial(input), rows)) };
                 reads = input.plan.output_ids();
             } else if aggregate.keys.iter().any(|key| key.expr.as_column().is_none()) {

@@ -1,25 +1,22 @@
 //! Runs a region of a plan: each node puts its operator in front of a sink, and asks its input to feed that.
 
+mod joins;
+
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::execution::SendableRecordBatchStream;
 use fulmen_common::{Error, Result};
-use fulmen_plan::{
-    Aggregate, Column, ColumnId, CteId, Expand, Expr, FilterId, Join, Node, OrFulmen, Plan, Scan, SortKey, Value,
-    Window,
-};
+use fulmen_plan::{Column, ColumnId, CteId, Expand, Expr, FilterId, Node, OrFulmen, Plan, SortKey, Value, Window};
 use futures::StreamExt;
 use hashbrown::HashMap;
 use tokio::runtime::Handle;
 
-use crate::aggregate::Aggregation;
 use crate::expr::{Expression, ExpressionList, Library, positions_in};
-use crate::join::{JoinTable, KeyFilter, Prober};
-use crate::layouts::{Layouts, address};
+use crate::join::{JoinTable, KeyFilter};
+use crate::layouts::Layouts;
 use crate::pipeline::{Collector, Emit, Flow, Halt, InOrder, Reservation, Sink, Through, Transform, Workers};
-use crate::scan::TableScan;
 use crate::simd::collect;
 use crate::sort::{self, Direction, TopRows, sort_rows};
 use crate::vector::{BATCH_ROWS, Batch, Flat, ranges};
@@ -84,7 +81,7 @@ impl<'a> Region<'a> {
                 let wanted = exprs.iter().filter(|named| layout.ids.contains(&named.column.id));
                 self.compute(input, &wanted.map(|named| &named.expr).collect::<Vec<_>>(), sink)
             }
-            Node::Join(join) => self.join(plan, join, sink),
+            Node::Join(join) => self.join(plan, join, &layout.columns, sink),
             Node::Aggregate(aggregate) => self.aggregate(plan, aggregate, sink),
             Node::Expand(expand) => self.expand(plan, expand, sink),
             Node::Window(window) => self.window(plan, window, sink),
@@ -129,84 +126,6 @@ impl<'a> Region<'a> {
     ) -> Flow {
         let output = &positions_in(produced, self.ids(plan))?;
         produce(&Through::new(sink, || Ok(|batch: Batch| Ok(batch.project(output)))))
-    }
-
-    fn scan(&self, plan: &'a Plan, scan: &'a Scan, sink: &dyn Sink) -> Flow {
-        self.waiting.borrow_mut().push(address(plan));
-        let filters =
-            scan.runtime_filters.iter().map(|filter| Ok(self.filter(filter.id)?.map(|keys| (filter.column, keys))));
-        let filters = filters.filter_map(Flow::transpose).collect::<Flow<_>>();
-        self.waiting.borrow_mut().pop();
-        let scan = TableScan::new(scan, filters?, self.ids(plan), self.library)?;
-        scan.run(scan.morsels(self.workers.threads()), self.workers, sink)
-    }
-
-    /// A runtime filter, unless its join is elsewhere or depends on a scan that is waiting.
-    fn filter(&self, id: FilterId) -> Flow<Option<Arc<KeyFilter>>> {
-        if let Some(filter) = self.filters.borrow().get(&id) {
-            return Ok(Some(filter.clone()));
-        }
-        let Some(plan @ Plan { node: Node::Join(join), .. }) = self.producers.get(&id).copied() else {
-            return Ok(None);
-        };
-        if !self.tables.borrow().contains_key(&address(plan)) && self.needs_waiting_scan(join.sides().0) {
-            return Ok(None);
-        }
-        let make = || Flow::Ok(Arc::new(self.table(plan, join)?.filter(id)?));
-        let filter = self.workers.stopwatch().charge(Some(plan.id), make)?;
-        self.filters.borrow_mut().insert(id, filter.clone());
-        Ok(Some(filter))
-    }
-
-    fn needs_waiting_scan(&self, plan: &'a Plan) -> bool {
-        let (mut unvisited, mut seen) = (vec![plan], Vec::new());
-        while let Some(plan) = unvisited.pop() {
-            match &plan.node {
-                Node::Scan(_) if self.waiting.borrow().contains(&address(plan)) => return true,
-                Node::CteRef { id, .. } if !seen.contains(id) => {
-                    seen.push(*id);
-                    unvisited.extend(self.definitions.get(id));
-                }
-                _ => unvisited.extend(plan.children()),
-            }
-        }
-        false
-    }
-
-    fn table(&self, plan: &'a Plan, join: &'a Join) -> Flow<Arc<JoinTable<'a>>> {
-        if let Some(table) = self.tables.borrow().get(&address(plan)) {
-            return Ok(table.clone());
-        }
-        let (build, memory) = (join.sides().0, self.workers.reserve("join"));
-        let read =
-            join.condition.iter().flat_map(Expr::columns).chain(self.ids(plan).iter().copied()).collect::<Vec<_>>();
-        let columns: Vec<_> =
-            self.layouts.of(build).columns.iter().filter(|column| read.contains(&column.id)).cloned().collect();
-        let batches = self.collect(build, &columns, &JoinTable::build_keys(join).collect::<Vec<_>>(), &memory)?;
-        let table = Arc::new(JoinTable::new(join, &columns, batches, memory, self.workers)?);
-        self.tables.borrow_mut().insert(address(plan), table.clone());
-        Ok(table)
-    }
-
-    fn join(&self, plan: &'a Plan, join: &'a Join, sink: &dyn Sink) -> Flow {
-        let (table, probe, library) = (self.table(plan, join)?, join.sides().1, self.library);
-        let (ids, output) = (self.ids(probe), &self.layouts.of(plan).columns);
-        if table.needs_probe() {
-            self.produce(probe, &Through::new(sink, || Prober::new(&table, ids, output, library)))?;
-        }
-        // Scans elsewhere may still ask for the filters, which outlive the table.
-        for id in join.keys.iter().filter_map(|key| key.filter) {
-            self.filter(id)?;
-        }
-        self.tables.borrow_mut().remove(&address(plan));
-        table.finish(output, self.workers, sink)
-    }
-
-    fn aggregate(&self, plan: &'a Plan, aggregate: &'a Aggregate, sink: &dyn Sink) -> Flow {
-        let aggregation = Aggregation::new(aggregate, self.ids(&aggregate.input), self.workers);
-        self.produce(&aggregate.input, &aggregation)?;
-        let produced: Vec<_> = plan.output().iter().map(|column| column.id).collect();
-        self.narrowed(plan, &produced, sink, |sink| aggregation.finish(self.workers, sink))
     }
 
     fn expand(&self, plan: &'a Plan, expand: &'a Expand, sink: &dyn Sink) -> Flow {

@@ -1,0 +1,122 @@
+//! Joins, the aggregates that share their tables, and the scans that wait for their runtime filters.
+
+use std::sync::Arc;
+
+use fulmen_common::DataType;
+use fulmen_plan::{Aggregate, Column, Expr, FilterId, GroupJoin, Join, NamedExpr, Node, Plan, Scan};
+
+use super::Region;
+use crate::aggregate::Aggregation;
+use crate::join::{BUILD_ROW, JoinTable, KeyFilter, Prober};
+use crate::layouts::address;
+use crate::pipeline::{Flow, Sink, Through};
+use crate::scan::TableScan;
+use crate::simd::collect;
+use crate::vector::Batch;
+
+impl<'a> Region<'a> {
+    pub(super) fn scan(&self, plan: &'a Plan, scan: &'a Scan, sink: &dyn Sink) -> Flow {
+        self.waiting.borrow_mut().push(address(plan));
+        let filters =
+            scan.runtime_filters.iter().map(|filter| Ok(self.filter(filter.id)?.map(|keys| (filter.column, keys))));
+        let filters = filters.filter_map(Flow::transpose).collect::<Flow<_>>();
+        self.waiting.borrow_mut().pop();
+        let scan = TableScan::new(scan, filters?, self.ids(plan), self.library)?;
+        scan.run(scan.morsels(self.workers.threads()), self.workers, sink)
+    }
+
+    /// A runtime filter, unless its join is elsewhere or depends on a scan that is waiting.
+    fn filter(&self, id: FilterId) -> Flow<Option<Arc<KeyFilter>>> {
+        if let Some(filter) = self.filters.borrow().get(&id) {
+            return Ok(Some(filter.clone()));
+        }
+        let Some(plan @ Plan { node: Node::Join(join), .. }) = self.producers.get(&id).copied() else {
+            return Ok(None);
+        };
+        if !self.tables.borrow().contains_key(&address(plan)) && self.needs_waiting_scan(join.sides().0) {
+            return Ok(None);
+        }
+        let make = || Flow::Ok(Arc::new(self.table(plan, join)?.filter(id)?));
+        let filter = self.workers.stopwatch().charge(Some(plan.id), make)?;
+        self.filters.borrow_mut().insert(id, filter.clone());
+        Ok(Some(filter))
+    }
+
+    fn needs_waiting_scan(&self, plan: &'a Plan) -> bool {
+        let (mut unvisited, mut seen) = (vec![plan], Vec::new());
+        while let Some(plan) = unvisited.pop() {
+            match &plan.node {
+                Node::Scan(_) if self.waiting.borrow().contains(&address(plan)) => return true,
+                Node::CteRef { id, .. } if !seen.contains(id) => {
+                    seen.push(*id);
+                    unvisited.extend(self.definitions.get(id));
+                }
+                _ => unvisited.extend(plan.children()),
+            }
+        }
+        false
+    }
+
+    fn table(&self, plan: &'a Plan, join: &'a Join) -> Flow<Arc<JoinTable<'a>>> {
+        if let Some(table) = self.tables.borrow().get(&address(plan)) {
+            return Ok(table.clone());
+        }
+        let (build, memory) = (join.sides().0, self.workers.reserve("join"));
+        let read =
+            join.condition.iter().flat_map(Expr::columns).chain(self.ids(plan).iter().copied()).collect::<Vec<_>>();
+        let columns: Vec<_> =
+            self.layouts.of(build).columns.iter().filter(|column| read.contains(&column.id)).cloned().collect();
+        let batches = self.collect(build, &columns, &JoinTable::build_keys(join).collect::<Vec<_>>(), &memory)?;
+        let table = Arc::new(JoinTable::new(join, &columns, batches, memory, self.workers)?);
+        self.tables.borrow_mut().insert(address(plan), table.clone());
+        Ok(table)
+    }
+
+    pub(super) fn join(&self, plan: &'a Plan, join: &'a Join, output: &[Column], sink: &dyn Sink) -> Flow {
+        let (table, probe, library) = (self.table(plan, join)?, join.sides().1, self.library);
+        let ids = self.ids(probe);
+        if table.needs_probe() {
+            self.produce(probe, &Through::new(sink, || Prober::new(&table, ids, output, library)))?;
+        }
+        // Scans elsewhere may still ask for the filters, which outlive the table.
+        for id in join.keys.iter().filter_map(|key| key.filter) {
+            self.filter(id)?;
+        }
+        self.tables.borrow_mut().remove(&address(plan));
+        table.finish(output, self.workers, sink)
+    }
+
+    pub(super) fn aggregate(&self, plan: &'a Plan, aggregate: &'a Aggregate, sink: &dyn Sink) -> Flow {
+        let produced: Vec<_> = plan.output().iter().map(|column| column.id).collect();
+        self.narrowed(plan, &produced, sink, |sink| {
+            if let Some(joined) = aggregate.by_build_row.then(|| aggregate.group_join()).flatten() {
+                let table =
+                    self.workers.stopwatch().charge(Some(joined.plan.id), || self.table(joined.plan, joined.join))?;
+                if table.has_unique_keys() {
+                    return self.group_join(aggregate, &joined, &table.group_keys(&joined.keys)?, sink);
+                }
+            }
+            let aggregation = Aggregation::new(aggregate, &aggregate.keys, self.ids(&aggregate.input), self.workers);
+            self.produce(&aggregate.input, &aggregation)?;
+            aggregation.finish(self.workers, sink)
+        })
+    }
+
+    /// Groups by the number of the build row, which is dense, and looks the `keys` up by it afterwards.
+    fn group_join(&self, aggregate: &'a Aggregate, joined: &GroupJoin<'a>, keys: &Batch, sink: &dyn Sink) -> Flow {
+        let row = Column { id: BUILD_ROW, ..Column::new("row", DataType::Long, false) };
+        let by_row = [NamedExpr::pass_through(&row)];
+        let output: Vec<_> = self.layouts.of(joined.plan).columns.iter().cloned().chain([row]).collect();
+        let ids: Vec<_> = output.iter().map(|column| column.id).collect();
+        let aggregation = Aggregation::new(aggregate, &by_row, &ids, self.workers);
+        let join = |sink: &dyn Sink| self.join(joined.plan, joined.join, &output, sink);
+        self.workers.stopwatch().measure(joined.plan.id, &aggregation, join)?;
+        let look_up = |groups: Batch| {
+            let rows = groups.columns[0].flat();
+            let mut found = keys.take(collect(rows.ints()?.iter().map(|&row| row as u32)));
+            found.columns.extend(groups.columns.into_iter().skip(1));
+            Ok(found)
+        };
+        aggregation.finish(self.workers, &Through::new(sink, || Ok(look_up)))
+    }
+}
