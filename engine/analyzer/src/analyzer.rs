@@ -26,6 +26,7 @@ pub(crate) struct Analyzer<'a> {
     pub frames: RefCell<HashMap<PlanId, Vec<Frame>>>,
     /// The column that takes a DataFrame's column's place above an operator that has to define its own.
     pub successors: RefCell<HashMap<ColumnId, ColumnId>>,
+    pub seeds: crate::seeds::Seeds,
     pub name_parts: RefCell<NameParts>,
     /// How many relations enclose the current one.
     pub depth: Cell<usize>,
@@ -56,6 +57,7 @@ impl<'a> Analyzer<'a> {
             subqueries: RefCell::default(),
             frames: RefCell::default(),
             successors: RefCell::default(),
+            seeds: Default::default(),
             name_parts: RefCell::default(),
             depth: Cell::new(0),
         }

@@ -11,6 +11,7 @@ mod expressions;
 mod plans;
 mod relations;
 mod scope;
+mod seeds;
 mod subqueries;
 #[cfg(test)]
 mod tests;

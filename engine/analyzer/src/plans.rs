@@ -17,7 +17,7 @@ pub fn scan(table: Arc<Table>) -> Plan {
         |index: usize| (table.data_fields..fields.len()).find(|&other| fields[other].name == fields[index].name);
     let columns = (0..fields.len()).map(|index| source(index).unwrap_or(index)).unique().map(|index| {
         let field = &fields[index];
-        ScanColumn { column: Column::new(field.name.clone(), field.data_type.clone(), field.nullable), field: index }
+        ScanColumn { column: Column::of(field), field: index }
     });
     Node::Scan(Scan { columns: columns.collect(), table, filters: Vec::new(), runtime_filters: Vec::new() }).into()
 }
@@ -115,6 +115,7 @@ macro_rules! own_columns {
     ($node:expr, $iter:ident $(, $mutable:tt)?) => {
         match $node {
             Node::Scan(scan) => scan.columns.$iter().map(|scanned| & $($mutable)? scanned.column).collect(),
+            Node::Stored(stored) => stored.columns.$iter().map(|stored| & $($mutable)? stored.column).collect(),
             Node::Values { columns, .. }
             | Node::Input { columns, .. }
             | Node::Union { columns, .. }
@@ -177,6 +178,7 @@ pub(crate) fn columns_of(expr: &Expr) -> Vec<Column> {
                 name: label.0.clone(),
                 data_type: expr.data_type.clone(),
                 nullable: expr.nullable,
+                metadata: Default::default(),
             });
         }
     });

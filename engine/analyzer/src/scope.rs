@@ -154,7 +154,7 @@ impl From<Plan> for Bound {
 impl Bound {
     /// A plan that outputs exactly the visible columns, under their names.
     pub fn into_plan(self) -> Plan {
-        let described = |column: &Column| (column.id, column.name.clone(), column.nullable);
+        let described = |column: &Column| (column.id, column.name.clone(), column.nullable, column.metadata.0.clone());
         let output = self.plan.output();
         if output.iter().map(described).eq(self.scope.columns().map(described)) {
             return self.plan;
@@ -162,7 +162,7 @@ impl Bound {
         let mut unused: HashSet<_> = output.iter().map(described).collect();
         let named = |column: &Column| match unused.remove(&described(column)) {
             true => NamedExpr::pass_through(column),
-            false => NamedExpr::new(column.name.clone(), column.expr()),
+            false => NamedExpr::alias(column.name.clone(), column),
         };
         self.plan.project(self.scope.columns().map(named).collect())
     }

@@ -1,11 +1,13 @@
 //! The unresolved Spark plan. SQL text and Spark Connect's relations both become this tree, so the analyzer gives
 //! them one meaning.
 
+mod dataframe;
 mod expr;
 mod origin;
 mod relation;
 mod statement;
 
+pub use dataframe::{AsOfDirection, AsOfJoin, Melt, Sample, Transformation};
 pub use expr::{
     Call, Expr, ExprKind, Frame, FrameBound, FrameUnits, Literal, ROW, SortOrder, Star, Subquery, TableArgument,
     WindowSpec,

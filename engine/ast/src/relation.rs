@@ -107,7 +107,11 @@ pub enum RelationKind {
     Pipe(Box<Pipe>),
     Pivot(Box<Pivot>),
     Unpivot(Box<Unpivot>),
-    /// The input as it is: a hint or a repartitioning, or a second plan id for one relation.
+    Transform {
+        input: Box<Relation>,
+        transformation: Box<crate::Transformation>,
+    },
+    /// The input as it is, which gives one relation a second plan id.
     Identity(Box<Relation>),
     With {
         ctes: Vec<Cte>,

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::conditions::INVALID_CONF_VALUE;
 
+static CORES: std::sync::LazyLock<usize> =
+    std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
 /// Which optimizer and runtime a query uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -120,6 +123,10 @@ settings! {
         "The largest join side that is copied to every task; -1 turns that off.";
     MAX_PARTITION_BYTES: "spark.sql.files.maxPartitionBytes", Kind::Bytes, "128m",
         "The most file bytes that one task reads.";
+    OPEN_COST: "spark.sql.files.openCostInBytes", Kind::Bytes, "4m",
+        "What each file counts for, besides its size, when files are packed into partitions.";
+    DEFAULT_PARALLELISM: "spark.default.parallelism", Kind::Integer { minimum: 0 }, "0",
+        "The number of partitions of a range or of local data; 0 means the driver's cores.";
     SESSION_TIMEOUT: "spark.connect.session.manager.defaultSessionTimeout", Kind::Duration, "60m",
         "How long a Spark Connect session may be idle before it is closed, read at start-up.";
     DETACHED_TIMEOUT: "spark.connect.execute.manager.detachedTimeout", Kind::Duration, "5m",
@@ -185,9 +192,20 @@ impl Settings {
         }
     }
 
+    /// How many partitions Spark gives a source that has no count of its own.
+    pub fn default_parallelism(&self) -> u32 {
+        let of_leaves = self.get("spark.sql.leafNodeDefaultParallelism").and_then(|count| count.trim().parse().ok());
+        let given = [of_leaves.unwrap_or(0), self.number(&DEFAULT_PARALLELISM)].into_iter().find(|count| *count > 0);
+        given.unwrap_or(*CORES as i64).min(1 << 20) as u32
+    }
+
+    /// Whether a shuffle that was given no count has its small partitions merged.
+    pub fn merges_small_partitions(&self) -> bool {
+        let keys = ["spark.sql.adaptive.enabled", "spark.sql.adaptive.coalescePartitions.enabled"];
+        keys.iter().all(|key| self.get(key).is_none_or(|value| !value.trim().eq_ignore_ascii_case("false")))
+    }
+
     pub fn threads(&self) -> usize {
-        static CORES: std::sync::LazyLock<usize> =
-            std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
         match self.number(&THREADS) {
             0 => *CORES,
             threads => (threads as usize).min(*CORES * 16),

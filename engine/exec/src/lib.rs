@@ -12,6 +12,7 @@ mod join;
 mod keys;
 pub mod memory;
 mod operator;
+mod partitions;
 mod relation;
 mod runtime;
 mod runtime_filter;

@@ -51,6 +51,7 @@ impl DefaultRuntime {
         let exec = match &plan.node {
             Node::Scan(node) => scan::scan(node, &mut self.runtime_filters, &self.context)?,
             Node::Values { columns, rows } => sources::values(columns, rows)?,
+            Node::Stored(node) => crate::partitions::stored(node, &output, self.context.threads),
             Node::Range { column, start, end, step } => {
                 sources::range(column, *start, *end, *step, self.context.threads)?
             }
@@ -99,6 +100,8 @@ impl DefaultRuntime {
 
 fn apply(input: Relation, node: &Apply, output: Vec<Column>) -> Result<Relation> {
     match &node.operation {
+        Operation::Arrange(_) => Ok(input),
+        Operation::Partitionwise(step) => crate::partitions::step(input, step, &node.args, output),
         Operation::Unnest { position, outer } => unnest::unnest(input, &node.args[0], *position, *outer, output),
     }
 }

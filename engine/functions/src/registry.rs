@@ -166,6 +166,9 @@ struct Library;
 
 impl FunctionLibrary for Library {
     fn scalar(&self, function: &Function, args: &[Expr], result: &DataType) -> Result<Arc<dyn ScalarKernel>> {
+        if let Some(kernel) = scalars::partitioned::stateful_kernel(&function.name, args, result) {
+            return Ok(kernel);
+        }
         let kernel = REGISTRY.kernels.get(&*function.name).ok_or_else(|| missing(function))?;
         Ok(Arc::new(BoundKernel::new(&**kernel, function, args, result)?))
     }

@@ -145,6 +145,7 @@ macro_rules! held_columns {
             Node::Values { columns, .. } | Node::Input { columns, .. } | Node::Union { columns, .. } => {
                 columns.$iter().collect()
             }
+            Node::Stored(stored) => stored.columns.$iter().map(|stored| & $($mutable)? stored.column).collect(),
             Node::Expand(expand) => expand.columns.$iter().collect(),
             Node::Range { column, .. } | Node::Join(Join { kind: JoinKind::Mark(column), .. }) => vec![column],
             Node::Project { exprs, .. } => {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::partitions::{Arrangement, Step};
 use crate::{Column, Expr, Node, Plan};
 
 /// Outputs the input's columns, if the operation keeps them, and then `columns`.
@@ -19,15 +20,22 @@ pub struct Apply {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Operation {
+    /// The planner carries it out, or drops it if nothing could tell.
+    Arrange(Arrangement),
+    Partitionwise(Step),
     /// A row for each element of the one argument, an array or a map. The columns are the position from 0 if asked
     /// for, then the element, or the key and the value. `outer` gives a row of nulls for a null or empty argument.
-    Unnest { position: bool, outer: bool },
+    Unnest {
+        position: bool,
+        outer: bool,
+    },
 }
 
 impl Operation {
     /// Whether the output begins with the input's columns.
     pub fn keeps_input(&self) -> bool {
         match self {
+            Self::Arrange(_) | Self::Partitionwise(_) => true,
             Self::Unnest { .. } => true,
         }
     }
@@ -36,6 +44,8 @@ impl Operation {
     /// split of its input, and after a filter that follows it.
     pub fn is_row_wise(&self) -> bool {
         match self {
+            Self::Arrange(_) => true,
+            Self::Partitionwise(step) => matches!(step, Step::Align { .. } | Step::Regroup { .. }),
             Self::Unnest { .. } => true,
         }
     }
@@ -44,6 +54,8 @@ impl Operation {
 impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Arrange(arrangement) => arrangement.fmt(f),
+            Self::Partitionwise(step) => step.fmt(f),
             Self::Unnest { outer: true, .. } => f.write_str("OuterUnnest"),
             Self::Unnest { outer: false, .. } => f.write_str("Unnest"),
         }

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use fulmen_common::{DataType, Field};
+use fulmen_common::{DataType, Field, Metadata};
 use serde::{Deserialize, Serialize};
 
 use crate::{Expr, ExprKind};
@@ -30,17 +30,26 @@ pub struct Column {
     pub data_type: DataType,
     /// Spark's nullability where the column is used. Runtimes accept nulls regardless.
     pub nullable: bool,
+    pub metadata: Metadata,
 }
 
 impl Column {
     /// A column with a fresh id.
     pub fn new(name: impl Into<Arc<str>>, data_type: DataType, nullable: bool) -> Self {
-        Self { id: ColumnId(next_id()), name: name.into(), data_type, nullable }
+        Self { id: ColumnId(next_id()), name: name.into(), data_type, nullable, metadata: Metadata::default() }
+    }
+
+    /// A column with a fresh id, and all that a field declares.
+    pub fn of(field: &Field) -> Self {
+        Self {
+            metadata: field.metadata.clone(),
+            ..Self::new(field.name.clone(), field.data_type.clone(), field.nullable)
+        }
     }
 
     /// The same name and type under a fresh id.
     pub fn renewed(&self) -> Self {
-        Self::new(self.name.clone(), self.data_type.clone(), self.nullable)
+        Self { id: ColumnId(next_id()), ..self.clone() }
     }
 
     pub fn expr(&self) -> Expr {
@@ -48,7 +57,10 @@ impl Column {
     }
 
     pub fn field(&self) -> Field {
-        Field::new(self.name.clone(), self.data_type.clone(), self.nullable)
+        Field {
+            metadata: self.metadata.clone(),
+            ..Field::new(self.name.clone(), self.data_type.clone(), self.nullable)
+        }
     }
 }
 

@@ -152,6 +152,11 @@ impl NamedExpr {
         Self { column: Column::new(name, expr.data_type.clone(), expr.nullable), expr }
     }
 
+    /// Defines a fresh column with the values and metadata of another.
+    pub fn alias(name: impl Into<Arc<str>>, column: &Column) -> Self {
+        Self { column: Column { name: name.into(), ..column.renewed() }, expr: column.expr() }
+    }
+
     pub fn pass_through(column: &Column) -> Self {
         Self { column: column.clone(), expr: column.expr() }
     }

@@ -46,6 +46,7 @@ pub enum Node {
         columns: Vec<Column>,
         rows: Arc<[Vec<Value>]>,
     },
+    Stored(crate::stored::Stored),
     /// The longs from `start` up to, but without, `end`.
     Range {
         column: Column,
@@ -209,9 +210,12 @@ impl From<Node> for Plan {
 macro_rules! inputs {
     ($node:expr, $iter:ident) => {
         match $node {
-            Node::Scan(_) | Node::Values { .. } | Node::Range { .. } | Node::Input { .. } | Node::CteRef { .. } => {
-                Vec::new()
-            }
+            Node::Scan(_)
+            | Node::Stored(_)
+            | Node::Values { .. }
+            | Node::Range { .. }
+            | Node::Input { .. }
+            | Node::CteRef { .. } => Vec::new(),
             Node::Filter { input, .. }
             | Node::Project { input, .. }
             | Node::Sort { input, .. }
@@ -253,6 +257,7 @@ macro_rules! expressions {
             Node::Apply(apply) => apply.args.$iter().collect(),
             Node::Sort { keys, .. } => keys.$iter().map(|key| & $($mutable)? key.expr).collect(),
             Node::Values { .. }
+            | Node::Stored(_)
             | Node::Range { .. }
             | Node::Input { .. }
             | Node::Limit { .. }
@@ -324,6 +329,7 @@ impl Plan {
             | Node::Input { columns, .. }
             | Node::Union { columns, .. }
             | Node::Expand(Expand { columns, .. }) => columns.clone(),
+            Node::Stored(stored) => stored.columns.iter().map(|stored| stored.column.clone()).collect(),
             Node::Range { column, .. } => vec![column.clone()],
             Node::Filter { input, .. } | Node::Sort { input, .. } | Node::Limit { input, .. } => input.output(),
             Node::Project { exprs, .. } => exprs.iter().map(|named| named.column.clone()).collect(),

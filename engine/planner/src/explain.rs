@@ -5,12 +5,14 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use fulmen_exec::{JoinAlgorithm, QueryContext};
+use fulmen_plan::stored::StoredOrigin;
 use fulmen_plan::{
     Aggregate, AggregateCall, Apply, Column, ColumnId, Expr, ExprKind, Frame, FrameBound, FrameUnits, Join, JoinKind,
     NamedExpr, Node, NodeId, NodeProfile, Plan, Scan, Side, SortKey, Value, Window, WindowCall, WindowFunction,
 };
 use itertools::Itertools;
 
+use crate::partitions::is_hinted;
 use crate::placement::{Placement, Runtime};
 
 /// Deeper levels are not indented further, so that the text grows linearly with the plan.
@@ -97,6 +99,10 @@ impl<'a> Explainer<'a> {
             Node::Values { columns, rows } => {
                 format!("Values {}, {}", self.list(columns, Self::column), counted(rows.len(), "row"))
             }
+            Node::Stored(stored) => {
+                let name = if stored.origin == StoredOrigin::Local { "LocalTableScan" } else { "InMemoryTableScan" };
+                format!("{name} {}, {}", self.list(&plan.output(), Self::column), counted(stored.store.rows(), "row"))
+            }
             Node::Range { column, start, end, step } => {
                 format!("Range {} from {start} until {end} step {step}", self.column(column))
             }
@@ -158,6 +164,7 @@ impl<'a> Explainer<'a> {
         });
         let name = match algorithm {
             None => "Join",
+            Some(JoinAlgorithm::Hash) if is_hinted(join.sides().0) => "BroadcastHashJoin",
             Some(JoinAlgorithm::Hash) => "HashJoin",
             Some(JoinAlgorithm::SortMerge) => "SortMergeJoin",
             Some(JoinAlgorithm::NestedLoop) => "NestedLoopJoin",

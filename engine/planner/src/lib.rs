@@ -3,6 +3,7 @@
 mod explain;
 mod lower;
 mod optimize;
+mod partitions;
 mod placement;
 pub mod stages;
 
@@ -10,3 +11,4 @@ pub use explain::{Explainer, explain, explain_logical};
 pub use fulmen_exec::execute;
 pub use lower::lower;
 pub use optimize::optimize;
+pub use partitions::with_partition_numbers;

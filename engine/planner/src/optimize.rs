@@ -8,10 +8,13 @@ use fulmen_exec::QueryContext;
 use fulmen_optimizer::{Context, Sampler};
 use fulmen_plan::{Plan, Scan};
 
+use crate::partitions;
+
 /// Rewrites `plan` for the session's mode, and numbers its nodes.
 pub fn optimize(plan: Plan, context: &Arc<QueryContext>) -> Result<Plan> {
     let optimizer = Context { settings: &context.settings, library: context.library, sampler: &NativeSampler(context) };
-    let mut plan = fulmen_optimizer::optimize(plan, &optimizer)?;
+    let mut plan = fulmen_optimizer::optimize(partitions::resolve(plan, &context.settings)?, &optimizer)?;
+    partitions::honour_hints(&mut plan);
     plan.number(&mut 0);
     Ok(plan)
 }

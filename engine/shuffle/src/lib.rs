@@ -7,7 +7,6 @@
 //!
 //! Batches are encoded once, as compressed Arrow IPC messages, and those bytes are what is stored and sent.
 
-mod compact;
 mod fetch;
 mod file;
 mod flight;

@@ -11,9 +11,9 @@ use fulmen_common::settings::SHUFFLE_COMPRESS;
 use fulmen_common::{Error, Result};
 use fulmen_exec::QueryContext;
 use fulmen_plan::arrow_types::to_schema;
+use fulmen_plan::compact::compact;
 use fulmen_plan::{Column, OrFulmen};
 
-use crate::compact::compact;
 use crate::file::{FileWriter, ShuffleFile};
 use crate::partitioning::Partitioner;
 use crate::segment::Encoder;

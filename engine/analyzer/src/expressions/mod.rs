@@ -219,7 +219,7 @@ impl<'a> Binder<'a> {
                         .operand_types
                         .insert(call, [left.data_type.clone(), right.data_type.clone()]);
                 }
-                self.analyzer.typer.call(&name, args)
+                self.analyzer.typer.call(&name, self.analyzer.seeds.complete(&name, args))
             }
         }
     }

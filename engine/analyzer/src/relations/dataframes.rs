@@ -27,7 +27,7 @@ pub(super) fn to_df(input: Bound, names: &[String]) -> Result<Bound> {
         return Err(errors::ARITY_MISMATCH.error(format!("{} names were given for {count} columns.", names.len())));
     }
     let exprs: Vec<_> =
-        input.scope.columns().zip(names).map(|(column, name)| NamedExpr::new(name.as_str(), column.expr())).collect();
+        input.scope.columns().zip(names).map(|(column, name)| NamedExpr::alias(name.as_str(), column)).collect();
     let scope = input.scope.covered_by(exprs.iter().map(|named| named.column.clone().into()).collect());
     Ok(Bound { plan: input.plan.project(exprs), scope })
 }
@@ -62,7 +62,7 @@ impl Analyzer<'_> {
             let new =
                 renames.iter().fold(old, |name, (from, to)| if self.matcher.same(from, name) { to } else { name });
             if new != old {
-                let renamed = NamedExpr::new(new, attribute.column.expr());
+                let renamed = NamedExpr::alias(new, &attribute.column);
                 *attribute = renamed.column.clone().into();
                 added.push(renamed);
             }

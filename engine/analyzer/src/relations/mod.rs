@@ -4,11 +4,13 @@ mod dataframes;
 mod grouping;
 mod joins;
 mod ordering;
+mod partitions;
 mod pipes;
 mod pivots;
 mod select;
 mod set_operations;
 mod sources;
+mod transformations;
 
 use fulmen_ast::{self as ast, RelationKind};
 use fulmen_common::{Error, Result};
@@ -30,7 +32,7 @@ impl Analyzer<'_> {
     pub fn relation(&self, relation: &ast::Relation, environment: Environment<'_>) -> Result<Bound> {
         let depth = self.depth.get();
         self.depth.set(depth + 1);
-        let bound = self.relation_kind(&relation.kind, environment);
+        let bound = self.seeds.within(relation.plan_id, || self.relation_kind(&relation.kind, environment));
         self.depth.set(depth);
         let bound = bound.map_err(|error| errors::locate(&relation.origin, error))?;
         self.record_frame(relation, &bound.scope);
@@ -109,6 +111,9 @@ impl Analyzer<'_> {
             RelationKind::Nearest(_) => Err(Error::unsupported("NEAREST")),
             RelationKind::Pivot(pivot) => self.pivot(analyzed(&pivot.input)?, pivot, environment),
             RelationKind::Unpivot(unpivot) => self.unpivot(analyzed(&unpivot.input)?, unpivot),
+            RelationKind::Transform { input, transformation } => {
+                self.transform(analyzed(input)?, transformation, environment)
+            }
             RelationKind::Identity(input) | RelationKind::LimitAll(input) => analyzed(input),
             RelationKind::With { ctes, body } => self.with(ctes, body, environment),
         }

@@ -200,8 +200,10 @@ impl Analyzer<'_> {
             };
             // A column that is selected as it is keeps its identity and its qualifier.
             let source = bound.as_column().filter(|_| plain).and_then(|id| local.get(&id).copied());
+            let metadata = bound.as_column().and_then(|id| local.get(&id)).map(|source| source.column.metadata.clone());
             let expr = key.map_or_else(|| binder.grouped(bound), Ok).map_err(|error| errors::locate(origin, error))?;
             let mut attribute = Attribute::from(NamedExpr::new(name, expr.clone()).column);
+            attribute.column.metadata = metadata.unwrap_or_default();
             if let (Some(source), Some(id)) = (source, expr.as_column()) {
                 attribute.column.id = id;
                 attribute.qualifier = source.qualifier.clone();

@@ -8,11 +8,13 @@ mod conditional;
 pub mod datetime;
 mod datetime_arithmetic;
 mod datetime_fields;
+mod generators;
 mod interval;
 mod java_regex;
 mod math;
 pub mod misc;
 pub mod nested;
+pub mod partitioned;
 mod pattern;
 mod rounding;
 mod string;
@@ -34,6 +36,7 @@ pub fn register(registry: &mut Registry) {
         math::register,
         misc::register,
         nested::register,
+        partitioned::register,
         pattern::register,
         rounding::register,
         string::register,

@@ -67,6 +67,7 @@ impl<'a> Region<'a> {
         self.workers.stopwatch().measure(plan.id, sink, |sink| match &plan.node {
             Node::Scan(scan) => self.scan(plan, scan, sink),
             Node::Values { columns, rows } => self.values(plan, columns, rows, sink),
+            Node::Stored(stored) => self.stored(plan, stored, sink),
             &Node::Range { start, end, step, .. } => self.range(start, end, step, !layout.ids.is_empty(), sink),
             Node::Input { index, columns } => self.input(plan, *index, columns, sink),
             Node::Filter { input, predicate } => {
@@ -241,6 +242,18 @@ impl<'a> Region<'a> {
             Ok(Batch::new(wanted.iter().map(column).collect::<Result<_>>()?, range.len()))
         };
         self.workers.run_rows(rows.len(), batch, sink)
+    }
+
+    fn stored(&self, plan: &Plan, stored: &fulmen_plan::stored::Stored, sink: &dyn Sink) -> Flow {
+        let wanted = self.wanted_of(plan, &plan.output())?;
+        let fields: Vec<_> = wanted.iter().map(|&index| stored.columns[index].field).collect();
+        let read = |chunk: usize, emit: Emit| {
+            let batch = stored.store.read(chunk, &fields)?;
+            ranges(batch.num_rows(), BATCH_ROWS).try_for_each(|rows| {
+                emit(Batch::from_arrow(batch.slice(rows.start, rows.len()).columns().iter(), rows.len()))
+            })
+        };
+        self.workers.run(0..stored.store.chunks(), || Ok(&read), sink)
     }
 
     fn range(&self, start: i64, end: i64, step: i64, is_read: bool, sink: &dyn Sink) -> Flow {

@@ -24,6 +24,7 @@ fn choose(plan: &mut Plan) -> f64 {
             bytes as f64 * (read + 1.0) / (all + 1.0)
         }
         Node::Values { columns, rows } => (8 * columns.len() * rows.len()) as f64,
+        Node::Stored(stored) => (8 * stored.columns.len() * stored.store.rows()) as f64,
         Node::Range { start, end, step, .. } => 8.0 * ((*end as f64 - *start as f64) / *step as f64).max(0.0),
         Node::Aggregate(aggregate) if aggregate.keys.is_empty() => 8.0,
         Node::Limit { limit: Some(rows), .. } | Node::Sort { limit: Some(rows), .. } => {

@@ -111,6 +111,7 @@ fn prune_own(plan: &mut Plan, needed: &ColumnSet) -> Option<Plan> {
             expand.columns = select(&expand.columns, &kept);
             expand.projections.iter_mut().for_each(|projection| *projection = select(projection, &kept));
         }
+        Node::Stored(stored) => stored.columns.retain(|stored| needed.contains(&stored.column.id)),
         Node::Values { columns, rows } if columns.iter().any(|column| !needed.contains(&column.id)) => {
             let kept = kept_positions(columns, needed);
             *columns = select(columns, &kept);

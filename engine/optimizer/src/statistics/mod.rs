@@ -93,6 +93,7 @@ impl<'a> Estimator<'a> {
         let mut estimate = match &plan.node {
             Node::Scan(scan) => self.scans.estimate(scan)?,
             Node::Values { columns, rows } => Estimate::unknown(rows.len() as f64, columns),
+            Node::Stored(stored) => Estimate::unknown(stored.store.rows() as f64, &plan.output()),
             Node::Range { column, start, end, step } => {
                 let (start, end) = (*start as f64, *end as f64);
                 let mut range =

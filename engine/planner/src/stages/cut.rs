@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fulmen_common::{Error, Result, Settings};
+use fulmen_plan::partitions::Step;
+use fulmen_plan::stored::Stored;
 use fulmen_plan::{
-    AggregateFunction, Column, ColumnId, ColumnSet, CompareOp, CteId, Expr, FilterId, NamedExpr, Node, NodeId, Plan,
-    Value, Window, WindowCall,
+    AggregateFunction, Apply, Column, ColumnId, ColumnSet, CompareOp, CteId, Expr, FilterId, NamedExpr, Node, NodeId,
+    Operation, Plan, Value, Window, WindowCall,
 };
 use fulmen_shuffle::Partitioning;
 
 use super::filters::Publisher;
 use super::fragment::{Fragment, Placement};
+use super::partitions::runs_in_place;
 use super::sizing::{Sizing, range_rows, row_bytes, scan_rows};
 use super::{Read, Stage, StageInput, StagedPlan};
 
@@ -64,7 +67,11 @@ impl Cutter {
         let estimate = plan.estimated_rows;
         let reads = columns_read(&plan, needed);
         let mut fragment = match &mut plan.node {
-            Node::Scan(_) | Node::Values { .. } | Node::Range { .. } => self.leaf(plan),
+            Node::Scan(_) | Node::Stored(_) | Node::Values { .. } | Node::Range { .. } => self.leaf(plan),
+            &mut Node::Apply(Apply {
+                operation: Operation::Partitionwise(Step::Align { partitions } | Step::Regroup { partitions }),
+                ..
+            }) => self.align(plan, partitions, &reads)?,
             Node::Input { .. } => return Err(Error::internal("A plan that is cut into stages cannot have inputs.")),
             Node::CteRef { id, columns } => self.read_cte(*id, columns, needed)?,
             Node::With { id, definition, body } => {
@@ -94,6 +101,9 @@ impl Cutter {
                 let rows = range_rows(*start, *end, *step) as f64;
                 (self.sizing.tasks(rows * 8.0).min((rows as usize).max(1)), rows)
             }
+            Node::Stored(Stored { store, .. }) => {
+                (self.sizing.tasks(store.bytes() as f64).min(store.chunks().max(1)), store.rows() as f64)
+            }
             Node::Values { rows, .. } => (1, rows.len() as f64),
             _ => (1, 0.0),
         };
@@ -104,12 +114,13 @@ impl Cutter {
     pub fn input_of(&mut self, plan: &mut Plan, reads: &ColumnSet) -> Result<Fragment> {
         let input = plan.children_mut().pop().map(Plan::take).ok_or_else(|| Error::internal("A node has no input."))?;
         let input = self.fragment(input, reads)?;
-        Ok(if is_deterministic(plan) { input } else { self.gather(input, reads) })
+        Ok(if is_deterministic(plan) || runs_in_place(plan, &input) { input } else { self.gather(input, reads) })
     }
 
     fn unary(&mut self, mut plan: Plan, reads: &ColumnSet) -> Result<Fragment> {
         let mut input = self.input_of(&mut plan, reads)?;
         match &plan.node {
+            _ if runs_in_place(&plan, &input) => {}
             Node::Project { exprs, .. } => input.placement.define(exprs),
             Node::Expand(expand) => input.rows *= expand.projections.len() as f64,
             Node::Apply(apply) if !apply.operation.is_row_wise() => input = self.gather(input, reads),
@@ -249,7 +260,7 @@ impl Cutter {
     }
 
     /// Makes a stage that writes the `needed` columns.
-    fn write(&mut self, fragment: Fragment, partitioning: Partitioning, needed: &ColumnSet) -> usize {
+    pub fn write(&mut self, fragment: Fragment, partitioning: Partitioning, needed: &ColumnSet) -> usize {
         let kept = fragment.columns(needed);
         let mut plan = fragment.plan;
         if kept.len() < plan.output().len() {
@@ -271,7 +282,7 @@ impl Cutter {
         self.stages.len() - 1
     }
 
-    fn read(&mut self, stage: usize, read: Read, rows: f64) -> Plan {
+    pub fn read(&mut self, stage: usize, read: Read, rows: f64) -> Plan {
         let columns = self.stages[stage].columns.iter().map(|column| (column.clone(), column.id)).collect();
         self.read_as(stage, read, columns, rows)
     }

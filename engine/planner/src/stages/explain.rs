@@ -17,6 +17,9 @@ pub fn explain(plan: &StagedPlan, context: &QueryContext) -> String {
             Partitioning::Hash { keys, partitions } => {
                 format!("hash({}) into {partitions} partitions", keys.iter().map(|key| explainer.expr(key)).join(", "))
             }
+            Partitioning::Stretches { key, partitions, .. } => {
+                format!("ranges of {} into {partitions} partitions", explainer.expr(key))
+            }
             Partitioning::Single if index + 1 == plan.stages.len() => "the result".to_owned(),
             Partitioning::Single => "one partition".to_owned(),
         };

@@ -5,11 +5,13 @@ use fulmen_plan::{ColumnSet, Expr, Join, JoinKind, Node, Plan, Side};
 
 use super::cut::{Cutter, is_deterministic};
 use super::fragment::{Fragment, Placement};
+use crate::partitions::{can_broadcast, take_hint};
 
 impl Cutter {
     pub(super) fn join(&mut self, mut plan: Plan, reads: &ColumnSet) -> Result<Fragment> {
         let deterministic = is_deterministic(&plan);
         let Node::Join(join) = &mut plan.node else { return Err(Error::internal("Not a join.")) };
+        let hinted = take_hint(&mut join.left) | take_hint(&mut join.right);
         let left = self.fragment(join.left.take(), reads)?;
         let right = self.fragment(join.right.take(), reads)?;
         let rows = match join.kind {
@@ -24,7 +26,9 @@ impl Cutter {
             build = if awaited { self.broadcast(build, reads) } else { self.gather(build, reads) };
             probe = self.gather(probe, reads);
             whole_build = true;
-        } else if let Some(side) = self.side_to_broadcast(join, &build, &probe, reads) {
+        } else if let Some(side) =
+            hinted.then_some(join.build).or_else(|| self.side_to_broadcast(join, &build, &probe, reads))
+        {
             if side != join.build {
                 join.build = side;
                 std::mem::swap(&mut build, &mut probe);
@@ -95,14 +99,6 @@ impl Cutter {
 /// Turns (left, right) into (build, probe), and back.
 fn by_role<T>(build: Side, first: T, second: T) -> (T, T) {
     if build == Side::Left { (first, second) } else { (second, first) }
-}
-
-/// A broadcast side is in every task, so each task would emit its unmatched or marked rows.
-fn can_broadcast(kind: &JoinKind, side: Side) -> bool {
-    match side {
-        Side::Left => matches!(kind, JoinKind::Inner | JoinKind::Right),
-        Side::Right => !matches!(kind, JoinKind::Right | JoinKind::Full),
-    }
 }
 
 /// The build side's keys and the probe side's.

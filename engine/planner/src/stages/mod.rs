@@ -10,6 +10,7 @@ mod explain;
 mod filters;
 mod fragment;
 mod join;
+mod partitions;
 mod runner;
 mod sizing;
 mod task;
@@ -24,6 +25,7 @@ use fulmen_shuffle::Partitioning;
 pub use cut::cut;
 pub use explain::explain;
 pub use runner::{StageRunner, choose};
+pub(crate) use sizing::{extent, range_rows, stored_bytes};
 pub use task::Task;
 
 #[derive(Debug)]

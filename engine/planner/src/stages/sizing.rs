@@ -54,11 +54,11 @@ impl Sizing {
 }
 
 /// The part of a file that a scan covers.
-pub(super) fn extent(file: &DataFile) -> std::ops::Range<u64> {
+pub(crate) fn extent(file: &DataFile) -> std::ops::Range<u64> {
     file.range.clone().map_or(0..file.size, |range| range.start.min(file.size)..range.end.min(file.size))
 }
 
-pub(super) fn stored_bytes(scan: &Scan) -> u64 {
+pub(crate) fn stored_bytes(scan: &Scan) -> u64 {
     scan.table.files.iter().map(extent).map(|range| range.end.saturating_sub(range.start)).sum()
 }
 
@@ -83,7 +83,7 @@ pub(super) fn value_bytes(data_type: &DataType) -> f64 {
 }
 
 /// How many longs a `Range` node gives.
-pub(super) fn range_rows(start: i64, end: i64, step: i64) -> u128 {
+pub(crate) fn range_rows(start: i64, end: i64, step: i64) -> u128 {
     let distance = (i128::from(end) - i128::from(start)) * i128::from(step.signum());
     (distance.max(0) as u128).div_ceil(u128::from(step.unsigned_abs()).max(1))
 }

@@ -87,6 +87,10 @@ impl Narrower<'_> {
                 };
                 (*start, *end) = (value(first), value(last));
             }
+            Node::Stored(stored) => {
+                let (first, last) = share.bounds(stored.store.chunks() as u128);
+                *stored = stored.part(first as usize..last as usize)?;
+            }
             Node::Input { index, columns } => {
                 let input = &self.stage.inputs[std::mem::replace(index, self.inputs.len())];
                 let all = &self.outputs[input.stage][..];

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, make_array};
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
-pub(crate) fn compact(array: ArrayRef) -> Result<ArrayRef, ArrowError> {
+pub fn compact(array: ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(match array.data_type() {
         DataType::Utf8View => Arc::new(array.as_string_view().gc()),
         DataType::BinaryView => Arc::new(array.as_binary_view().gc()),
