@@ -81,10 +81,10 @@ fn input_files(plan: &Plan) -> Vec<String> {
     let mut files = BTreeSet::new();
     plan.visit(&mut |plan| {
         if let Node::Scan(scan) = &plan.node {
-            files.extend(scan.table.files.iter().filter_map(|file| url::Url::from_file_path(&*file.path).ok()));
+            files.extend(scan.table.files.iter().map(|file| fulmen_storage::store::to_uri(&file.path, "file://")));
         }
     });
-    files.into_iter().map(String::from).collect()
+    files.into_iter().collect()
 }
 
 fn field_ddl(field: &Field) -> String {

@@ -127,6 +127,14 @@ settings! {
         "What each file counts for, besides its size, when files are packed into partitions.";
     DEFAULT_PARALLELISM: "spark.default.parallelism", Kind::Integer { minimum: 0 }, "0",
         "The number of partitions of a range or of local data; 0 means the driver's cores.";
+    IGNORE_CORRUPT_FILES: "spark.sql.files.ignoreCorruptFiles", Kind::Boolean, "false",
+        "A scan skips what it cannot read of a corrupt file instead of failing.";
+    IGNORE_MISSING_FILES: "spark.sql.files.ignoreMissingFiles", Kind::Boolean, "false",
+        "A scan skips files that have gone since they were listed instead of failing.";
+    MAX_RECORDS_PER_FILE: "spark.sql.files.maxRecordsPerFile", Kind::Integer { minimum: -1 }, "0",
+        "The most rows that a write puts in one file; 0 means no limit.";
+    PARTITION_OVERWRITE_MODE: "spark.sql.sources.partitionOverwriteMode", Kind::OneOf(&["STATIC", "DYNAMIC"]), "STATIC",
+        "`DYNAMIC` makes an overwrite replace only the partitions that get rows.";
     SESSION_TIMEOUT: "spark.connect.session.manager.defaultSessionTimeout", Kind::Duration, "60m",
         "How long a Spark Connect session may be idle before it is closed, read at start-up.";
     DETACHED_TIMEOUT: "spark.connect.execute.manager.detachedTimeout", Kind::Duration, "5m",

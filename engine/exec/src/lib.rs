@@ -24,6 +24,7 @@ mod tests;
 mod unnest;
 mod watch;
 mod window;
+mod write;
 
 pub use context::QueryContext;
 pub use join::JoinAlgorithm;

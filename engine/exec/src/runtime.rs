@@ -101,6 +101,8 @@ impl DefaultRuntime {
 fn apply(input: Relation, node: &Apply, output: Vec<Column>) -> Result<Relation> {
     match &node.operation {
         Operation::Arrange(_) => Ok(input),
+        Operation::Write { target, task } => crate::write::write(input, target, *task, &node.args, output),
+        Operation::Discard => crate::write::discard(input, &node.args),
         Operation::Partitionwise(step) => crate::partitions::step(input, step, &node.args, output),
         Operation::Unnest { position, outer } => unnest::unnest(input, &node.args[0], *position, *outer, output),
     }

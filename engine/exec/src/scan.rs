@@ -1,4 +1,4 @@
-//! The Parquet scan. Each partition reads a run of consecutive row groups.
+//! The scan of files. Each partition reads a run of consecutive pieces.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use fulmen_common::{Error, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::eval::Evaluator;
 use fulmen_plan::{Column, Scan, Table};
-use fulmen_storage::parquet::{RowGroupRef, read_row_group, row_groups};
+use fulmen_storage::scan::{FileScan, Piece};
 use futures::{StreamExt, stream};
 
 use crate::QueryContext;
@@ -21,6 +21,7 @@ const MIN_PARTITION_ROWS: usize = 1024;
 
 struct Reader {
     table: Arc<Table>,
+    files: FileScan,
     fields: Vec<usize>,
     schema: SchemaRef,
     filters: Vec<Evaluator>,
@@ -40,27 +41,28 @@ pub(crate) fn scan(scan: &Scan, runtime_filters: &mut RuntimeFilters, context: &
     }
     let reader = Arc::new(Reader {
         table: scan.table.clone(),
+        files: FileScan::new(scan, &context.settings, context.library)?,
         fields: scan.columns.iter().map(|scanned| scanned.field).collect(),
         schema: to_schema(&columns),
         filters: scan.filters.iter().map(|filter| evaluator(filter, &columns, context)).collect::<Result<_>>()?,
         runtime_filters: slots,
     });
-    let runs = split(row_groups(scan, context.library)?, context.threads);
+    let runs = split(reader.files.pieces(), context.threads);
     Ok(operator("Scan", reader.schema.clone(), runs.len(), Vec::new(), move |_, partition, _| {
         let reader = reader.clone();
-        stream::iter(runs[partition].clone()).flat_map(move |group| reader.clone().read(&group)).boxed()
+        stream::iter(runs[partition].clone()).flat_map(move |piece| reader.clone().read(piece)).boxed()
     }))
 }
 
 /// At least one run, and about as many rows in each.
-fn split(groups: Vec<RowGroupRef>, threads: usize) -> Vec<Vec<RowGroupRef>> {
-    let total: u128 = groups.iter().map(|group| group.rows as u128).sum();
+fn split(pieces: &[Piece], threads: usize) -> Vec<Vec<usize>> {
+    let total: u128 = pieces.iter().map(|piece| piece.weight() as u128).sum();
     let count = (total / MIN_PARTITION_ROWS as u128).clamp(1, threads as u128);
     let (mut runs, mut before) = (vec![Vec::new(); count as usize], 0);
-    for group in groups {
-        let middle = before + group.rows as u128 / 2;
-        before += group.rows as u128;
-        runs[(middle * count / total) as usize].push(group);
+    for (index, piece) in pieces.iter().enumerate() {
+        let middle = before + piece.weight() as u128 / 2;
+        before += piece.weight() as u128;
+        runs[(middle * count / total) as usize].push(index);
     }
     if total > 0 {
         runs.retain(|run| !run.is_empty());
@@ -69,14 +71,16 @@ fn split(groups: Vec<RowGroupRef>, threads: usize) -> Vec<Vec<RowGroupRef>> {
 }
 
 impl Reader {
-    fn read(self: Arc<Self>, group: &RowGroupRef) -> Batches {
+    fn read(self: Arc<Self>, index: usize) -> Batches {
+        let piece = &self.files.pieces()[index];
         let ruled_out = |(position, slot): &(usize, FilterSlot)| {
-            slot.get().is_some_and(|keys| keys.excludes(&group.statistics(&self.table, self.fields[*position])))
+            slot.get().is_some_and(|keys| keys.excludes(&piece.statistics(&self.table, self.fields[*position])))
         };
         if self.runtime_filters.iter().any(ruled_out) {
+            self.files.skip(index);
             return stream::empty().boxed();
         }
-        match read_row_group(&self.table, group, &self.fields) {
+        match self.files.read(index) {
             Ok(batches) => stream::iter(batches).map(move |batch| self.filter(batch?)).boxed(),
             Err(error) => stream::iter([Err(error)]).boxed(),
         }

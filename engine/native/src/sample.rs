@@ -16,13 +16,13 @@ pub fn sample(scan: &Scan, max_rows: usize, context: &Arc<QueryContext>) -> Resu
     let context = QueryContext { profile: None, ..QueryContext::clone(context) };
     let columns: Vec<_> = scan.columns.iter().map(|scanned| scanned.column.clone()).collect();
     let ids: Vec<_> = columns.iter().map(|column| column.id).collect();
-    let (workers, table) = (Workers::new(&context), TableScan::new(scan, Vec::new(), &ids, context.library)?);
-    let (morsels, examined) = table.sample(max_rows)?;
+    let (workers, mut table) = (Workers::new(&context), TableScan::new(scan, Vec::new(), &ids, &context)?);
+    let (morsels, scale) = table.sample(max_rows)?;
     let memory = workers.reserve("sample");
     let collector = Collector::new(&memory);
     if let Err(Halt::Failed(error)) = table.run(morsels, &workers, &collector) {
         return Err(error);
     }
-    let schema = to_schema(&columns);
+    let (schema, examined) = (to_schema(&columns), table.examined(scale));
     Ok((examined, collector.finish().iter().map(|batch| batch.to_arrow(&schema)).collect::<Result<_>>()?))
 }

@@ -1,11 +1,12 @@
 //! Operators of one input that the optimizer knows only by their traits.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::partitions::{Arrangement, Step};
-use crate::{Column, Expr, Node, Plan};
+use crate::{Column, Expr, Node, Plan, WriteTarget};
 
 /// Outputs the input's columns, if the operation keeps them, and then `columns`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,6 +24,14 @@ pub enum Operation {
     /// The planner carries it out, or drops it if nothing could tell.
     Arrange(Arrangement),
     Partitionwise(Step),
+    /// Writes the arguments, which are the target's fields and then perhaps the number of the row's partition. Each
+    /// partition, or else each stream of each `task`, makes files of its own. The one column is their manifests.
+    Write {
+        target: Arc<WriteTarget>,
+        task: usize,
+    },
+    /// Computes the arguments and outputs nothing.
+    Discard,
     /// A row for each element of the one argument, an array or a map. The columns are the position from 0 if asked
     /// for, then the element, or the key and the value. `outer` gives a row of nulls for a null or empty argument.
     Unnest {
@@ -36,6 +45,7 @@ impl Operation {
     pub fn keeps_input(&self) -> bool {
         match self {
             Self::Arrange(_) | Self::Partitionwise(_) => true,
+            Self::Write { .. } | Self::Discard => false,
             Self::Unnest { .. } => true,
         }
     }
@@ -44,7 +54,8 @@ impl Operation {
     /// split of its input, and after a filter that follows it.
     pub fn is_row_wise(&self) -> bool {
         match self {
-            Self::Arrange(_) => true,
+            Self::Arrange(_) | Self::Discard => true,
+            Self::Write { .. } => false,
             Self::Partitionwise(step) => matches!(step, Step::Align { .. } | Step::Regroup { .. }),
             Self::Unnest { .. } => true,
         }
@@ -56,6 +67,8 @@ impl fmt::Display for Operation {
         match self {
             Self::Arrange(arrangement) => arrangement.fmt(f),
             Self::Partitionwise(step) => step.fmt(f),
+            Self::Write { target, .. } => write!(f, "Write {} {}", target.format, target.root),
+            Self::Discard => f.write_str("Discard"),
             Self::Unnest { outer: true, .. } => f.write_str("OuterUnnest"),
             Self::Unnest { outer: false, .. } => f.write_str("Unnest"),
         }

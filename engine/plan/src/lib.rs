@@ -40,6 +40,6 @@ pub use node::{
     Side, Window,
 };
 pub use profile::{NodeProfile, Profile};
-pub use table::{DataFile, FileFormat, Table};
+pub use table::{DataFile, FileFormat, ROW_INDEX, Table, WriteTarget};
 pub use value::{Float, Value};
 pub use window::{Frame, FrameBound, FrameUnits, WindowCall, WindowFunction};

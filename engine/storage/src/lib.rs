@@ -1,41 +1,52 @@
-//! File formats, listings and footers.
+//! File formats, stores, listings and the committer.
 
+pub mod format;
+mod globs;
 mod listing;
 pub mod parquet;
 mod partitions;
-pub mod spark_json;
+pub mod scan;
+pub mod store;
 mod table;
 #[cfg(test)]
 mod tests;
+mod types;
+pub mod write;
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fulmen_common::conditions::{FAILED_READ_FILE, FILE_NOT_EXIST};
-use fulmen_common::{Error, Result};
+use fulmen_common::{Condition, Error, ErrorKind, Result};
 use fulmen_plan::DataFile;
+pub use fulmen_records::spark_json;
 
-pub use table::{TableSource, open_table};
+pub use partitions::{Partition, find_partitions, partition_path};
+pub use table::{TableSource, open_partitioned, open_table};
+
+const UNREADABLE_FOOTER: Condition =
+    Condition::new("FAILED_READ_FILE.CANNOT_READ_FILE_FOOTER", "KD001", ErrorKind::Execution);
 
 /// The error for a file whose bytes cannot be read or understood.
 pub fn read_error(file: &DataFile, cause: impl Display) -> Error {
     FAILED_READ_FILE.error(format!("Cannot read the file {}: {cause}.", file.path))
 }
 
-/// Opens a listed file.
-pub fn open_file(file: &DataFile) -> Result<File> {
-    File::open(&*file.path).map_err(|cause| io_error(file, cause))
+fn missing_error(file: &DataFile) -> Error {
+    FILE_NOT_EXIST.error(format!(
+        "The file {} no longer exists. If the table was rewritten, define its view or DataFrame again.",
+        file.path
+    ))
 }
 
-fn io_error(file: &DataFile, cause: io::Error) -> Error {
-    match cause.kind() {
-        io::ErrorKind::NotFound => FILE_NOT_EXIST.error(format!(
-            "The file {} no longer exists. If the table was rewritten, define its view or DataFrame again.",
-            file.path
-        )),
-        _ => read_error(file, cause),
-    }
+fn changed_error(file: &DataFile) -> Error {
+    read_error(file, "it has changed since it was listed, so define its view or DataFrame again")
+}
+
+/// Runs another crate's decoder, which may panic on corrupt bytes.
+fn decode<T, E: Display>(input: &store::InputFile, decoder: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(decoder)).map_err(|_| input.error("it is corrupt"))?;
+    outcome.map_err(|cause| input.blame(cause))
 }
 
 fn names_match(left: &str, right: &str, case_sensitive: bool) -> bool {

@@ -1,16 +1,19 @@
 //! Columns that `name=value` directories give to the files under them.
 
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::fmt::Write;
 
 use chrono::{NaiveDate, NaiveDateTime};
-use fulmen_common::{Condition, DataType, ErrorKind, Field, MAX_DECIMAL_PRECISION, Result, Settings, settings};
+use fulmen_common::{Condition, DataType, ErrorKind, Field, MAX_DECIMAL_PRECISION, Result};
 use fulmen_plan::eval::Evaluator;
 use fulmen_plan::scalar::{to_array, value_at};
 use fulmen_plan::{Column, DataFile, EvalMode, Expr, ExprKind, FunctionLibrary, Value};
 use percent_encoding::percent_decode_str;
 
-use crate::listing::ListedFile;
+use crate::format::Options;
+use crate::listing::{ListedFile, list_existing};
 use crate::names_match;
+use crate::store::{Store, ancestors, file_name, normalize, parent, relative};
 
 const CONFLICTING_DIRECTORIES: Condition =
     Condition::new("CONFLICTING_DIRECTORY_STRUCTURES", "KD009", ErrorKind::Runtime);
@@ -18,18 +21,70 @@ const CONFLICTING_NAMES: Condition = Condition::new("CONFLICTING_PARTITION_COLUM
 const INVALID_VALUE: Condition = Condition::new("INVALID_PARTITION_VALUE", "42846", ErrorKind::Runtime);
 const NULL_DIRECTORY: &str = "__HIVE_DEFAULT_PARTITION__";
 
+/// A partition that a catalog knows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    /// Cast to strings.
+    pub values: Vec<Option<String>>,
+    pub location: String,
+}
+
+/// The directories of a partition below its table, such as `a=1/b=x%2Fy`.
+pub fn partition_path(names: &[String], values: &[Option<String>]) -> String {
+    let directory = |(name, value): (&String, &Option<String>)| match value.as_deref() {
+        None | Some("") => format!("{}={NULL_DIRECTORY}", escape(name)),
+        Some(value) => format!("{}={}", escape(name), escape(value)),
+    };
+    names.iter().zip(values).map(directory).collect::<Vec<_>>().join("/")
+}
+
+fn escape(text: &str) -> String {
+    text.chars().fold(String::new(), |mut escaped, character| {
+        match character.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(character) {
+            true => drop(write!(escaped, "%{:02X}", character as u32)),
+            false => escaped.push(character),
+        }
+        escaped
+    })
+}
+
+/// The column and the value in a directory's name.
+fn unescape(directory: &str) -> Option<(String, Option<String>)> {
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let (name, value) = directory.split_once('=').filter(|(name, _)| !name.is_empty())?;
+    Some((decode(name), (value != NULL_DIRECTORY).then(|| decode(value))))
+}
+
+/// The partitions by `names` that hold files under a table's location.
+pub fn find_partitions(location: &str, names: &[String], options: &Options) -> Result<Vec<Partition>> {
+    let root = normalize(location)?;
+    let partition = |listed: &ListedFile| {
+        let directories: Vec<_> = relative(parent(&listed.file.path)?, &root)?.split('/').take(names.len()).collect();
+        let value = |(index, wanted): (usize, &String)| {
+            let (name, value) = unescape(directories.get(index)?)?;
+            names_match(&name, wanted, options.case_sensitive()).then_some(value)
+        };
+        let values = names.iter().enumerate().map(value).collect::<Option<_>>()?;
+        Some(Partition { values, location: format!("{root}/{}", directories.join("/")) })
+    };
+    let listing = list_existing(std::slice::from_ref(&root), &Store::new(options))?;
+    let mut partitions: Vec<_> = listing.files.iter().filter_map(partition).collect();
+    partitions.dedup();
+    Ok(partitions)
+}
+
 pub(crate) struct Discovery<'a> {
     /// Directory names at and above these are not columns.
-    pub bases: &'a [PathBuf],
+    pub bases: HashSet<&'a str>,
     /// Types that the user gave.
     pub declared: &'a [Field],
-    pub settings: &'a Settings,
+    pub options: &'a Options,
     pub library: &'a dyn FunctionLibrary,
 }
 
 /// What the directories above one file say.
 struct Location {
-    base: PathBuf,
+    base: String,
     names: Vec<String>,
     values: Vec<Option<String>>,
 }
@@ -38,7 +93,7 @@ impl Discovery<'_> {
     /// The partition fields and the table's files. As in Spark, a partitioned table has no files outside its
     /// partitions, and any other table has none in subdirectories.
     pub fn run(&self, listed: Vec<ListedFile>) -> Result<(Vec<Field>, Vec<DataFile>)> {
-        let locations: Vec<_> = listed.iter().map(|listed| self.locate(Path::new(&*listed.file.path))).collect();
+        let locations: Vec<_> = listed.iter().map(|listed| self.locate(&listed.file.path)).collect();
         let Some(first) = locations.iter().find(|location| !location.names.is_empty()) else {
             let files = listed.into_iter().filter(|listed| !listed.nested).map(|listed| listed.file);
             return Ok((Vec::new(), files.collect()));
@@ -54,7 +109,7 @@ impl Discovery<'_> {
         for (index, name) in first.names.iter().enumerate() {
             let texts: Vec<_> = rows.iter().map(|row| row[index].as_deref()).collect();
             let field = self.field(name, &texts);
-            for (file, value) in files.iter_mut().zip(self.parse(&field, &texts)?) {
+            for (file, value) in files.iter_mut().zip(parse_texts(&field, &texts, self.options, self.library)?) {
                 file.partition_values.push(value);
             }
             fields.push(field);
@@ -62,17 +117,15 @@ impl Discovery<'_> {
         Ok((fields, files))
     }
 
-    fn locate(&self, file: &Path) -> Location {
-        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let directory = file.parent().unwrap_or(file);
+    fn locate(&self, file: &str) -> Location {
+        let directory = parent(file).unwrap_or(file);
         let mut location = Location { base: directory.to_owned(), names: Vec::new(), values: Vec::new() };
-        for current in directory.ancestors().take_while(|current| !self.bases.iter().any(|base| base == current)) {
-            let column = current.file_name().and_then(|name| name.to_str()?.split_once('='));
-            match column.filter(|(name, _)| !name.is_empty()) {
+        for current in ancestors(directory).take_while(|current| !self.bases.contains(current)) {
+            match unescape(file_name(current)) {
                 Some((name, value)) => {
-                    location.names.insert(0, decode(name));
-                    location.values.insert(0, (value != NULL_DIRECTORY).then(|| decode(value)));
-                    location.base = current.parent().unwrap_or(current).to_owned();
+                    location.names.insert(0, name);
+                    location.values.insert(0, value);
+                    location.base = parent(current).unwrap_or(current).to_owned();
                 }
                 None if location.names.is_empty() => {}
                 None => break,
@@ -82,47 +135,52 @@ impl Discovery<'_> {
     }
 
     fn field(&self, name: &str, texts: &[Option<&str>]) -> Field {
-        let case_sensitive = self.settings.flag(&settings::CASE_SENSITIVE);
+        let case_sensitive = self.options.case_sensitive();
         if let Some(declared) = self.declared.iter().find(|field| names_match(&field.name, name, case_sensitive)) {
-            return Field { nullable: true, ..declared.clone() };
+            return crate::types::nullable_field(declared);
         }
-        let inference = self.settings.get("spark.sql.sources.partitionColumnTypeInference.enabled");
+        let inference = self.options.settings.get("spark.sql.sources.partitionColumnTypeInference.enabled");
         let data_type = match inference.is_some_and(|value| value.eq_ignore_ascii_case("false")) {
             true => DataType::String,
             false => texts.iter().flatten().map(|text| infer_type(text)).reduce(wider).unwrap_or(DataType::Null),
         };
         Field::new(name, data_type, true)
     }
+}
 
-    fn parse(&self, field: &Field, texts: &[Option<&str>]) -> Result<Vec<Value>> {
-        let strings: Vec<_> =
-            texts.iter().map(|text| text.map_or(Value::Null, |text| Value::String(text.into()))).collect();
-        if matches!(field.data_type, DataType::String | DataType::Null) {
-            return Ok(strings);
-        }
-        let input = Column::new(field.name.clone(), DataType::String, true);
-        let time_zone = Some(self.settings.text(&settings::TIME_ZONE).into());
-        let cast = ExprKind::Cast { input: input.expr().into(), mode: EvalMode::Try, time_zone };
-        let evaluator = Evaluator::new(&Expr::new(cast, field.data_type.clone(), true), &[input.id], self.library)?;
-        let parsed = evaluator.evaluate(&[to_array(&strings, &DataType::String)?], strings.len())?;
-        let value = |(row, text): (usize, &Option<&str>)| match (value_at(&parsed, row, &field.data_type)?, text) {
-            (Value::Null, Some(text)) => Err(INVALID_VALUE.error(format!(
-                "The value '{text}' of the partition column `{}` is not a valid {}.",
-                field.name,
-                field.data_type.sql()
-            ))),
-            (value, _) => Ok(value),
-        };
-        texts.iter().enumerate().map(value).collect()
+/// The values of a column that were written as `texts`.
+pub(crate) fn parse_texts(
+    field: &Field,
+    texts: &[Option<&str>],
+    options: &Options,
+    library: &dyn FunctionLibrary,
+) -> Result<Vec<Value>> {
+    let strings: Vec<_> =
+        texts.iter().map(|text| text.map_or(Value::Null, |text| Value::String(text.into()))).collect();
+    if field.data_type.is_string() || field.data_type == DataType::Null {
+        return Ok(strings);
     }
+    let input = Column::new(field.name.clone(), DataType::String, true);
+    let time_zone = Some(options.time_zone().into());
+    let cast = ExprKind::Cast { input: input.expr().into(), mode: EvalMode::Try, time_zone };
+    let evaluator = Evaluator::new(&Expr::new(cast, field.data_type.clone(), true), &[input.id], library)?;
+    let parsed = evaluator.evaluate(&[to_array(&strings, &DataType::String)?], strings.len())?;
+    let value = |(row, text): (usize, &Option<&str>)| match (value_at(&parsed, row, &field.data_type)?, text) {
+        (Value::Null, Some(text)) => Err(INVALID_VALUE.error(format!(
+            "The value '{text}' of the partition column `{}` is not a valid {}.",
+            field.name,
+            field.data_type.sql()
+        ))),
+        (value, _) => Ok(value),
+    };
+    texts.iter().enumerate().map(value).collect()
 }
 
 fn check_agreement(first: &Location, other: &Location) -> Result<()> {
     if first.base != other.base {
         return Err(CONFLICTING_DIRECTORIES.error(format!(
             "The files belong to tables in both {} and {}. Set the option basePath, or read them separately.",
-            first.base.display(),
-            other.base.display()
+            first.base, other.base
         )));
     }
     let same_names = first.names.len() == other.names.len()
@@ -130,7 +188,7 @@ fn check_agreement(first: &Location, other: &Location) -> Result<()> {
     if !same_names && !other.names.is_empty() {
         return Err(CONFLICTING_NAMES.error(format!(
             "Under {}, some files are partitioned by ({}) and others by ({}).",
-            first.base.display(),
+            first.base,
             first.names.join(", "),
             other.names.join(", ")
         )));

@@ -1,36 +1,27 @@
 //! Turns what a user names into a [`Table`].
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 
-use fulmen_common::{Condition, Error, ErrorKind, Field, Result, Settings, settings};
-use fulmen_plan::{FileFormat, FunctionLibrary, Table};
+use fulmen_common::{DataType, Error, Field, Result, Settings};
+use fulmen_plan::{DataFile, FileFormat, FunctionLibrary, Table, Value};
 
-use crate::listing::{list, local_path, patterns};
-use crate::partitions::Discovery;
-use crate::{names_match, parquet};
+use crate::format::{self, Options, check_types, implementation};
+use crate::globs::patterns;
+use crate::listing::{Listing, list, list_existing};
+use crate::names_match;
+use crate::partitions::{Discovery, Partition, parse_texts};
+use crate::store::{Store, file_name, hadoop_properties, is_local, normalize, parent, relative};
+use crate::types::{check_distinct, nullable_field};
 
-const INVALID_OPTION: Condition = Condition::new("INVALID_OPTIONS", "42K06", ErrorKind::IllegalArgument);
-const DUPLICATE_COLUMN: Condition = Condition::new("COLUMN_ALREADY_EXISTS", "42711", ErrorKind::Analysis);
-
-/// Reader options that would change the answer, with the session setting that each overrides and the value that
-/// Fulmen implements.
-const FIXED_OPTIONS: &[(&str, &str, &str)] = &[
-    ("datetimeRebaseMode", "spark.sql.parquet.datetimeRebaseModeInRead", "CORRECTED"),
-    ("int96RebaseMode", "spark.sql.parquet.int96RebaseModeInRead", "CORRECTED"),
-    ("", "spark.sql.parquet.binaryAsString", "false"),
-    ("", "spark.sql.parquet.fieldId.read.enabled", "false"),
-    ("", "spark.sql.parquet.inferTimestampNTZ.enabled", "true"),
-    ("", "spark.sql.parquet.int96TimestampConversion", "false"),
-    ("modifiedAfter", "", ""),
-    ("modifiedBefore", "", ""),
-];
+/// Spark reads larger files first. In a table up to this size, where people look at the order, so does Fulmen.
+const SMALL_TABLE_BYTES: u64 = 4 << 20;
 
 /// The arguments of `spark.read`, or of ``format.`path` `` in SQL.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct TableSource {
     pub format: String,
-    /// Paths, `file:` URLs, directories or globs. The option `path` counts when there are none.
+    /// Paths, URLs, directories or globs. The option `path` counts when there are none.
     pub paths: Vec<String>,
     /// Keys have any letter case.
     pub options: BTreeMap<String, String>,
@@ -38,80 +29,153 @@ pub struct TableSource {
     pub schema: Option<Vec<Field>>,
 }
 
-/// Lists the files and infers what `source` leaves open. The table is named after its first path.
-pub fn open_table(source: &TableSource, settings: &Settings, library: &dyn FunctionLibrary) -> Result<Table> {
-    if !source.format.eq_ignore_ascii_case("parquet") {
-        return Err(Error::unsupported(format_args!("the file format {}", source.format)));
-    }
-    let options: BTreeMap<_, _> =
-        source.options.iter().map(|(key, value)| (key.to_lowercase(), value.clone())).collect();
-    let option = |key: &str, setting: &str| {
-        options.get(&key.to_lowercase()).map(String::as_str).or_else(|| settings.get(setting))
-    };
-    let flag = |key: &str, setting: &str| option(key, setting).is_some_and(|value| value.eq_ignore_ascii_case("true"));
-    for (key, setting, implemented) in FIXED_OPTIONS {
-        if let Some(value) = option(key, setting).filter(|value| !value.eq_ignore_ascii_case(implemented)) {
-            let name = if options.contains_key(&key.to_lowercase()) { key } else { setting };
-            return Err(Error::unsupported(format_args!("reading files with {name}={value}")));
+impl TableSource {
+    pub(crate) fn locations(&self, options: &Options) -> Vec<String> {
+        if self.paths.is_empty() {
+            options.get("path").map(str::to_owned).into_iter().collect()
+        } else {
+            self.paths.clone()
         }
     }
+}
 
-    let paths =
-        if source.paths.is_empty() { options.get("path").cloned().into_iter().collect() } else { source.paths.clone() };
-    let mut listing = list(&paths)?;
-    if let Some(glob) = options.get("pathglobfilter") {
-        let patterns = patterns(glob)?;
-        listing.files.retain(|listed| patterns.iter().any(|pattern| pattern.matches(file_name(&listed.file.path))));
-    }
-    if let Some(base) = options.get("basepath") {
-        let base = local_path(base)?;
-        if let Some(outside) = listing.roots.iter().find(|root| !root.starts_with(&base)) {
-            let (base, outside) = (base.display(), outside.display());
-            return Err(INVALID_OPTION.error(format!("The option basePath is {base}, which does not hold {outside}.")));
+/// Lists the files and infers what `source` leaves open. The table is named after its first path.
+pub fn open_table(source: &TableSource, settings: &Settings, library: &dyn FunctionLibrary) -> Result<Table> {
+    let (format, options) = (format::named(&source.format)?, Options::new(&source.options, settings));
+    let (store, locations) = (Store::new(&options), source.locations(&options));
+    let mut listing = list(&locations, &store)?;
+    filter_files(&mut listing, &options, library)?;
+    if let Some(base) = options.get("basePath").map(normalize).transpose()? {
+        if let Some(outside) = listing.roots.iter().find(|root| relative(root, &base).is_none()) {
+            return Err(options.invalid("basePath", "", &format!("a directory that holds {outside}")));
         }
         listing.roots = vec![base];
     }
-    let (partition_fields, mut files) = if flag("recursiveFileLookup", "") {
+    let (partition_fields, files) = if options.flag("recursiveFileLookup", "", false)? {
         (Vec::new(), listing.files.into_iter().map(|listed| listed.file).collect())
     } else {
         let declared = source.schema.as_deref().unwrap_or_default();
-        Discovery { bases: &listing.roots, declared, settings, library }.run(listing.files)?
+        let bases = listing.roots.iter().map(String::as_str).collect();
+        Discovery { bases, declared, options: &options, library }.run(listing.files)?
     };
+    Parts { format, options, partition_fields, files }.into_table(source, &store)
+}
 
-    let case_sensitive = settings.flag(&settings::CASE_SENSITIVE);
-    let mut fields = match &source.schema {
-        Some(fields) => fields.iter().map(parquet::nullable_field).collect(),
-        None => parquet::infer_fields(&files, flag("mergeSchema", "spark.sql.parquet.mergeSchema"), case_sensitive)?,
+/// Opens a table whose columns and partitions a catalog knows. Directories that are missing hold no rows.
+pub fn open_partitioned(
+    source: &TableSource,
+    partition_by: &[String],
+    partitions: &[Partition],
+    settings: &Settings,
+    library: &dyn FunctionLibrary,
+) -> Result<Table> {
+    let (format, options) = (format::named(&source.format)?, Options::new(&source.options, settings));
+    let store = Store::new(&options);
+    let mut roots = source.locations(&options).iter().map(|root| normalize(root)).collect::<Result<Vec<_>>>()?;
+    let directories = partitions.iter().map(|partition| normalize(&partition.location)).collect::<Result<Vec<_>>>()?;
+    let is_outside = |path: &&String| roots.iter().all(|root| relative(path, root).is_none());
+    roots.extend(directories.iter().filter(is_outside).cloned().collect::<Vec<_>>());
+    let mut listing = list_existing(&roots, &store)?;
+    filter_files(&mut listing, &options, library)?;
+
+    let declared = |name: &String| {
+        let field =
+            source.schema.iter().flatten().find(|field| names_match(&field.name, name, options.case_sensitive()));
+        field.map(nullable_field).ok_or_else(|| Error::internal(format_args!("The schema lacks the column {name}")))
     };
-    check_distinct(&fields, case_sensitive)?;
-    check_distinct(&partition_fields, case_sensitive)?;
-    let partition_field =
-        |field: &Field| partition_fields.iter().find(|other| names_match(&field.name, &other.name, case_sensitive));
-    if source.schema.is_some() {
-        fields.retain(|field| partition_field(field).is_none());
+    let partition_fields = partition_by.iter().map(declared).collect::<Result<Vec<_>>>()?;
+    let mut files = Vec::new();
+    if partition_by.is_empty() {
+        let is_recursive = options.flag("recursiveFileLookup", "", false)?;
+        files.extend(
+            listing.files.into_iter().filter(|listed| is_recursive || !listed.nested).map(|listed| listed.file),
+        );
+    } else {
+        let mut by_directory: HashMap<&str, BTreeMap<&str, &DataFile>> = HashMap::new();
+        for file in listing.files.iter().map(|listed| &listed.file) {
+            by_directory.entry(parent(&file.path).unwrap_or_default()).or_default().insert(&file.path, file);
+        }
+        let column = |(index, field)| {
+            let texts = partitions.iter().map(|partition| partition.values.get(index).and_then(Option::as_deref));
+            parse_texts(field, &texts.collect::<Vec<_>>(), &options, library)
+        };
+        let columns = partition_fields.iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
+        for (row, directory) in directories.iter().enumerate() {
+            let values: Vec<_> = columns.iter().map(|column| column[row].clone()).collect();
+            let inside = by_directory.get(directory.as_str()).into_iter().flat_map(BTreeMap::values);
+            files.extend(inside.map(|&file| DataFile { partition_values: values.clone(), ..file.clone() }));
+        }
     }
-    // A column that both the files and their paths give stays, under the path's spelling, to mark its place.
-    for field in &mut fields {
-        field.name = partition_field(field).unwrap_or(field).name.clone();
+    Parts { format, options, partition_fields, files }.into_table(source, &store)
+}
+
+fn filter_files(listing: &mut Listing, options: &Options, library: &dyn FunctionLibrary) -> Result<()> {
+    if let Some(glob) = options.get("pathGlobFilter") {
+        let patterns = patterns(glob)?;
+        listing.files.retain(|listed| patterns.iter().any(|pattern| pattern.matches(file_name(&listed.file.path))));
     }
-    let data_fields = fields.len();
-    fields.extend(partition_fields);
-    files.retain(|file| file.size > 0);
-    let name = paths.first().map_or("parquet", |path| file_name(path)).into();
-    Ok(Table { name, format: FileFormat::Parquet, fields, data_fields, case_sensitive, options, files })
+    for (key, sign) in [("modifiedAfter", 1), ("modifiedBefore", -1)] {
+        let Some(text) = options.get(key) else { continue };
+        let parsed = parse_texts(&Field::new(key, DataType::Timestamp, true), &[Some(text)], options, library);
+        let Ok(&[Value::Integer(micros)]) = parsed.as_deref() else {
+            return Err(options.invalid(key, "", "a timestamp such as 2024-06-01T13:00:00"));
+        };
+        listing.files.retain(|listed| (listed.file.modified_micros().cmp(&micros) as i8) == sign);
+    }
+    Ok(())
+}
+
+/// A table but for its data fields.
+pub(crate) struct Parts {
+    pub format: FileFormat,
+    pub options: Options,
+    pub partition_fields: Vec<Field>,
+    pub files: Vec<DataFile>,
+}
+
+impl Parts {
+    pub fn into_table(self, source: &TableSource, store: &Store) -> Result<Table> {
+        let Self { format, options, partition_fields, mut files } = self;
+        let (implementation, case_sensitive) = (implementation(format)?, options.case_sensitive());
+        let fields = match &source.schema {
+            Some(fields) => fields.clone(),
+            None => {
+                let inputs = files.iter().map(|file| store.input(file)).collect::<Result<Vec<_>>>()?;
+                implementation.infer_schema(&inputs, &options)?
+            }
+        };
+        let mut fields: Vec<_> = fields.iter().map(nullable_field).collect();
+        check_distinct(&fields, case_sensitive)?;
+        check_distinct(&partition_fields, case_sensitive)?;
+        let partition_field =
+            |field: &Field| partition_fields.iter().find(|other| names_match(&field.name, &other.name, case_sensitive));
+        if source.schema.is_some() {
+            fields.retain(|field| partition_field(field).is_none());
+        }
+        check_types(format, &fields)?;
+        if format != FileFormat::Parquet {
+            implementation.reader(&fields, &(0..fields.len()).collect::<Vec<_>>(), &options)?;
+        }
+        // A column that both the files and their paths give stays, under the path's spelling, to mark its place.
+        for field in &mut fields {
+            field.name = partition_field(field).unwrap_or(field).name.clone();
+        }
+        let data_fields = fields.len();
+        fields.extend(partition_fields);
+        files.retain(|file| file.size > 0);
+        if files.iter().map(|file| file.size).sum::<u64>() <= SMALL_TABLE_BYTES {
+            files.sort_by_key(|file| Reverse(file.size));
+        }
+        // The optimizer reads footers without the session's settings at hand.
+        let is_remote = files.iter().any(|file| !is_local(&file.path));
+        let access = hadoop_properties(&options.settings).filter(|_| is_remote);
+        let name = source.locations(&options).first().map_or(format.to_string(), |path| table_name(path).into()).into();
+        let options = access.chain(options.values().clone()).collect();
+        Ok(Table { name, format, fields, data_fields, case_sensitive, options, files })
+    }
 }
 
 /// The last part of a path that is not a glob.
-fn file_name(path: &str) -> &str {
-    let names = Path::new(path).iter().rev().filter_map(|name| name.to_str());
-    names.into_iter().find(|name| !name.contains('*')).unwrap_or(path)
-}
-
-fn check_distinct(fields: &[Field], case_sensitive: bool) -> Result<()> {
-    let mut seen = std::collections::HashSet::new();
-    let key = |field: &Field| if case_sensitive { field.name.to_string() } else { field.name.to_lowercase() };
-    match fields.iter().find(|field| !seen.insert(key(field))) {
-        Some(field) => Err(DUPLICATE_COLUMN.error(format!("The table has two columns named `{}`.", field.name))),
-        None => Ok(()),
-    }
+fn table_name(path: &str) -> &str {
+    path.rsplit('/').find(|name| !name.is_empty() && !name.contains('*')).unwrap_or(path)
 }

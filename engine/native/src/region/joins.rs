@@ -21,7 +21,7 @@ impl<'a> Region<'a> {
             scan.runtime_filters.iter().map(|filter| Ok(self.filter(filter.id)?.map(|keys| (filter.column, keys))));
         let filters = filters.filter_map(Flow::transpose).collect::<Flow<_>>();
         self.waiting.borrow_mut().pop();
-        let scan = TableScan::new(scan, filters?, self.ids(plan), self.library)?;
+        let scan = TableScan::new(scan, filters?, self.ids(plan), self.workers.context)?;
         scan.run(scan.morsels(self.workers.threads()), self.workers, sink)
     }
 

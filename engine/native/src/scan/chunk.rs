@@ -1,9 +1,9 @@
 //! Walks the pages of a column chunk, reading from the file only those that are asked for.
 
 use std::cell::Cell;
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+
+use fulmen_storage::store::InputFile;
 
 use super::bytes::{BufferPool, Decoded, PADDING};
 use super::codec::{Codec, Decompressor};
@@ -29,7 +29,7 @@ pub struct Scratch {
 pub type Loaded = (Vec<u8>, Range<usize>);
 
 pub struct Chunk<'a> {
-    file: &'a File,
+    file: &'a InputFile,
     codec: Codec,
     /// The file bytes from the next header to the chunk's end.
     unread: Range<usize>,
@@ -47,7 +47,7 @@ pub struct PageLocation {
 }
 
 impl<'a> Chunk<'a> {
-    pub fn new(file: &'a File, codec: Codec, bytes: Range<usize>, largest_page: usize) -> Self {
+    pub fn new(file: &'a InputFile, codec: Codec, bytes: Range<usize>, largest_page: usize) -> Self {
         Self { file, codec, unread: bytes, largest_page, buffer: Vec::new(), buffered: 0..0 }
     }
 

@@ -1,9 +1,9 @@
 //! Reads chosen rows of one column chunk. A page, or a dictionary, that no chosen row needs is never decompressed.
 
-use std::fs::File;
 use std::ops::Range;
 
 use fulmen_common::DataType;
+use fulmen_storage::store::InputFile;
 use parquet::basic::Encoding;
 use parquet::file::metadata::ColumnChunkMetaData;
 
@@ -32,7 +32,7 @@ pub struct ColumnReader<'a> {
 impl<'a> ColumnReader<'a> {
     /// `None` if the chunk needs the general reader.
     pub fn new(
-        file: &'a File,
+        file: &'a InputFile,
         size: u64,
         chunk: &ColumnChunkMetaData,
         data_type: &DataType,

@@ -1,10 +1,11 @@
-//! The Parquet scan.
+//! The scan of files.
 //!
 //! ```text
 //! row groups ─ statistics ─► morsels ─► windows of rows ─► filter ► filter ► the other columns ─► batch
 //!                                                            ▲ each reads only the rows that are still in play
 //! ```
-//! Pages are decoded here. A column with anything unusual goes through the general reader instead.
+//! Parquet pages are decoded here. A column with anything unusual goes through the general reader instead, and so
+//! do other formats.
 
 mod bytes;
 mod chunk;
@@ -20,14 +21,16 @@ mod presence;
 mod snappy;
 mod unpack;
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fulmen_common::Result;
+use fulmen_exec::QueryContext;
 use fulmen_plan::{ColumnId, DataFile, Scan, ScanColumn, Value};
-use fulmen_storage::parquet::{RowGroupRef, read_row_group, row_groups};
-use fulmen_storage::{open_file, read_error};
+use fulmen_storage::parquet::{RowGroupRef, read_row_group};
+use fulmen_storage::scan::{FileScan, Piece};
+use fulmen_storage::store::{InputFile, is_local};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 
@@ -35,7 +38,6 @@ use self::chunk::{SCRATCH, Scratch};
 use self::column::ColumnReader;
 use self::filters::Filters;
 use self::general::GeneralColumn;
-use crate::expr::Library;
 use crate::join::KeyFilter;
 use crate::pipeline::{Emit, Flow, Sink, Workers};
 use crate::vector::{BATCH_ROWS, Flat, Vector, ranges};
@@ -49,13 +51,16 @@ pub struct TableScan<'a> {
     scan: &'a Scan,
     runtime: Vec<(ColumnId, Arc<KeyFilter>)>,
     output: &'a [ColumnId],
-    library: Library,
-    groups: Vec<RowGroupRef>,
+    context: &'a QueryContext,
+    files: FileScan,
+    /// Only the general reader can skip the rest of a corrupt file.
+    is_tolerant: bool,
+    rows_read: AtomicUsize,
 }
 
-/// Some rows of a row group.
+/// Some rows of a piece. If the general reader takes it, they start at its first, and there may be fewer.
 pub struct Morsel {
-    group: usize,
+    piece: usize,
     rows: Range<usize>,
 }
 
@@ -71,15 +76,26 @@ impl<'a> TableScan<'a> {
         scan: &'a Scan,
         runtime: Vec<(ColumnId, Arc<KeyFilter>)>,
         output: &'a [ColumnId],
-        library: Library,
+        context: &'a QueryContext,
     ) -> Result<Self> {
-        let mut this = Self { scan, runtime, output, library, groups: Vec::new() };
-        this.groups = row_groups(scan, library)?.into_iter().filter(|group| this.may_match(group)).collect();
+        let files = FileScan::new(scan, &context.settings, context.library)?;
+        let mut this =
+            Self { scan, runtime, output, context, is_tolerant: files.is_tolerant()?, files, rows_read: 0.into() };
+        let mut kept = this.files.pieces().iter().map(|piece| this.may_match(piece)).collect::<Vec<_>>().into_iter();
+        this.files.retain(|_| kept.next() == Some(true));
         Ok(this)
     }
 
-    fn file(&self, group: &RowGroupRef) -> &'a DataFile {
-        &self.scan.table.files[group.file]
+    fn file(&self, piece: &Piece) -> &'a DataFile {
+        &self.scan.table.files[piece.file()]
+    }
+
+    /// The piece as a row group whose pages can be decoded here.
+    fn paged<'p>(&self, piece: &'p Piece) -> Option<&'p RowGroupRef> {
+        match piece {
+            Piece::RowGroup(group) if !self.is_tolerant => Some(group),
+            _ => None,
+        }
     }
 
     /// The column's chunk, if its values can be used as they are stored.
@@ -88,18 +104,20 @@ impl<'a> TableScan<'a> {
         let field = table.fields[..table.data_fields].get(scanned.field)?;
         let leaf = group.footer.flat_column(field, table.case_sensitive)?;
         let chunks = group.footer.metadata.row_group(group.index).columns();
-        chunks.get(leaf).filter(|_| group.footer.is_verbatim(leaf, &field.data_type))
+        chunks
+            .get(leaf)
+            .filter(|_| group.footer.is_verbatim(leaf, &field.data_type) && !group.is_rebased(&field.data_type))
     }
 
-    fn may_match(&self, group: &RowGroupRef) -> bool {
+    fn may_match(&self, piece: &Piece) -> bool {
         let bounds = |scanned: &ScanColumn| match self.scan.table.data_fields {
             data_fields if scanned.field >= data_fields => {
-                match self.file(group).partition_values[scanned.field - data_fields] {
+                match self.file(piece).partition_values[scanned.field - data_fields] {
                     Value::Integer(value) => Some((value, value)),
                     _ => None,
                 }
             }
-            _ => match self.chunk(group, scanned)?.statistics()? {
+            _ => match self.chunk(self.paged(piece)?, scanned)?.statistics()? {
                 Statistics::Int32(values) => Some((i64::from(*values.min_opt()?), i64::from(*values.max_opt()?))),
                 Statistics::Int64(values) => Some((*values.min_opt()?, *values.max_opt()?)),
                 _ => None,
@@ -111,45 +129,60 @@ impl<'a> TableScan<'a> {
         })
     }
 
-    /// Parts of all row groups, enough to keep `threads` busy.
+    /// Parts of all pieces, enough to keep `threads` busy.
     pub fn morsels(&self, threads: usize) -> Vec<Morsel> {
-        let rows: usize = self.groups.iter().map(|group| group.rows).sum();
+        let rows: usize = self.files.pieces().iter().map(Piece::weight).sum();
         let part = if threads == 1 { usize::MAX } else { (rows / (threads * 4)).max(SMALLEST_PART) };
-        let parts = |(group, row_group): (usize, &RowGroupRef)| {
-            let step = row_group.rows.div_ceil((row_group.rows / part).max(1)).max(1);
-            ranges(row_group.rows, step).map(move |rows| Morsel { group, rows })
-        };
-        self.groups.iter().enumerate().flat_map(parts).collect()
+        let mut morsels = Vec::new();
+        for (index, piece) in self.files.pieces().iter().enumerate() {
+            match self.paged(piece) {
+                // Each part of a remote row group would fetch all of it.
+                Some(group) if is_local(&self.file(piece).path) => {
+                    let step = group.rows.div_ceil((group.rows / part).max(1)).max(1);
+                    morsels.extend(ranges(group.rows, step).map(|rows| Morsel { piece: index, rows }));
+                }
+                group => morsels.push(Morsel { piece: index, rows: 0..group.map_or(usize::MAX, |group| group.rows) }),
+            }
+        }
+        morsels
     }
 
-    /// About `rows` rows from a few row groups that are spread over the table, or all if there are no more; and how
-    /// many rows of the table they stand for, which includes their share of those that statistics ruled out.
-    pub fn sample(&self, rows: usize) -> Result<(Vec<Morsel>, u64)> {
-        const FEWEST_GROUPS: usize = 2;
-        let count_rows = |morsels: &[Morsel]| morsels.iter().map(|morsel| morsel.rows.len() as u128).sum::<u128>();
-        let unfiltered = row_groups(&Scan { filters: Vec::new(), ..self.scan.clone() }, self.library)?;
-        let (all, table_rows) = (self.morsels(1), unfiltered.iter().map(|group| group.rows as u128).sum::<u128>());
-        let candidates = count_rows(&all);
+    /// About `rows` rows from a few pieces that are spread over the table, or all if there are no more; and the size
+    /// of the table and of the part that statistics did not rule out.
+    pub fn sample(&mut self, rows: usize) -> Result<(Vec<Morsel>, (u128, u128))> {
+        const FEWEST_PIECES: usize = 2;
+        let weight = |files: &FileScan| files.pieces().iter().map(|piece| piece.weight() as u128).sum::<u128>();
+        let unfiltered = Scan { filters: Vec::new(), ..self.scan.clone() };
+        let table = weight(&FileScan::new(&unfiltered, &self.context.settings, self.context.library)?);
+        let (all, candidates) = (self.morsels(1), weight(&self.files));
         if candidates <= rows as u128 {
-            return Ok((all, table_rows as u64));
+            return Ok((all, (table, candidates)));
         }
-        let count = all.len().min(FEWEST_GROUPS.max(rows / all[0].rows.len()));
+        self.files.stop_looking_ahead();
+        let count = all.len().min(FEWEST_PIECES.max(rows / self.files.pieces()[0].weight()));
         let part = |index: usize| {
-            let Morsel { group, rows: all } = &all[(2 * index + 1) * all.len() / (2 * count)];
-            Morsel { group: *group, rows: 0..all.len().min(rows.div_ceil(count)) }
+            let Morsel { piece, rows: all } = &all[(2 * index + 1) * all.len() / (2 * count)];
+            Morsel { piece: *piece, rows: 0..all.len().min(rows.div_ceil(count)) }
         };
-        let parts: Vec<_> = (0..count).map(part).collect();
-        let examined = count_rows(&parts) * table_rows / candidates;
-        Ok((parts, examined as u64))
+        Ok(((0..count).map(part).collect(), (table, candidates)))
+    }
+
+    /// How many rows of the table a sample that has been run stands for, which includes its share of those that
+    /// statistics ruled out.
+    pub fn examined(&self, (table, candidates): (u128, u128)) -> u64 {
+        (self.rows_read.load(Ordering::Relaxed) as u128 * table).checked_div(candidates).unwrap_or(table) as u64
     }
 
     pub fn run(&self, morsels: Vec<Morsel>, workers: &Workers, sink: &dyn Sink) -> Flow {
         let costs: Vec<f64> = self.scan.columns.iter().map(|scanned| self.cost(scanned)).collect();
         let make_reader = || {
-            let mut filters = Filters::new(self.scan, &self.runtime, self.output, &costs, self.library)?;
+            let mut filters = Filters::new(self.scan, &self.runtime, self.output, &costs, self.context.library)?;
             Ok(move |morsel: Morsel, emit: Emit| {
+                let Some(group) = self.paged(&self.files.pieces()[morsel.piece]) else {
+                    return self.read_batches(&morsel, &mut filters, emit);
+                };
                 let mut scratch = SCRATCH.take();
-                let outcome = self.read(&morsel, &mut filters, &mut scratch, emit);
+                let outcome = self.read(&morsel, group, &mut filters, &mut scratch, emit);
                 SCRATCH.set(scratch);
                 outcome
             })
@@ -162,26 +195,50 @@ impl<'a> TableScan<'a> {
         let bytes_per_row = |group: &RowGroupRef| {
             Some(self.chunk(group, scanned)?.uncompressed_size() as f64 / group.rows.max(1) as f64)
         };
-        2.0 + self.groups.first().and_then(bytes_per_row).unwrap_or(0.0).max(0.0)
+        2.0 + self.files.pieces().first().and_then(|piece| bytes_per_row(self.paged(piece)?)).unwrap_or(0.0).max(0.0)
     }
 
-    fn source<'f>(&self, group: &RowGroupRef, file: &'f File, scanned: &ScanColumn) -> Result<Source<'f>> {
-        let (table, data_file, data_type) = (&self.scan.table, self.file(group), &scanned.column.data_type);
+    fn source<'f>(&self, group: &RowGroupRef, file: &'f InputFile, scanned: &ScanColumn) -> Result<Source<'f>> {
+        let (table, data_file, data_type) = (&self.scan.table, file.file(), &scanned.column.data_type);
         if let Some(partition) = scanned.field.checked_sub(table.data_fields) {
             return Flat::constant(&data_file.partition_values[partition], data_type).map(Source::Constant);
         }
         let chunk = self.chunk(group, scanned);
         Ok(match chunk.and_then(|chunk| ColumnReader::new(file, data_file.size, chunk, data_type, group.rows)) {
             Some(reader) => Source::Pages(Box::new(reader)),
-            None => Source::General(GeneralColumn::new(read_row_group(table, group, &[scanned.field])?)),
+            None => Source::General(GeneralColumn::new(read_row_group(table, group, file, &[scanned.field])?)),
         })
     }
 
-    fn read(&self, morsel: &Morsel, filters: &mut Filters, scratch: &mut Scratch, emit: Emit) -> Flow {
-        let group = &self.groups[morsel.group];
-        let data_file = self.file(group);
-        let corrupt = |cause: bytes::Corrupt| read_error(data_file, cause.0);
-        let file = open_file(data_file)?;
+    fn read_batches(&self, morsel: &Morsel, filters: &mut Filters, emit: Emit) -> Flow {
+        let (mut batches, mut wanted) = (self.files.read(morsel.piece)?, morsel.rows.len());
+        while wanted > 0
+            && let Some(batch) = batches.next().transpose()?
+        {
+            let length = batch.num_rows().min(wanted);
+            wanted -= length;
+            self.rows_read.fetch_add(length, Ordering::Relaxed);
+            for rows in ranges(length, BATCH_ROWS) {
+                emit(filters.apply(rows.len(), &mut |column, chosen| {
+                    let all: Vector = Flat::from_arrow(&batch.column(column).slice(rows.start, rows.len())).into();
+                    Ok(chosen.map(|chosen| all.base.gather(chosen).into()).unwrap_or(all))
+                })?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read(
+        &self,
+        morsel: &Morsel,
+        group: &RowGroupRef,
+        filters: &mut Filters,
+        scratch: &mut Scratch,
+        emit: Emit,
+    ) -> Flow {
+        let file = self.files.open(morsel.piece)?;
+        let corrupt = |cause: bytes::Corrupt| file.blame(cause.0);
+        self.rows_read.fetch_add(morsel.rows.len(), Ordering::Relaxed);
         let sources = self.scan.columns.iter().map(|scanned| self.source(group, &file, scanned));
         let mut sources = sources.collect::<Result<Vec<_>>>()?;
         let (mut start, mut window) = (morsel.rows.start, BATCH_ROWS);

@@ -1,11 +1,13 @@
-//! A table's statistics, summed over its Parquet footers and kept while its files are unchanged.
+//! A table's statistics, summed over its Parquet footers or guessed from its size, and kept while its files are unchanged.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
-use fulmen_common::{DataType, Field, Result};
-use fulmen_plan::{ColumnId, Table};
+use fulmen_common::{DataType, Field, Result, Settings};
+use fulmen_plan::{ColumnId, FileFormat, Table};
+use fulmen_storage::format::Options;
 use fulmen_storage::parquet::{Footer, footers};
+use fulmen_storage::store::Store;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use parquet::basic::{Encoding, Type};
@@ -56,10 +58,25 @@ impl TableStatistics {
     fn read(table: &Arc<Table>) -> Result<Self> {
         // Partition filters may spare a query an unreadable file, so only the scan reports one.
         let files: Vec<_> = table.files.iter().step_by(table.files.len().div_ceil(MAX_FOOTERS).max(1)).collect();
-        let footers = footers(&files).unwrap_or_default();
+        let options = Options::new(&table.options, &Settings::default());
+        let footers = match table.format {
+            FileFormat::Parquet => footers(&files, &Store::new(&options), &options).unwrap_or_default(),
+            _ => Vec::new(),
+        };
+        let footers: Vec<_> = footers.into_iter().flatten().collect();
         let bytes = table.files.iter().map(|file| file.size as f64).sum::<f64>();
         let scale = (bytes / files.iter().map(|file| file.size as f64).sum::<f64>()).max(1.0);
-        let rows = footers.iter().map(|footer| footer.metadata.file_metadata().num_rows() as f64).sum::<f64>() * scale;
+        let values = table.data_fields.max(1) as f64;
+        let rows = match table.format {
+            FileFormat::Parquet => {
+                footers.iter().map(|footer| footer.metadata.file_metadata().num_rows() as f64).sum::<f64>() * scale
+            }
+            FileFormat::BinaryFile => table.files.len() as f64,
+            FileFormat::Orc => bytes / (values * 2.0),
+            FileFormat::Csv => bytes / (values * 8.0),
+            FileFormat::Json | FileFormat::Xml => bytes / (values * 20.0),
+            FileFormat::Text => bytes / 60.0,
+        };
         let columns = table.fields.iter().map(|_| OnceLock::new()).collect();
         Ok(Self { table: table.clone(), footers, scale, rows: rows.max(1.0), columns })
     }

@@ -12,7 +12,7 @@ use fulmen_common::{Error, Result, Settings};
 use fulmen_functions::library;
 use fulmen_plan::eval::Evaluator;
 use fulmen_plan::{Expr, Scan, Table};
-use fulmen_storage::parquet::{read_row_group, row_groups};
+use fulmen_storage::scan::FileScan;
 use fulmen_storage::{TableSource, open_table};
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
@@ -123,12 +123,12 @@ impl Catalog for Tables {
 
 impl Sampler for Tables {
     fn sample(&self, scan: &Scan, max_rows: usize) -> Result<(u64, Vec<RecordBatch>)> {
-        let (ids, fields): (Vec<_>, Vec<_>) =
-            scan.columns.iter().map(|scanned| (scanned.column.id, scanned.field)).unzip();
+        let ids: Vec<_> = scan.columns.iter().map(|scanned| scanned.column.id).collect();
         let filter = Evaluator::new(&Expr::and(scan.filters.clone()), &ids, library())?;
         let (mut examined, mut passed) = (0, Vec::new());
-        for group in row_groups(&Scan { filters: Vec::new(), ..scan.clone() }, library())? {
-            for batch in read_row_group(&scan.table, &group, &fields)? {
+        let files = FileScan::new(&Scan { filters: Vec::new(), ..scan.clone() }, &Default::default(), library())?;
+        for piece in 0..files.pieces().len() {
+            for batch in files.read(piece)? {
                 let batch = batch?;
                 examined += batch.num_rows();
                 passed.push(

@@ -38,6 +38,11 @@ pub(super) fn runs_in_place(plan: &Plan, input: &Fragment) -> bool {
         Node::Apply(Apply { operation: Operation::Partitionwise(step), args, .. }) => {
             matches!(step, Step::Evaluate) && args.first().is_some_and(is_partition)
         }
+        Node::Apply(Apply { operation: Operation::Write { target, .. }, args, .. })
+            if args.len() == target.fields.len() =>
+        {
+            true
+        }
         Node::Apply(apply) => apply.args.last().is_some_and(is_partition),
         _ => false,
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fulmen_common::{Error, Result, Settings};
-use fulmen_plan::{DataFile, NamedExpr, Node, Plan, Scan, Table};
+use fulmen_plan::{Apply, DataFile, NamedExpr, Node, Operation, Plan, Scan, Table};
 use fulmen_shuffle::{ALL_PARTITIONS, Location, Partitioning, Source};
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +78,7 @@ impl Narrower<'_> {
         plan.estimated_rows = plan.estimated_rows.map(|rows| rows / share.of as f64);
         match &mut plan.node {
             Node::Scan(scan) if share.of > 1 => scan.table = Arc::new(narrow_table(scan, share)),
+            Node::Apply(Apply { operation: Operation::Write { task, .. }, .. }) => *task = share.index,
             Node::Range { start, end, step, .. } if share.of > 1 => {
                 let rows = range_rows(*start, *end, *step);
                 let (first, last) = share.bounds(rows);

@@ -16,13 +16,7 @@ const SMALL: u64 = 2_000_000;
 /// Two long columns in files of these sizes, estimated at 16 bytes a row.
 fn table(sizes: &[u64]) -> Plan {
     let fields = vec![Field::new("k", DataType::Long, true), Field::new("v", DataType::Long, true)];
-    let file = |(size, n): (&u64, usize)| DataFile {
-        path: format!("/{n}").into(),
-        size: *size,
-        modified_nanos: 0,
-        partition_values: Vec::new(),
-        range: None,
-    };
+    let file = |(size, n): (&u64, usize)| DataFile::new(&format!("/{n}"), *size, 0);
     let column = |(field, n): (&Field, usize)| ScanColumn {
         column: Column::new(field.name.clone(), DataType::Long, true),
         field: n,

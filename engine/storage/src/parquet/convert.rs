@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options, min};
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     DataType as Arrow, Date32Type, Fields, Int8Type, Int16Type, Int32Type, IntervalYearMonthType, TimeUnit,
     TimestampMicrosecondType, TimestampMillisecondType,
@@ -13,7 +13,7 @@ use fulmen_common::{Condition, DataType, Error, ErrorKind, Field, Result};
 use fulmen_plan::DataFile;
 use fulmen_plan::arrow_types::to_arrow;
 
-use super::calendar::{Calendars, FIRST_UNAMBIGUOUS_MICROS, rebase_day};
+use super::calendar::{Calendars, Direction};
 use super::schema::INT96_ZONE;
 use crate::{names_match, read_error};
 
@@ -81,10 +81,13 @@ impl Converter {
                 DataType::Timestamp | DataType::TimestampNtz,
                 _,
             ) => self.timestamps(array, wanted, column)?,
-            (Arrow::Date32, DataType::Date | DataType::TimestampNtz, _) if self.calendars.legacy => {
-                let days = array.as_primitive::<Date32Type>().unary::<_, Date32Type>(rebase_day);
+            (Arrow::Date32, DataType::Date | DataType::TimestampNtz, _) => {
+                let days = self.calendars.days(array.as_primitive::<Date32Type>(), Direction::Read)?;
                 exact_cast(&days, &target).map_err(failed)?
             }
+            (Arrow::Struct(_), DataType::Variant, _) => super::variant::rebuild(array.as_struct())
+                .map_err(|error| read_error(&self.file, format_args!("column `{column}`: {}", error.message())))?,
+            (Arrow::Time64(_), DataType::Time(_), _) => exact_cast(array, &target).map_err(failed)?,
             (Arrow::Int32, DataType::YearMonthInterval(..), _) => {
                 Arc::new(array.as_primitive::<Int32Type>().reinterpret_cast::<IntervalYearMonthType>())
             }
@@ -119,16 +122,10 @@ impl Converter {
             None => array.as_primitive::<TimestampMicrosecondType>().clone(),
         };
         let is_int96 = micros.timezone() == Some(INT96_ZONE);
-        let legacy = if is_int96 { self.calendars.legacy_int96 } else { self.calendars.legacy };
-        if legacy
-            && *wanted == DataType::Timestamp
-            && min(&micros).is_some_and(|least| least < FIRST_UNAMBIGUOUS_MICROS)
-        {
-            return Err(Error::unsupported(format_args!(
-                "timestamps before 1900 in Spark's legacy calendar, as in the column `{column}` of {}",
-                self.file.path
-            )));
-        }
+        let micros = match wanted {
+            DataType::Timestamp => self.calendars.micros(&micros, is_int96, Direction::Read)?,
+            _ => micros,
+        };
         Ok(Arc::new(micros.with_timezone_opt((*wanted == DataType::Timestamp).then_some("UTC"))))
     }
 }
@@ -148,11 +145,11 @@ fn widens(stored: &Arrow, wanted: &DataType) -> bool {
         | (Int8 | Int16 | Int32 | UInt8 | UInt16, DataType::Int | DataType::Long | DataType::Double)
         | (UInt32, DataType::Long)
         | (Int32, DataType::Date)
-        | (Date32, DataType::Int | DataType::TimestampNtz)
+        | (Date32, DataType::Int)
         | (Int64, DataType::DayTimeInterval(..))
         | (Float32, DataType::Double)
         | (Utf8View, DataType::Binary)
-        | (BinaryView, DataType::String) => true,
+        | (BinaryView, DataType::String | DataType::Collated(_)) => true,
         (Arrow::Timestamp(_, zone), DataType::Long) => zone.as_deref() != Some(INT96_ZONE),
         (_, DataType::Decimal(precision, scale)) => {
             let (stored_precision, stored_scale) = match *stored {

@@ -1,11 +1,12 @@
 //! Parquet footers and their cache.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::{DataType as Arrow, TimeUnit};
-use fulmen_common::{DataType, Error, Field, Result};
+use bytes::Bytes;
+use fulmen_common::conditions::FAILED_READ_FILE;
+use fulmen_common::{DataType, Field, Mode, Result};
 use fulmen_plan::DataFile;
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
@@ -15,17 +16,24 @@ use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::reader::ChunkReader;
 
-use super::calendar::Calendars;
+use super::calendar::{Calendars, Rebase};
+use super::schema;
 use super::thrift::{LIST, Reader};
-use super::{decode, schema};
-use crate::listing::modified_nanos;
-use crate::{io_error, names_match, open_file, read_error};
+use crate::format::{InputFile, Options, map_in_parallel};
+use crate::store::local::modified_nanos;
+use crate::store::{PARALLEL_REQUESTS, Store, is_local};
+use crate::{UNREADABLE_FOOTER, changed_error, decode, names_match};
 
 const CACHE_BYTES: usize = 256 << 20;
 /// Decoding a schema recurses.
-const DEEPEST_SCHEMA: usize = 128;
+pub(super) const DEEPEST_SCHEMA: usize = 128;
 /// Fewer footers than this do not repay starting a thread.
 const FOOTERS_PER_THREAD: usize = 8;
+/// One request for this much of an object's end usually holds the footer, and all of a small file.
+const TAIL_BYTES: u64 = 128 << 10;
+
+/// A file's size, modification time and entity tag.
+type Version = (u64, i64, Option<Arc<str>>);
 
 #[derive(Debug)]
 pub struct Footer {
@@ -36,19 +44,28 @@ pub struct Footer {
     pub(super) calendars: Calendars,
     /// The decoded type of each leaf column.
     leaf_types: Vec<Arrow>,
+    /// A small object, which came whole with its footer.
+    pub(crate) content: Option<Bytes>,
 }
 
 impl Footer {
-    fn read(file: &DataFile) -> Result<Self> {
-        let handle = open_file(file)?;
-        decode(file, || {
-            let metadata = Arc::new(read_metadata(&handle, file.size)?);
+    fn read(input: &InputFile, tail_bytes: u64) -> Result<Self> {
+        let file = input.file();
+        let tail = file.size.saturating_sub(tail_bytes)..file.size;
+        let input = input.opened()?.fetching(vec![tail.clone()], true)?;
+        let content = (tail.start == 0 && !is_local(&file.path)).then(|| input.read_range(tail)).transpose()?;
+        let footer = decode(&input, || {
+            let metadata = Arc::new(read_metadata(&input, file.size)?);
             check_layout(&metadata, file.size).map_err(|fault| ParquetError::General(fault.to_owned()))?;
             let (schema, leaf_types) = schema::decoded_schema(metadata.file_metadata().schema_descr())?;
             let decoded =
                 ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new().with_schema(schema))?;
             let calendars = Calendars::of(|key| key_value(&metadata, key));
-            Ok::<_, ParquetError>(Self { metadata, decoded, calendars, leaf_types })
+            Ok::<_, ParquetError>(Self { metadata, decoded, calendars, leaf_types, content })
+        });
+        footer.map_err(|error| match *error.condition() == FAILED_READ_FILE {
+            true => UNREADABLE_FOOTER.error(error.message()),
+            false => error,
         })
     }
 
@@ -60,6 +77,13 @@ impl Footer {
         });
         let (index, leaf) = named.next()?;
         (named.next().is_none() && leaf.path().parts().len() == 1 && leaf.max_rep_level() == 0).then_some(index)
+    }
+
+    /// The leaf columns that hold a top-level column of the file.
+    pub(super) fn leaves(&self, position: usize) -> impl Iterator<Item = usize> {
+        let (descriptor, name) =
+            (self.metadata.file_metadata().schema_descr(), self.decoded.schema().field(position).name());
+        (0..descriptor.num_columns()).filter(move |&leaf| descriptor.get_column_root(leaf).name() == name)
     }
 
     /// Whether the file has a top-level column of the field's name.
@@ -86,10 +110,10 @@ impl Footer {
             (Arrow::Decimal128(stored_precision, stored_scale), Spark::Decimal(precision, scale)) => {
                 stored_precision <= precision && *stored_scale == *scale as i8
             }
-            (Arrow::Date32, Spark::Date) => !self.calendars.legacy,
+            (Arrow::Date32, Spark::Date) => self.calendars.datetime != Some(Rebase::Legacy),
             (Arrow::Timestamp(TimeUnit::Microsecond, _), Spark::Timestamp | Spark::TimestampNtz) => {
                 let physical = self.metadata.file_metadata().schema_descr().column(leaf).physical_type();
-                physical == Physical::INT64 && !self.calendars.legacy
+                physical == Physical::INT64 && self.calendars.datetime != Some(Rebase::Legacy)
             }
             _ => false,
         }
@@ -101,7 +125,7 @@ impl Footer {
     }
 }
 
-fn read_metadata(file: &File, size: u64) -> Result<ParquetMetaData, ParquetError> {
+fn read_metadata(file: &InputFile, size: u64) -> Result<ParquetMetaData, ParquetError> {
     let fault = |fault: &str| ParquetError::General(fault.to_owned());
     let before = |end: u64, len: usize| {
         let start = end.checked_sub(len as u64).ok_or_else(|| fault("the file is too short for its footer"))?;
@@ -175,8 +199,7 @@ struct Cache {
 
 struct Entry {
     footer: Arc<Footer>,
-    /// The file's size and modification time.
-    version: (u64, i64),
+    version: Version,
     bytes: usize,
     used: u64,
 }
@@ -184,15 +207,15 @@ struct Entry {
 static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
 
 impl Cache {
-    fn get(&mut self, path: &str, version: (u64, i64)) -> Option<Arc<Footer>> {
-        let entry = self.entries.get_mut(path).filter(|entry| entry.version == version)?;
+    fn get(&mut self, path: &str, version: &Version) -> Option<Arc<Footer>> {
+        let entry = self.entries.get_mut(path).filter(|entry| entry.version == *version)?;
         self.clock += 1;
         entry.used = self.clock;
         Some(entry.footer.clone())
     }
 
-    fn insert(&mut self, path: Arc<str>, version: (u64, i64), footer: Arc<Footer>) {
-        let bytes = footer.metadata.memory_size();
+    fn insert(&mut self, path: Arc<str>, version: Version, footer: Arc<Footer>) {
+        let bytes = footer.metadata.memory_size() + footer.content.as_ref().map_or(0, Bytes::len);
         self.clock += 1;
         self.bytes += bytes;
         if let Some(old) = self.entries.insert(path, Entry { footer, version, bytes, used: self.clock }) {
@@ -209,43 +232,46 @@ impl Cache {
     }
 }
 
-/// The version of the file as it is now, since a view may have listed it long ago.
-fn current_version(file: &DataFile) -> Result<(u64, i64)> {
-    let metadata = std::fs::metadata(&*file.path).map_err(|cause| io_error(file, cause))?;
-    if metadata.len() != file.size {
-        return Err(read_error(file, "it has changed since it was listed, so define its view or DataFrame again"));
+/// The version of a local file as it is now, since a view may have listed it long ago. That of an object is the
+/// listed one, which every read of it insists on.
+fn current_version(input: &InputFile) -> Result<Version> {
+    let file = input.file();
+    if !is_local(&file.path) {
+        return Ok((file.size, file.modified_nanos, file.version.clone()));
     }
-    Ok((file.size, modified_nanos(&metadata)))
+    let metadata = std::fs::metadata(&*file.path).map_err(|cause| input.io_error(cause))?;
+    match metadata.len() == file.size {
+        true => Ok((file.size, modified_nanos(&metadata), None)),
+        false => Err(changed_error(file)),
+    }
 }
 
-pub fn footer(file: &DataFile) -> Result<Arc<Footer>> {
-    let version = current_version(file)?;
-    if let Some(footer) = CACHE.lock().get(&file.path, version) {
+pub fn footer(input: &InputFile, options: &Options) -> Result<Arc<Footer>> {
+    let (path, version) = (&input.file().path, current_version(input)?);
+    // Like Spark, standard mode asks an object store afresh for each query.
+    if !is_local(path) && options.settings.mode() == Mode::Standard {
+        return Footer::read(input, FOOTER_SIZE as u64).map(Arc::new);
+    }
+    if let Some(footer) = CACHE.lock().get(path, &version) {
         return Ok(footer);
     }
-    let footer = Arc::new(Footer::read(file)?);
-    CACHE.lock().insert(file.path.clone(), version, footer.clone());
+    let footer = Arc::new(Footer::read(input, TAIL_BYTES)?);
+    CACHE.lock().insert(path.clone(), version, footer.clone());
     Ok(footer)
 }
 
-/// The footer of each file. Many that are not yet cached are read in parallel.
-pub fn footers(files: &[&DataFile]) -> Result<Vec<Arc<Footer>>> {
-    let read = |files: &[&DataFile]| files.iter().map(|file| footer(file)).collect::<Result<Vec<_>>>();
+/// The footer of each file, or `None` if the options say to skip it. Many that are not cached are read in parallel.
+pub fn footers(files: &[&DataFile], store: &Store, options: &Options) -> Result<Vec<Option<Arc<Footer>>>> {
     let uncached = {
         let cache = CACHE.lock();
         files.iter().filter(|file| !cache.entries.contains_key(&file.path)).count()
     };
-    if uncached < 2 * FOOTERS_PER_THREAD {
-        return read(files);
-    }
-    let threads = (uncached / FOOTERS_PER_THREAD).min(std::thread::available_parallelism().map_or(1, usize::from));
-    std::thread::scope(|scope| {
-        let workers: Vec<_> =
-            files.chunks(files.len().div_ceil(threads)).map(|part| scope.spawn(move || read(part))).collect();
-        let mut footers = Vec::with_capacity(files.len());
-        for worker in workers {
-            footers.extend(worker.join().map_err(|panic| Error::from_panic(&*panic))??);
+    let threads = match options.settings.mode() {
+        _ if files.iter().all(|file| is_local(&file.path)) => {
+            (uncached / FOOTERS_PER_THREAD).min(options.settings.threads())
         }
-        Ok(footers)
-    })
+        Mode::Standard => options.settings.threads(),
+        _ => uncached.min(PARALLEL_REQUESTS),
+    };
+    map_in_parallel(files.to_vec(), threads, |file| options.tolerate(footer(&store.input(file)?, options)))
 }

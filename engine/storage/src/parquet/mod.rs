@@ -1,31 +1,47 @@
-//! Parquet: footers, Spark's type mapping, pruning and the general reader.
+//! Parquet: footers, Spark's type mapping, pruning, the general reader and the writer.
 
 mod calendar;
 mod convert;
 mod footer;
+mod int96;
+mod layout;
 mod prune;
 mod reader;
 mod schema;
 mod statistics;
 pub mod thrift;
+mod variant;
+mod writer;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use fulmen_common::{DataType, Error, Field, Result};
+use fulmen_plan::FileFormat;
 
-use fulmen_common::Result;
-use fulmen_plan::DataFile;
+pub use self::footer::{Footer, footer, footers};
+pub use self::prune::RowGroupRef;
+pub(crate) use self::prune::row_groups;
+pub use self::reader::read_row_group;
+pub use self::statistics::{ColumnStatistics, compare_values};
+pub use crate::format::BATCH_ROWS;
+use crate::format::{Format, InputFile, Options, Reader, Writer};
+use crate::types::stated_fields;
 
-pub use footer::{Footer, footer, footers};
-pub use prune::{RowGroupRef, row_groups};
-pub use reader::{BATCH_ROWS, read_row_group};
-pub(crate) use schema::{infer_fields, nullable_field};
-pub use statistics::{ColumnStatistics, compare_values};
+pub(crate) struct Parquet;
 
-use crate::read_error;
+impl Format for Parquet {
+    fn infer_schema(&self, files: &[InputFile], options: &Options) -> Result<Vec<Field>> {
+        let merge = options.flag("mergeSchema", "spark.sql.parquet.mergeSchema", false)?;
+        stated_fields(FileFormat::Parquet, files, merge, options, |input| schema::file_fields(input, options))
+    }
 
-/// Runs a decoder of the `parquet` crate, which may panic on corrupt bytes.
-fn decode<T, E: std::fmt::Display>(file: &DataFile, decoder: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    match catch_unwind(AssertUnwindSafe(decoder)) {
-        Ok(result) => result.map_err(|cause| read_error(file, cause)),
-        Err(_) => Err(read_error(file, "it is corrupt")),
+    fn supports(&self, data_type: &DataType) -> bool {
+        *data_type != DataType::CalendarInterval
+    }
+
+    fn reader(&self, _: &[Field], _: &[usize], _: &Options) -> Result<Box<dyn Reader>> {
+        Err(Error::internal("Parquet is read by row groups, not by ranges of bytes"))
+    }
+
+    fn writer(&self, fields: &[Field], options: &Options) -> Result<Box<dyn Writer>> {
+        Ok(Box::new(writer::ParquetWriter::new(fields, options)?))
     }
 }

@@ -1,14 +1,16 @@
 //! Chooses the row groups that a scan must read.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray};
 use fulmen_common::{DataType, Result};
-use fulmen_plan::eval::Evaluator;
-use fulmen_plan::scalar::to_array;
-use fulmen_plan::{CompareOp, Expr, ExprKind, FunctionLibrary, Scan, Table, Value};
+use fulmen_plan::{CompareOp, Expr, ExprKind, Scan, Table, Value};
 
+use super::calendar::{Calendars, Rebase};
 use super::{ColumnStatistics, Footer, compare_values, footers};
+use crate::format::Options;
+use crate::names_match;
+use crate::store::Store;
 
 #[derive(Clone, Debug)]
 pub struct RowGroupRef {
@@ -18,28 +20,48 @@ pub struct RowGroupRef {
     pub index: usize,
     pub rows: usize,
     pub footer: Arc<Footer>,
+    /// The file's, with the options for what it leaves open.
+    pub(super) calendars: Calendars,
 }
 
 impl RowGroupRef {
     /// What is known of one of the table's fields, which may be a partition field.
     pub fn statistics(&self, table: &Table, field: usize) -> ColumnStatistics {
         match field.checked_sub(table.data_fields).map(|index| &table.files[self.file].partition_values[index]) {
+            None if self.is_rebased(&table.fields[field].data_type) => ColumnStatistics::default(),
             None => self.footer.statistics(self.index, &table.fields[field], table.case_sensitive),
-            Some(Value::Null) => ColumnStatistics { bounds: None, nulls: Some(self.rows as u64) },
-            Some(value) => ColumnStatistics { bounds: Some((value.clone(), value.clone())), nulls: Some(0) },
+            Some(value) => ColumnStatistics::of_constant(value, self.rows as u64),
         }
+    }
+
+    /// Whether values of this type are converted or checked for their calendar as they are read.
+    pub fn is_rebased(&self, data_type: &DataType) -> bool {
+        matches!(data_type, DataType::Date | DataType::Timestamp) && self.calendars.datetime != Some(Rebase::Corrected)
+    }
+
+    /// Where in the file the table's `fields` are.
+    pub(crate) fn byte_ranges(&self, table: &Table, fields: &[usize]) -> Vec<Range<u64>> {
+        let is_read = |root: &str| {
+            let mut data_fields = fields.iter().filter(|&&field| field < table.data_fields);
+            data_fields.any(|&field| names_match(root, &table.fields[field].name, table.case_sensitive))
+        };
+        let chunks = self.footer.metadata.row_group(self.index).columns().iter();
+        let read = chunks.filter(|chunk| chunk.column_path().parts().first().is_some_and(|root| is_read(root)));
+        read.map(|chunk| chunk.byte_range()).map(|(start, length)| start..start + length).collect()
     }
 }
 
-/// The non-empty row groups in table order, less those that partition values or statistics rule out.
-pub fn row_groups(scan: &Scan, library: &dyn FunctionLibrary) -> Result<Vec<RowGroupRef>> {
-    let files = files_to_read(scan, library)?;
-    let footers = footers(&files.iter().map(|&file| &scan.table.files[file]).collect::<Vec<_>>())?;
+/// The non-empty row groups of `files` in order, less those that statistics rule out.
+pub(crate) fn row_groups(scan: &Scan, files: &[usize], store: &Store, options: &Options) -> Result<Vec<RowGroupRef>> {
+    let defaults = Calendars::for_reading(options)?;
+    let footers = footers(&files.iter().map(|&file| &scan.table.files[file]).collect::<Vec<_>>(), store, options)?;
     let mut groups = Vec::new();
-    for (file, footer) in files.into_iter().zip(footers) {
-        let range = scan.table.files[file].range.as_ref();
+    for (&file, footer) in files.iter().zip(footers) {
+        let Some(footer) = footer else { continue };
+        let (range, calendars) = (scan.table.files[file].range.as_ref(), footer.calendars.or(defaults));
         for (index, metadata) in footer.metadata.row_groups().iter().enumerate() {
-            let group = RowGroupRef { file, index, rows: metadata.num_rows() as usize, footer: footer.clone() };
+            let rows = metadata.num_rows() as usize;
+            let group = RowGroupRef { file, index, rows, footer: footer.clone(), calendars };
             if group.rows > 0
                 && range.is_none_or(|range| range.contains(&footer.row_group_start(index)))
                 && scan.filters.iter().all(|filter| Pruner { scan, group: &group }.may_be(true, filter))
@@ -49,34 +71,6 @@ pub fn row_groups(scan: &Scan, library: &dyn FunctionLibrary) -> Result<Vec<RowG
         }
     }
     Ok(groups)
-}
-
-/// Applies the filters that read only partition columns, so that other files are never opened.
-fn files_to_read(scan: &Scan, library: &dyn FunctionLibrary) -> Result<Vec<usize>> {
-    let table = &scan.table;
-    let mut files: Vec<_> = (0..table.files.len()).collect();
-    let columns: Vec<_> = scan.columns.iter().filter(|scanned| scanned.field >= table.data_fields).collect();
-    if columns.is_empty() {
-        return Ok(files);
-    }
-    let ids: Vec<_> = columns.iter().map(|scanned| scanned.column.id).collect();
-    for filter in &scan.filters {
-        if !filter.is_deterministic() || !filter.columns().iter().all(|id| ids.contains(id)) {
-            continue;
-        }
-        let mut arrays = Vec::new();
-        for scanned in &columns {
-            let value = |&file: &usize| table.files[file].partition_values[scanned.field - table.data_fields].clone();
-            arrays.push(to_array(&files.iter().map(value).collect::<Vec<_>>(), &scanned.column.data_type)?);
-        }
-        // An error is left to the scan, which raises it only if a row reaches this filter.
-        let Ok(passes) = Evaluator::new(filter, &ids, library)?.evaluate(&arrays, files.len()) else { continue };
-        if let Some(passes) = passes.as_boolean_opt() {
-            let kept = files.iter().enumerate().filter(|&(row, _)| passes.is_valid(row) && passes.value(row));
-            files = kept.map(|(_, &file)| file).collect();
-        }
-    }
-    Ok(files)
 }
 
 struct Pruner<'a> {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use fulmen_common::{DataType, Field};
-use fulmen_plan::Value;
+use fulmen_plan::{ROW_INDEX, Value};
 use parquet::basic::ColumnOrder;
 use parquet::file::statistics::{Statistics, ValueStatistics};
 
@@ -17,12 +17,21 @@ pub struct ColumnStatistics {
     pub nulls: Option<u64>,
 }
 
+impl ColumnStatistics {
+    pub(crate) fn of_constant(value: &Value, rows: u64) -> Self {
+        match value {
+            Value::Null => Self { bounds: None, nulls: Some(rows) },
+            value => Self { bounds: Some((value.clone(), value.clone())), nulls: Some(0) },
+        }
+    }
+}
+
 impl Footer {
     /// What is known of a data field in one row group.
     pub fn statistics(&self, row_group: usize, field: &Field, case_sensitive: bool) -> ColumnStatistics {
         match self.flat_column(field, case_sensitive) {
             Some(leaf) => self.leaf_statistics(row_group, leaf, &field.data_type),
-            None if self.has_column(field, case_sensitive) => ColumnStatistics::default(),
+            None if self.has_column(field, case_sensitive) || &*field.name == ROW_INDEX => ColumnStatistics::default(),
             None => {
                 ColumnStatistics { bounds: None, nulls: Some(self.metadata.row_group(row_group).num_rows() as u64) }
             }

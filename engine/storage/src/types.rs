@@ -1,0 +1,112 @@
+//! The schemas of tables of files.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use fulmen_common::{Condition, DataType, ErrorKind, Field, Result};
+
+use crate::format::{InputFile, Options, map_in_parallel, no_schema};
+use crate::names_match;
+use crate::store::{PARALLEL_REQUESTS, is_local};
+
+const CANNOT_MERGE: Condition = Condition::new("CANNOT_MERGE_SCHEMAS", "42KD9", ErrorKind::Execution);
+const DUPLICATE_COLUMN: Condition = Condition::new("COLUMN_ALREADY_EXISTS", "42711", ErrorKind::Analysis);
+
+pub(crate) fn check_distinct(fields: &[Field], case_sensitive: bool) -> Result<()> {
+    let mut seen = HashSet::new();
+    let key = |field: &Field| if case_sensitive { field.name.to_string() } else { field.name.to_lowercase() };
+    match fields.iter().find(|field| !seen.insert(key(field))) {
+        Some(field) => Err(DUPLICATE_COLUMN.error(format!("The table has two columns named `{}`.", field.name))),
+        None => Ok(()),
+    }
+}
+
+/// For formats whose files state their fields: those of the first readable file, or with `merge` of all.
+pub(crate) fn stated_fields(
+    format: fulmen_plan::FileFormat,
+    files: &[InputFile],
+    merge: bool,
+    options: &Options,
+    read: impl Fn(&InputFile) -> Result<Vec<Field>> + Sync,
+) -> Result<Vec<Field>> {
+    let mut chosen: Vec<_> = files.iter().filter(|input| input.file().size > 0).collect();
+    if chosen.is_empty() {
+        // Reading an empty file gives the error that names it.
+        chosen.extend(files.first());
+    }
+    chosen.sort_by_key(|input| &input.file().path);
+    let is_remote = chosen.iter().any(|input| !is_local(&input.file().path));
+    let read = |input| Ok(options.tolerate(read(input))?.map(|fields| (input, fields)));
+    let schemas = match merge {
+        true => map_in_parallel(chosen, if is_remote { PARALLEL_REQUESTS } else { options.settings.threads() }, read)?,
+        false => vec![chosen.into_iter().find_map(|input| read(input).transpose()).transpose()?],
+    };
+    let mut schemas = schemas.into_iter().flatten();
+    let (_, first) = schemas.next().ok_or_else(|| no_schema(format))?;
+    schemas.try_fold(first, |merged, (input, fields)| {
+        merge_fields(merged, &fields, options.case_sensitive()).map_err(|(left, right)| {
+            let (path, left, right) = (&input.file().path, left.sql(), right.sql());
+            CANNOT_MERGE.error(format!("The file {path} has {right} where earlier files have {left}."))
+        })
+    })
+}
+
+/// Everything that is read from files may be null, at any depth.
+pub(crate) fn nullable_field(field: &Field) -> Field {
+    Field { data_type: nullable_type(&field.data_type), nullable: true, ..field.clone() }
+}
+
+#[recursive::recursive]
+fn nullable_type(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Array { element, .. } => {
+            DataType::Array { element: nullable_type(element).into(), contains_null: true }
+        }
+        DataType::Map { key, value, .. } => DataType::Map {
+            key: nullable_type(key).into(),
+            value: nullable_type(value).into(),
+            value_contains_null: true,
+        },
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(nullable_field).collect()),
+        DataType::Char(_) | DataType::Varchar(_) => DataType::String,
+        flat => flat.clone(),
+    }
+}
+
+/// The two types that cannot be merged.
+type Conflict = (DataType, DataType);
+
+pub(crate) fn merge_fields(
+    mut merged: Vec<Field>,
+    more: &[Field],
+    case_sensitive: bool,
+) -> Result<Vec<Field>, Conflict> {
+    for field in more {
+        match merged.iter_mut().find(|known| names_match(&known.name, &field.name, case_sensitive)) {
+            Some(known) => known.data_type = merge_types(&known.data_type, &field.data_type, case_sensitive)?,
+            None => merged.push(field.clone()),
+        }
+    }
+    Ok(merged)
+}
+
+#[recursive::recursive]
+fn merge_types(left: &DataType, right: &DataType, case_sensitive: bool) -> Result<DataType, Conflict> {
+    use DataType::{Array, Decimal, Map, Struct};
+    let merge = |left: &DataType, right: &DataType| merge_types(left, right, case_sensitive).map(Arc::new);
+    Ok(match (left, right) {
+        _ if left == right => left.clone(),
+        (DataType::Null, other) | (other, DataType::Null) => other.clone(),
+        (Array { element: left, .. }, Array { element: right, .. }) => {
+            Array { element: merge(left, right)?, contains_null: true }
+        }
+        (Map { key, value, .. }, Map { key: other_key, value: other_value, .. }) => {
+            Map { key: merge(key, other_key)?, value: merge(value, other_value)?, value_contains_null: true }
+        }
+        (Struct(left), Struct(right)) => Struct(merge_fields(left.to_vec(), right, case_sensitive)?.into()),
+        (Decimal(left, scale), Decimal(right, other_scale)) if scale == other_scale => {
+            Decimal(*left.max(right), *scale)
+        }
+        _ => return Err((left.clone(), right.clone())),
+    })
+}
