@@ -39,9 +39,7 @@ pub trait Catalog {
 
 /// The plan's output columns have the names, types and nullability that Spark reports.
 pub fn analyze(relation: &ast::Relation, catalog: &dyn Catalog, settings: &Settings) -> Result<Plan> {
-    let plan = Analyzer::new(catalog, settings).relation(relation, Environment::default())?.into_plan();
-    dialect::check(&plan, settings)?;
-    Ok(plan)
+    Ok(Analyzer::new(catalog, settings).relation(relation, Environment::default())?.into_plan())
 }
 
 /// Lets an analyzed plan, or a `Node::Values` of local data, stand in an unresolved one any number of times.

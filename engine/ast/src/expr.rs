@@ -87,6 +87,8 @@ pub enum Literal {
     },
     String(String),
     Binary(Vec<u8>),
+    /// `TIMESTAMP '..'`, whose type depends on the text and on the session.
+    Timestamp(String),
     /// `DATE '..'` and its like, whose meaning may depend on the session's time zone.
     Temporal {
         text: String,

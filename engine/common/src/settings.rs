@@ -113,6 +113,10 @@ settings! {
         "The zone in which timestamps are read and shown.";
     TIMESTAMP_TYPE: "spark.sql.timestampType", Kind::OneOf(&["TIMESTAMP_LTZ", "TIMESTAMP_NTZ"]), "TIMESTAMP_LTZ",
         "The type that `TIMESTAMP` stands for.";
+    TIME_TYPE: "spark.sql.timeType.enabled", Kind::Boolean, "false",
+        "Allows casts to the type `TIME`, and its functions and arithmetic.";
+    LEGACY_INTERVAL: "spark.sql.legacy.interval.enabled", Kind::Boolean, "false",
+        "Interval literals, and differences of dates and timestamps, are calendar intervals.";
     TIME_PARSER_POLICY: "spark.sql.legacy.timeParserPolicy", Kind::OneOf(&["CORRECTED", "LEGACY", "EXCEPTION"]), "CORRECTED",
         "`LEGACY` reads date patterns as Spark 2 did; `EXCEPTION` fails on text that only Spark 2 could parse.";
     SHUFFLE_PARTITIONS: "spark.sql.shuffle.partitions", Kind::Integer { minimum: 1 }, "200",

@@ -12,6 +12,7 @@ pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
     let name = name.to_lowercase();
     let list = args.join(", ");
     match (name.as_str(), args) {
+        _ if let Some(text) = crate::scalars::datetime_naming::call_text(&name, args) => text,
         ("-", [input]) => format!("(- {input})"),
         ("+" | "positive", [input]) => format!("(+ {input})"),
         ("~", [input]) => format!("~{input}"),

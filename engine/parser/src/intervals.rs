@@ -1,6 +1,7 @@
 //! Interval literals and the fields of interval types.
 
 use fulmen_ast::Literal;
+use fulmen_common::settings::LEGACY_INTERVAL;
 use fulmen_common::{DataType, DayTimeField, Result, YearMonthField};
 
 use crate::errors;
@@ -52,7 +53,9 @@ impl Parser<'_> {
         if !self.at_quantity(0) {
             let text = self.string()?;
             let message = format!("'{text}' is not an interval of years and months or of days and time.");
-            return from_text(&text).ok_or_else(|| self.error_at(start, errors::INVALID_TYPED_LITERAL, message));
+            return from_text(&text)
+                .and_then(|parts| self.total(&parts))
+                .ok_or_else(|| self.error_at(start, errors::INVALID_TYPED_LITERAL, message));
         }
         let mut parts = Vec::new();
         while self.at_quantity(0) {
@@ -77,7 +80,11 @@ impl Parser<'_> {
             parts.push((text, unit(word.text).ok_or_else(|| self.error_at(word, errors::INTERVAL_UNIT, message))?));
         }
         let message = "The interval has an invalid value, overflows, or mixes years and months with days and time.";
-        sum(&parts).ok_or_else(|| self.error_at(start, errors::INTERVAL_PARSING, message))
+        self.total(&parts).ok_or_else(|| self.error_at(start, errors::INTERVAL_PARSING, message))
+    }
+
+    fn total(&self, parts: &[(String, Unit)]) -> Option<Literal> {
+        if self.settings.flag(&LEGACY_INTERVAL) { calendar_sum(parts) } else { sum(parts) }
     }
 
     /// What follows `INTERVAL` in a type.
@@ -99,7 +106,7 @@ impl Parser<'_> {
 }
 
 /// Reads text such as `1 day - 2 hours`.
-fn from_text(text: &str) -> Option<Literal> {
+fn from_text(text: &str) -> Option<Vec<(String, Unit)>> {
     let mut words = text.split(|c: char| c <= ' ').filter(|word| !word.is_empty()).peekable();
     words.next_if(|word| word.eq_ignore_ascii_case("interval"));
     let mut parts = Vec::new();
@@ -107,7 +114,24 @@ fn from_text(text: &str) -> Option<Literal> {
         let value = if matches!(word, "+" | "-") { format!("{word}{}", words.next()?) } else { word.to_owned() };
         parts.push((value, unit(words.next()?)?));
     }
-    sum(&parts)
+    (!parts.is_empty()).then_some(parts)
+}
+
+fn calendar_sum(parts: &[(String, Unit)]) -> Option<Literal> {
+    let (mut months, mut days, mut micros) = (0_i128, 0_i128, 0_i128);
+    for (value, unit) in parts {
+        let (total, size) = match *unit {
+            Unit::Months(_, size) => (&mut months, size),
+            Unit::Micros(DayTimeField::Day, size) => (&mut days, size / DAY),
+            Unit::Micros(_, size) => (&mut micros, size),
+        };
+        *total = total.checked_add(quantity(value, size)?)?;
+    }
+    Some(Literal::CalendarInterval {
+        months: months.try_into().ok()?,
+        days: days.try_into().ok()?,
+        micros: micros.try_into().ok()?,
+    })
 }
 
 fn sum(parts: &[(String, Unit)]) -> Option<Literal> {

@@ -80,9 +80,10 @@ impl Parser<'_> {
         let text = self.string()?;
         let data_type = match name.as_str() {
             "DATE" => DataType::Date,
-            "TIMESTAMP" | "TIMESTAMP_LTZ" => DataType::Timestamp,
+            "TIMESTAMP" => return Ok(Literal::Timestamp(text)),
+            "TIMESTAMP_LTZ" => DataType::Timestamp,
             "TIMESTAMP_NTZ" => DataType::TimestampNtz,
-            "TIME" => return Err(self.unsupported("the type TIME")),
+            "TIME" => DataType::Time(6),
             "X" => {
                 let message = format!("'{text}' is not hexadecimal.");
                 return hex(&text)

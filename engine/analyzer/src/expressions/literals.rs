@@ -1,8 +1,10 @@
 //! Literals.
 
 use fulmen_ast::Literal;
+use fulmen_common::settings::LEGACY_INTERVAL;
 use fulmen_common::{DataType, Error, Result};
 use fulmen_functions::{Typer, fold};
+use fulmen_plan::kernels::calendar::MICROS_PER_DAY;
 use fulmen_plan::{Expr, Value};
 
 use crate::errors;
@@ -22,6 +24,7 @@ pub(super) fn literal(typer: &Typer, literal: &Literal) -> Result<Expr> {
         }
         Literal::String(ref text) => return Ok(super::string(text)),
         Literal::Binary(ref bytes) => (Value::Binary(bytes.as_slice().into()), DataType::Binary),
+        Literal::Timestamp(ref text) => return temporal(typer, text, &typer.timestamp_literal_type(text)),
         Literal::Temporal { ref text, ref data_type } => return temporal(typer, text, data_type),
         Literal::YearMonthInterval { months, start, end } => {
             (Value::Integer(months.into()), DataType::YearMonthInterval(start, end))
@@ -42,9 +45,21 @@ pub(super) fn literal(typer: &Typer, literal: &Literal) -> Result<Expr> {
 fn temporal(typer: &Typer, text: &str, data_type: &DataType) -> Result<Expr> {
     let message = || format!("'{text}' is not a valid {}.", data_type.sql());
     if !matches!(data_type, DataType::YearMonthInterval(..) | DataType::DayTimeInterval(..)) {
+        if matches!(data_type, DataType::Timestamp | DataType::TimestampNtz) {
+            typer.check_timestamp_precision(text)?;
+        }
         return typer.datetime_literal(text, data_type).ok_or_else(|| errors::INVALID_TYPED_LITERAL.error(message()));
     }
     match fold(&typer.try_cast(super::string(text), data_type)?)? {
+        Some(Value::Integer(count)) if typer.settings.flag(&LEGACY_INTERVAL) => {
+            let (months, micros) =
+                if matches!(data_type, DataType::YearMonthInterval(..)) { (count, 0) } else { (0, count) };
+            let (months, days) = (months as i32, (micros / MICROS_PER_DAY) as i32);
+            Ok(Expr::literal(
+                Value::CalendarInterval { months, days, micros: micros % MICROS_PER_DAY },
+                DataType::CalendarInterval,
+            ))
+        }
         Some(value) if !value.is_null() => Ok(Expr::literal(value, data_type.clone())),
         _ => Err(errors::INVALID_INTERVAL.error(message())),
     }

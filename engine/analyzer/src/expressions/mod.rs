@@ -190,6 +190,9 @@ impl<'a> Binder<'a> {
     fn call(&self, call: &ast::Call) -> Result<Expr> {
         let name = call.name.to_ascii_lowercase();
         match (name.as_str(), kind_of(&name)) {
+            _ if let Some(window) = self.analyzer.name_parts.borrow().time_windows.get(&std::ptr::from_ref(call)) => {
+                Ok(window.clone())
+            }
             ("grouping" | "grouping_id", _) => self.grouping(&name, &call.args),
             (_, Some(FunctionKind::Aggregate)) => self.aggregate(call),
             (_, Some(FunctionKind::Window)) => {

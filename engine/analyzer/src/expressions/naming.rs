@@ -13,6 +13,8 @@ use super::{Binder, Clause, literals};
 /// What binding learns about nodes that their names depend on, by their addresses.
 #[derive(Default)]
 pub(crate) struct NameParts {
+    /// The column that each call of `window` or `session_window` stands for.
+    pub time_windows: HashMap<*const ast::Call, fulmen_plan::Expr>,
     pub fields: HashMap<*const ExprKind, String>,
     pub outer_columns: HashMap<*const ExprKind, String>,
     /// Of arithmetic on anything but two numbers.
@@ -39,6 +41,8 @@ fn temporal_text(operator: &str, types: [&DataType; 2], [left, right]: [&str; 2]
         ("-", [Date, days]) if days.is_integral() => format!("date_sub({left}, {right})"),
         ("+", [Date | Timestamp | TimestampNtz, Null]) => format!("{left} + {right}"),
         ("+" | "-", [moment, shift]) if is_moment(moment) && is_interval(shift) => format!("{left} {operator} {right}"),
+        ("+", [DayTimeInterval(..), DataType::Time(_)]) => format!("{right} + {left}"),
+        ("+" | "-", [DataType::Time(_), _]) => format!("{left} {operator} {right}"),
         ("*", [CalendarInterval, _]) => format!("multiply_interval({left}, {right})"),
         ("*", [_, CalendarInterval]) => format!("multiply_interval({right}, {left})"),
         ("*", [_, interval]) if is_interval(interval) => format!("({right} * {left})"),

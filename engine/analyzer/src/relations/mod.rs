@@ -10,6 +10,7 @@ mod pivots;
 mod select;
 mod set_operations;
 mod sources;
+mod time_windows;
 mod transformations;
 
 use fulmen_ast::{self as ast, RelationKind};

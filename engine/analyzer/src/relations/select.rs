@@ -123,7 +123,7 @@ impl Analyzer<'_> {
         query: &Query<'_>,
         environment: Environment<'_>,
     ) -> Result<Bound> {
-        let Bound { mut plan, scope } = input;
+        let Bound { mut plan, scope } = self.with_time_window(input, &items, query, environment)?;
         let binder = Binder::new(self, environment, &scope, Clause::GroupBy);
         let aggregating = query.grouping.is_some() || query.having.is_some() || items.iter().any(Item::aggregates);
         let groups = aggregating.then(|| self.groups(query.grouping, &items, &binder)).transpose()?;

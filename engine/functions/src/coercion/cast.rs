@@ -7,10 +7,16 @@ use fulmen_plan::{EvalMode, Expr, ExprKind, Value};
 use super::{as_decimal, has_timestamps, is_ansi_interval, is_datetime, is_interval};
 use crate::errors::{mismatch, quoted};
 use crate::scalars::datetime::special_value;
+use crate::scalars::time_of_day;
 use crate::{Typer, fold};
 
 pub fn explicit_cast(typer: &Typer, input: Expr, to: &T, mode: EvalMode) -> Result<Expr> {
     let from = &input.data_type;
+    if matches!(to, T::Time(_)) {
+        time_of_day::check_enabled(typer)?;
+    } else if matches!((from, to), (T::Time(_), T::Timestamp | T::TimestampNtz)) {
+        return time_of_day::today_at(typer, input, to);
+    }
     if !can_cast(from, to, mode) {
         let message = format!("{} cannot be cast to {}.", quoted([from]), quoted([to]));
         let function = match (from, to) {
@@ -88,6 +94,8 @@ fn can_cast(from: &T, to: &T, mode: EvalMode) -> bool {
                 && from.iter().zip(&**to).all(|(a, b)| part(&a.data_type, a.nullable, &b.data_type, b.nullable))
         }
         (T::YearMonthInterval(..), T::YearMonthInterval(..)) | (T::DayTimeInterval(..), T::DayTimeInterval(..)) => true,
+        (T::Time(_) | T::Timestamp | T::TimestampNtz, T::Time(_)) => true,
+        (T::Time(_), _) => is_exact(to),
         (T::Boolean | T::Timestamp, number) | (number, T::Boolean | T::Timestamp) if number.is_numeric() => true,
         (T::Boolean, T::Timestamp) | (T::Timestamp | T::Date, T::Boolean) => legacy,
         (T::Date, number) if number.is_numeric() => legacy,

@@ -1,59 +1,61 @@
-//! Functions that make, convert and truncate dates and timestamps.
+//! The current time, literals, counts since the epoch and changes of zone.
 
-use fulmen_common::ErrorKind::DateTime;
-use fulmen_common::{Condition, DataType as T, Error, Result};
-use fulmen_plan::kernels::calendar::{
-    Civil, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, days_in_month, weekday,
-};
+use fulmen_common::{DataType as T, Error, Result, settings};
+use fulmen_plan::kernels::calendar::{MICROS_PER_SECOND, truncate_time};
 use fulmen_plan::kernels::errors::{DATETIME_OVERFLOW, datetime_overflow};
 use fulmen_plan::kernels::{Zone, decimal, parse};
 use fulmen_plan::{EvalMode, Expr, Value};
 
 use crate::Typer;
-use crate::call::Behaviour::{Checked, Failing, Partial, Total};
-use crate::call::{Call, nullable, string};
-use crate::coercion::{DATE, INT, INTEGRAL, Param, STRING, TIMESTAMP, cast_in, explicit_cast, family, is_datetime};
+use crate::call::Behaviour::{Failing, Total};
+use crate::call::string;
+use crate::coercion::{DATE, INT, INTEGRAL, Param, STRING, TIMESTAMP, cast_in, family, is_datetime};
 use crate::registry::Registry;
 
-const FIELD_OUT_OF_BOUNDS: Condition =
-    Condition::new("DATETIME_FIELD_OUT_OF_BOUNDS.WITHOUT_SUGGESTION", "22023", DateTime);
-
-const EXACTLY_TIMESTAMP: Param =
+pub const EXACTLY_TIMESTAMP: Param =
     family("a timestamp", |given| matches!(given, T::Timestamp | T::TimestampNtz), Some(T::Timestamp));
 
 pub fn register(registry: &mut Registry) {
-    let now = |data_type: T| {
-        move |call: Call| {
-            Zone::named(&call.typer.time_zone)?;
-            special_value(call.typer, "now", &data_type).ok_or_else(datetime_overflow)
-        }
-    };
-    registry.rule("current_date curdate", 0..=0, now(T::Date));
-    registry.rule("current_timestamp now", 0..=0, now(T::Timestamp));
-    registry.rule("localtimestamp", 0..=0, now(T::TimestampNtz));
+    registry.rule("current_date curdate", 0..=0, |call| now(call.typer, &T::Date));
+    registry.rule("current_timestamp now", 0..=0, |call| now(call.typer, &T::Timestamp));
+    registry.rule("localtimestamp", 0..=0, |call| now(call.typer, &T::TimestampNtz));
     registry.rule("current_timezone", 0..=0, |call| Ok(string(&call.typer.time_zone)));
 
-    registry.rule("to_date try_to_date", 1..=2, |call| convert(call, T::Date));
-    registry.rule("to_timestamp to_timestamp_ltz try_to_timestamp", 1..=2, |call| convert(call, T::Timestamp));
-    registry.rule("to_timestamp_ntz", 1..=2, |call| convert(call, T::TimestampNtz));
-    registry.function("make_date", (&[INT, INT, INT], T::Date), Checked, |call| {
-        call.try_map(|(year, month, day): (i32, i32, i32)| {
-            let days =
-                Civil::new(year.into(), month.into(), day.into()).and_then(|date| i32::try_from(date.days()).ok());
-            call.mode.require(days, || FIELD_OUT_OF_BOUNDS.error(format!("There is no date {year}-{month}-{day}.")))
-        })
-    });
-
     epoch_counts(registry);
-    truncation(registry);
     for (name, to_utc) in [("from_utc_timestamp", false), ("to_utc_timestamp", true)] {
         registry.function(name, (&[TIMESTAMP, STRING], T::Timestamp), Failing, move |call| {
-            call.try_map(|(micros, zone): (i64, &str)| {
-                let (from, to) = if to_utc { (Zone::named(zone)?, Zone::UTC) } else { (Zone::UTC, Zone::named(zone)?) };
+            let mut zones = call.prepared(1);
+            call.try_map(|(micros, name): (i64, &str)| {
+                let zone = *zones.get(name, || Zone::named(name))?;
+                let (from, to) = if to_utc { (zone, Zone::UTC) } else { (Zone::UTC, zone) };
                 call.mode.require(to.convert_from(from, micros), datetime_overflow)
             })
         });
     }
+    registry.rule("convert_timezone", 2..=3, |mut call| {
+        if call.args.len() == 2 {
+            call.args.insert(0, string(&call.typer.time_zone));
+        }
+        let call = call.expecting(&[STRING, STRING, Param::Is(T::TimestampNtz)])?;
+        Ok(call.finish("convert_timezone", T::TimestampNtz, Failing))
+    });
+    registry.kernel("convert_timezone", |call| {
+        let (mut sources, mut targets) = (call.prepared(0), call.prepared(1));
+        call.try_map(|(from, to, micros): (&str, &str, i64)| {
+            let (from, to) = (sources.get(from, || Zone::named(from))?, targets.get(to, || Zone::named(to))?);
+            call.mode.require(to.convert_from(*from, micros), datetime_overflow)
+        })
+    });
+}
+
+pub fn now(typer: &Typer, data_type: &T) -> Result<Expr> {
+    Zone::named(&typer.time_zone)?;
+    special_value(typer, "now", data_type).ok_or_else(datetime_overflow)
+}
+
+/// The type that `TIMESTAMP` stands for.
+pub fn timestamp_type(typer: &Typer) -> T {
+    if typer.settings.is(&settings::TIMESTAMP_TYPE, "TIMESTAMP_NTZ") { T::TimestampNtz } else { T::Timestamp }
 }
 
 fn epoch_counts(registry: &mut Registry) {
@@ -96,65 +98,6 @@ fn epoch_counts(registry: &mut Registry) {
     }
 }
 
-fn truncation(registry: &mut Registry) {
-    registry.function("last_day", (&[DATE], T::Date), Total, |call| {
-        call.map(|days: i32| {
-            let date = Civil::from_days(days);
-            Civil { day: days_in_month(date.year, date.month), ..date }.days() as i32
-        })
-    });
-    registry.function("trunc", (&[DATE, STRING], T::Date), Partial, |call| {
-        call.try_map(|(days, unit): (i32, &str)| Ok(first_day(days.into(), unit).map(|days| days as i32)))
-    });
-    registry.function("date_trunc", (&[STRING, TIMESTAMP], T::Timestamp), Partial, |call| {
-        call.try_map(|(unit, micros): (&str, i64)| {
-            let (days, time) = call.zone.split(micros);
-            let clock = [
-                ("microsecond", 1),
-                ("millisecond", 1000),
-                ("second", MICROS_PER_SECOND),
-                ("minute", MICROS_PER_MINUTE),
-                ("hour", MICROS_PER_HOUR),
-            ];
-            Ok(match clock.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit)) {
-                Some((_, length)) => micros.checked_sub(time % length),
-                None if is_one_of(unit, &["day", "dd"]) => call.zone.instant(days, 0),
-                None => first_day(days, unit).and_then(|days| call.zone.instant(days, 0)),
-            })
-        })
-    });
-}
-
-fn is_one_of(word: &str, choices: &[&str]) -> bool {
-    choices.iter().any(|choice| choice.eq_ignore_ascii_case(word))
-}
-
-/// The first day of the week, month, quarter or year.
-fn first_day(days: i64, unit: &str) -> Option<i64> {
-    let date = Civil::from_days(days);
-    let month = match unit {
-        _ if is_one_of(unit, &["week"]) => return Some(days - weekday(days)),
-        _ if is_one_of(unit, &["month", "mon", "mm"]) => date.month,
-        _ if is_one_of(unit, &["quarter"]) => date.month - (date.month - 1) % 3,
-        _ if is_one_of(unit, &["year", "yyyy", "yy"]) => 1,
-        _ => return None,
-    };
-    Some(Civil { month, day: 1, ..date }.days())
-}
-
-fn convert(mut call: Call, to: T) -> Result<Expr> {
-    if call.args.len() > 1 {
-        return Err(Error::unsupported(format_args!("`{}` with a format", call.name)));
-    }
-    let given = call.data_type(0);
-    let as_is = is_datetime(given) || (to == T::Timestamp && given.is_numeric());
-    if !as_is {
-        call = call.expecting(&[STRING])?;
-    }
-    let [input] = call.take()?;
-    explicit_cast(call.typer, input, &to, call.mode).map(nullable)
-}
-
 /// The value of `epoch`, `now`, `today`, `yesterday` or `tomorrow`, which only constants may spell.
 pub fn special_value(typer: &Typer, text: &str, data_type: &T) -> Option<Expr> {
     if !is_datetime(data_type) {
@@ -185,8 +128,35 @@ pub fn literal(typer: &Typer, text: &str, data_type: &T) -> Option<Expr> {
             T::Date => parse::date(text)?.into(),
             T::Timestamp => parse::timestamp(text, Zone::parse(&typer.time_zone)?)?,
             T::TimestampNtz => parse::timestamp_ntz(text)?.0,
+            T::Time(_) => {
+                let nanos = parse::time(text)?;
+                let precision = (6..9).find(|&digits| truncate_time(nanos, digits) == nanos).unwrap_or(9);
+                return Some(Expr::literal(Value::Integer(nanos), T::Time(precision)));
+            }
             _ => return None,
         };
         Some(Expr::literal(Value::Integer(value), data_type.clone()))
     })
+}
+
+impl Typer {
+    /// The type of `TIMESTAMP '..'`, which has a zone if the text names one.
+    pub fn timestamp_literal_type(&self, text: &str) -> T {
+        if parse::timestamp_ntz(text).is_some_and(|(_, zoned)| zoned) { T::Timestamp } else { timestamp_type(self) }
+    }
+
+    /// Refuses a literal to which Spark would give one of its types with nanoseconds.
+    pub fn check_timestamp_precision(&self, text: &str) -> Result<()> {
+        let digits = text.split_once('.').map_or(0, |(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count());
+        let enabled = self
+            .settings
+            .get("spark.sql.timestampNanosTypes.enabled")
+            .is_some_and(|on| on.trim().eq_ignore_ascii_case("true"));
+        if enabled && digits > 6 { Err(Error::unsupported("timestamps with nanoseconds")) } else { Ok(()) }
+    }
+
+    /// Takes its current time from another, for a part of the same statement that has its own settings.
+    pub fn at_time_of(self, other: &Self) -> Self {
+        Self { now_micros: other.now_micros, ..self }
+    }
 }

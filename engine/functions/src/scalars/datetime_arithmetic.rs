@@ -2,13 +2,14 @@
 
 use fulmen_common::DayTimeField::{Day, Second};
 use fulmen_common::ErrorKind::{Analysis, IllegalArgument};
-use fulmen_common::{Condition, DataType as T, Result};
+use fulmen_common::{Condition, DataType as T, Result, settings};
 use fulmen_plan::kernels::calendar::{Civil, MICROS_PER_DAY, MICROS_PER_SECOND, SECONDS_PER_DAY, days_in_month};
-use fulmen_plan::kernels::errors::datetime_overflow;
+use fulmen_plan::kernels::errors::{ARITHMETIC_OVERFLOW, datetime_overflow};
 use fulmen_plan::kernels::{Zone, parse};
 use fulmen_plan::{EvalMode, Expr, Value};
 
-use super::interval::parts;
+use super::span::Span;
+use super::time_of_day;
 use crate::call::Behaviour::{Failing, Total};
 use crate::call::Call;
 use crate::coercion::{ANY_TIMESTAMP, DATE, INT, Param, TIMESTAMP, family, is_ansi_interval, is_datetime};
@@ -30,10 +31,9 @@ pub fn register(registry: &mut Registry) {
     });
     registry.function("add_months", (&[DATE, INT], T::Date), Failing, |call| {
         call.try_map(|(date, months): (i32, i32)| {
-            call.mode.require(
-                i32::try_from(Civil::from_days(date).plus_months(months.into()).days()).ok(),
-                datetime_overflow,
-            )
+            call.mode.require(i32::try_from(Civil::from_days(date).plus_months(months.into()).days()).ok(), || {
+                ARITHMETIC_OVERFLOW.error("The date is out of range.")
+            })
         })
     });
     let between = [TIMESTAMP, TIMESTAMP, Param::Optional(Expr::boolean(true))];
@@ -42,13 +42,12 @@ pub fn register(registry: &mut Registry) {
     });
 
     registry.kernel("timestamp_add_interval", |call| {
-        call.try_map(|(micros, interval): (i64, Value)| {
-            call.mode.require(shifted(call.zone, micros, parts(&interval, &call.types[1])), datetime_overflow)
+        call.try_map(|(micros, interval): (i64, Span)| {
+            call.mode.require(interval.after(micros, call.zone), datetime_overflow)
         })
     });
     registry.kernel("date_add_interval", |call| {
-        call.try_map(|(date, interval): (i32, Value)| {
-            let (months, days, micros) = parts(&interval, &T::CalendarInterval);
+        call.try_map(|(date, Span { months, days, micros }): (i32, Span)| {
             if micros != 0 {
                 return call
                     .mode
@@ -64,6 +63,11 @@ pub fn register(registry: &mut Registry) {
         call.try_map(|(end, start): (i32, i32)| {
             call.mode.require((i64::from(end) - i64::from(start)).checked_mul(MICROS_PER_DAY), datetime_overflow)
         })
+    });
+    registry
+        .kernel("period_between", |call| call.map(|(end, start): (i32, i32)| period_between(end.into(), start.into())));
+    registry.kernel("elapsed_between", |call| {
+        call.map(|(end, start): (i64, i64)| Span { micros: end.wrapping_sub(start), ..Span::ZERO })
     });
     registry.kernel("subtract_timestamps", |call| {
         call.try_map(|(end, start): (i64, i64)| {
@@ -88,6 +92,8 @@ pub fn add(call: &mut Call, subtract: bool) -> Result<Option<Expr>> {
         call.with(if swap { args.into_iter().rev().collect() } else { args })
     };
     let expr = match (&left, &right) {
+        (T::Time(_), _) => time_of_day::add(taken(false), subtract)?,
+        (T::DayTimeInterval(..) | T::Null, T::Time(_)) if !subtract => time_of_day::add(taken(true), false)?,
         _ if takes_interval(&left, &right) => add_interval(taken(false), subtract)?,
         _ if !subtract && takes_interval(&right, &left) => add_interval(taken(true), false)?,
         (point, T::Null) | (T::Null, point) if !subtract && is_datetime(point) => {
@@ -99,7 +105,10 @@ pub fn add(call: &mut Call, subtract: bool) -> Result<Option<Expr>> {
         _ if subtract && (is_timestamp(&left) || is_timestamp(&right)) => {
             let common = if left == T::Timestamp || right == T::Timestamp { T::Timestamp } else { T::TimestampNtz };
             let call = taken(false).expecting(&[Param::Is(common)])?;
-            call.finish("subtract_timestamps", T::DayTimeInterval(Day, Second), Failing)
+            match call.typer.settings.flag(&settings::LEGACY_INTERVAL) {
+                true => call.finish("elapsed_between", T::CalendarInterval, Total),
+                false => call.finish("subtract_timestamps", T::DayTimeInterval(Day, Second), Failing),
+            }
         }
         (_, T::Date) | (T::Date, T::Null | T::String) if subtract => subtract_dates(taken(false))?,
         (T::Date, T::String) | (T::String, T::Date) if !subtract => return Err(call.unexpected(1, DAYS)),
@@ -111,7 +120,22 @@ pub fn add(call: &mut Call, subtract: bool) -> Result<Option<Expr>> {
 }
 
 fn subtract_dates(call: Call) -> Result<Expr> {
-    Ok(call.expecting(&[DATE])?.finish("subtract_dates", T::DayTimeInterval(Day, Day), Failing))
+    let call = call.expecting(&[DATE])?;
+    Ok(match call.typer.settings.flag(&settings::LEGACY_INTERVAL) {
+        true => call.finish("period_between", T::CalendarInterval, Total),
+        false => call.finish("subtract_dates", T::DayTimeInterval(Day, Day), Failing),
+    })
+}
+
+/// Whole months, and the days that remain.
+fn period_between(end: i64, start: i64) -> Span {
+    let (from, to) = (Civil::from_days(start), Civil::from_days(end));
+    let (months, days) = ((to.year - from.year) * 12 + to.month - from.month, to.day - from.day);
+    match (months, days) {
+        (1.., ..=-1) => Span { months: months - 1, days: end - from.plus_months(months - 1).days(), micros: 0 },
+        (..=-1, 1..) => Span { months: months + 1, days: days - days_in_month(to.year, to.month), micros: 0 },
+        _ => Span { months, days, micros: 0 },
+    }
 }
 
 fn add_days(mut call: Call, subtract: bool) -> Result<Expr> {
@@ -153,15 +177,6 @@ fn add_interval(mut call: Call, subtract: bool) -> Result<Expr> {
     let result = call.data_type(0).clone();
     let sum = call.finish("timestamp_add_interval", result, Failing);
     Ok(if keeps_type { typer.coerce(sum, &given) } else { sum })
-}
-
-/// Adds months and days on the local calendar, keeping the offset where it can, and then elapsed time.
-fn shifted(zone: Zone, micros: i64, (months, days, elapsed): (i64, i64, i64)) -> Option<i64> {
-    let (day, time) = zone.split(micros);
-    let target = Civil::from_days(day).plus_months(months).days() + days;
-    let same_offset = (target - day).checked_mul(MICROS_PER_DAY).and_then(|distance| micros.checked_add(distance));
-    let moved = same_offset.filter(|&moved| zone.split(moved) == (target, time));
-    moved.or_else(|| zone.instant(target, time))?.checked_add(elapsed)
 }
 
 /// Whole months between the same or the last days of months, and otherwise with a fraction of a 31-day month.

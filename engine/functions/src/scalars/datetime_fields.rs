@@ -5,11 +5,14 @@ use fulmen_common::{Condition, DataType as T, Result};
 use fulmen_plan::kernels::calendar::{
     Civil, MICROS_PER_DAY, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, day_time_fields, weekday,
 };
+use fulmen_plan::kernels::pattern::{DAY_NAMES, MONTH_NAMES};
 use fulmen_plan::{Expr, Value};
 
 use super::collections::as_str;
+use super::span::Span;
+use super::time_of_day;
 use crate::call::Behaviour::Total;
-use crate::call::{Call, string};
+use crate::call::Call;
 use crate::coercion::{ANY_TIMESTAMP, DATE, is_interval};
 use crate::errors::{NON_FOLDABLE_ARGUMENT, quoted};
 use crate::fold;
@@ -17,8 +20,6 @@ use crate::registry::Registry;
 
 const INVALID_EXTRACT_FIELD: Condition = Condition::new("INVALID_EXTRACT_FIELD", "42601", Analysis);
 const SECONDS: T = T::Decimal(8, 6);
-const DAY_NAMES: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
-const MONTH_NAMES: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 
 /// The spellings that `extract` takes, the first being the field's name.
 const FIELDS: &[&[&str]] = &[
@@ -48,35 +49,39 @@ pub fn register(registry: &mut Registry) {
     registry.kernel("yearofweek", |call| call.map(|days: i32| Civil::from_days(thursday(days.into())).year as i32));
     registry.kernel("dayofweek_iso", |call| call.map(|days: i32| weekday(days.into()) as i32 + 1));
     registry.function("dayname", (&[DATE], T::String), Total, |call| {
-        call.map(|days: i32| DAY_NAMES[weekday(days.into()) as usize])
+        call.map(|days: i32| &DAY_NAMES[weekday(days.into()) as usize][..3])
     });
     registry.function("monthname", (&[DATE], T::String), Total, |call| {
-        call.map(|days: i32| MONTH_NAMES[Civil::from_days(days).month as usize - 1])
+        call.map(|days: i32| &MONTH_NAMES[Civil::from_days(days).month as usize - 1][..3])
     });
 
-    for (name, unit) in [("hour", MICROS_PER_HOUR), ("minute", MICROS_PER_MINUTE), ("second", MICROS_PER_SECOND)] {
-        registry.function(name, (&[ANY_TIMESTAMP], T::Int), Total, move |call| {
-            call.map(|micros: i64| (call.zone.split(micros).1 / unit % 60) as i32)
-        });
-    }
+    clock_field::<MICROS_PER_HOUR>(registry, "hour");
+    clock_field::<MICROS_PER_MINUTE>(registry, "minute");
+    clock_field::<MICROS_PER_SECOND>(registry, "second");
     registry.kernel("fractional_second", |call| {
         call.map(|micros: i64| i128::from(call.zone.split(micros).1 % MICROS_PER_MINUTE))
     });
 
     registry.rule("extract date_part datepart", 2..=2, extract);
-    registry.kernel("interval_field", |call| {
-        call.map(|(interval, field): (Value, &str)| {
-            let (months, days, micros) = super::interval::parts(&interval, &call.types[0]);
-            Value::Integer(match field {
-                "year" => months / 12,
-                "month" => months % 12,
-                "day" => days + micros / MICROS_PER_DAY,
-                "hour" => micros % MICROS_PER_DAY / MICROS_PER_HOUR,
-                "minute" => micros % MICROS_PER_HOUR / MICROS_PER_MINUTE,
-                _ => return Value::Decimal((micros % MICROS_PER_MINUTE).into()),
-            })
-        })
-    });
+    registry.kernel("interval_year", |call| call.map(|span: Span| (span.months / 12) as i32));
+    registry.kernel("interval_month", |call| call.map(|span: Span| (span.months % 12) as i8));
+    registry.kernel("interval_day", |call| call.map(|span: Span| (span.days + span.micros / MICROS_PER_DAY) as i32));
+    registry.kernel("interval_hour", |call| call.map(|span: Span| (span.micros / MICROS_PER_HOUR % 24) as i8));
+    registry.kernel("interval_minute", |call| call.map(|span: Span| (span.micros / MICROS_PER_MINUTE % 60) as i8));
+    registry.kernel("interval_second", |call| call.map(|span: Span| i128::from(span.micros % MICROS_PER_MINUTE)));
+}
+
+fn clock_field<const UNIT: i64>(registry: &mut Registry, name: &'static str) {
+    registry.rule(name, 1..=1, move |call| Ok(on_clock(call)?.finish(name, T::Int, Total)));
+    registry.kernel(name, |call| call.map(|micros: i64| (call.zone.split(micros).1 as u64 / UNIT as u64 % 60) as i32));
+}
+
+/// The call with its argument as a timestamp.
+fn on_clock(call: Call) -> Result<Call> {
+    match call.data_type(0) {
+        T::Time(_) => Ok(call.with([]).with([time_of_day::on_epoch_day(call)?])),
+        _ => call.expecting(&[ANY_TIMESTAMP]),
+    }
 }
 
 fn date_field(registry: &mut Registry, names: &'static str, field: impl Fn(i64) -> i64 + Send + Sync + 'static) {
@@ -107,12 +112,14 @@ fn extract(mut call: Call) -> Result<Expr> {
     let name = FIELDS.iter().find(|spellings| spellings.contains(&field.as_str())).ok_or_else(invalid)?[0];
     if is_interval(&given) {
         let result = interval_field_type(name, &given).ok_or_else(invalid)?;
-        return Ok(call.with([source, string(name)]).finish("interval_field", result, Total));
+        return Ok(call.with([source]).finish(&format!("interval_{name}"), result, Total));
     }
     let call = call.with([source]);
     Ok(match name {
+        "second" if let T::Time(precision) = given => time_of_day::seconds(call, precision)?,
         "second" => call.expecting(&[ANY_TIMESTAMP])?.finish("fractional_second", SECONDS, Total),
-        "hour" | "minute" => call.expecting(&[ANY_TIMESTAMP])?.finish(name, T::Int, Total),
+        "hour" | "minute" => on_clock(call)?.finish(name, T::Int, Total),
+        _ if matches!(given, T::Time(_)) => return Err(invalid()),
         _ => call.expecting(&[DATE])?.finish(name, T::Int, Total),
     })
 }

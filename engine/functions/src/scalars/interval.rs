@@ -8,6 +8,7 @@ use fulmen_plan::kernels::decimal::Operation;
 use fulmen_plan::kernels::errors::INTERVAL_OVERFLOW;
 use fulmen_plan::{ArithmeticOp, Expr, Value};
 
+use super::span::Span;
 use crate::call::Behaviour::{Checked, Failing};
 use crate::call::{Call, int};
 use crate::coercion::{ANY, DOUBLE, NUMERIC, Param, is_interval};
@@ -15,8 +16,9 @@ use crate::kernel::Invocation;
 use crate::registry::Registry;
 
 const DIVIDED_BY_ZERO: Condition = Condition::new("INTERVAL_DIVIDED_BY_ZERO", "22012", Arithmetic);
+const OVERFLOW: Condition = Condition::new("INTERVAL_ARITHMETIC_OVERFLOW.WITHOUT_SUGGESTION", "22015", Arithmetic);
 const YEAR_TO_MONTH: T = T::YearMonthInterval(YearMonthField::Year, YearMonthField::Month);
-const DAY_TO_SECOND: T = T::DayTimeInterval(DayTimeField::Day, DayTimeField::Second);
+pub const DAY_TO_SECOND: T = T::DayTimeInterval(DayTimeField::Day, DayTimeField::Second);
 
 pub fn register(registry: &mut Registry) {
     registry.kernel("add_intervals", |call| sum(call, 1));
@@ -50,22 +52,17 @@ pub fn parts(interval: &Value, data_type: &T) -> (i64, i64, i64) {
     }
 }
 
-/// The inverse of [`parts`]; `None` on overflow.
-fn from_parts([months, days, micros]: [i128; 3], data_type: &T) -> Option<Value> {
-    let months = i32::try_from(months).ok()?;
-    Some(match data_type {
-        T::YearMonthInterval(..) => Value::Integer(months.into()),
-        T::DayTimeInterval(..) => Value::Integer((days * i128::from(MICROS_PER_DAY) + micros).try_into().ok()?),
-        _ => Value::CalendarInterval { months, days: days.try_into().ok()?, micros: micros.try_into().ok()? },
-    })
-}
-
 pub fn zero(data_type: &T) -> Expr {
-    Expr::literal(from_parts([0; 3], data_type).unwrap_or(Value::Null), data_type.clone())
+    let calendar = Value::CalendarInterval { months: 0, days: 0, micros: 0 };
+    Expr::literal(if *data_type == T::CalendarInterval { calendar } else { Value::Integer(0) }, data_type.clone())
 }
 
 fn overflow() -> Error {
     INTERVAL_OVERFLOW.error("The interval overflows. The `try_` form of the operation gives NULL instead.")
+}
+
+fn too_long() -> Error {
+    OVERFLOW.error("The interval is too long for its type.")
 }
 
 /// `+` or `-` on two intervals of one type.
@@ -86,68 +83,75 @@ pub fn scale(call: &mut Call, divide: bool) -> Result<Option<Expr>> {
         _ => return Ok(None),
     };
     let args = std::mem::take(&mut call.args);
-    let call = call.with(args).expecting(&[ANY, factor])?;
+    let mut call = call.with(args).expecting(&[ANY, factor])?;
+    match call.data_type(1) {
+        T::Float => call.convert(1, &T::Double),
+        given if given.is_integral() => call.convert(1, &T::Decimal(20, 0)),
+        _ => {}
+    }
     Ok(Some(call.finish(if divide { "divide_interval" } else { "multiply_interval" }, result, behaviour)))
 }
 
-fn weighted_sum(terms: impl Iterator<Item = (i128, (i64, i64, i64))>) -> [i128; 3] {
-    terms.fold([0; 3], |[months, days, micros], (count, unit)| {
-        [months + count * i128::from(unit.0), days + count * i128::from(unit.1), micros + count * i128::from(unit.2)]
-    })
-}
-
 fn sum(call: &Invocation, sign: i128) -> Result<ArrayRef> {
-    call.try_map(|(left, right): (Value, Value)| {
-        let total = weighted_sum([(1, parts(&left, call.result)), (sign, parts(&right, call.result))].into_iter());
-        call.mode.require(from_parts(total, call.result), overflow)
+    call.try_map(|(left, right): (Span, Span)| {
+        let add = |left: i64, right: i64| i128::from(left) + sign * i128::from(right);
+        let total = [add(left.months, right.months), add(left.days, right.days), add(left.micros, right.micros)];
+        call.mode.require(Span::fitting(total, call.result), overflow)
     })
 }
 
-/// An exact number's digits.
-fn unscaled(number: &Value) -> i128 {
-    match *number {
-        Value::Integer(value) => value.into(),
-        Value::Decimal(value) => value,
-        _ => 0,
-    }
-}
-
+/// The arguments count `units`. They are integers, but for the seconds.
 fn assemble(call: &Invocation, units: &[(i64, i64, i64)]) -> Result<ArrayRef> {
-    let readers = call.readers::<Value>(0)?;
-    call.generate(|row| {
-        let counts = readers.iter().map(|reader| reader.get(row).map(|count| unscaled(&count)));
-        let Some(counts) = counts.collect::<Option<Vec<_>>>() else { return Ok(None) };
-        call.mode
-            .require(from_parts(weighted_sum(counts.into_iter().zip(units.iter().copied())), call.result), overflow)
+    let mut totals = vec![[0_i128; 3]; call.rows];
+    for (index, &(months, days, micros)) in units.iter().enumerate() {
+        let mut add = |count: &dyn Fn(usize) -> Option<i128>| {
+            for (row, total) in totals.iter_mut().enumerate() {
+                let count = count(row).unwrap_or_default();
+                total.iter_mut().zip([months, days, micros]).for_each(|(sum, size)| *sum += count * i128::from(size));
+            }
+        };
+        if call.types[index] == T::Int {
+            let counts = call.reader::<i32>(index)?;
+            add(&|row| counts.get(row).map(i128::from));
+        } else {
+            let counts = call.reader::<i128>(index)?;
+            add(&|row| counts.get(row));
+        }
+    }
+    let nulls = call.nulls();
+    call.generate(|row| match &nulls {
+        Some(nulls) if nulls.is_null(row) => Ok(None),
+        _ => call.mode.require(Span::fitting(totals[row], call.result), too_long),
     })
 }
 
 fn scaled(call: &Invocation, op: ArithmeticOp) -> Result<ArrayRef> {
     let divides = op == ArithmeticOp::Divide;
-    let exact = Operation::new(op, 0, call.scale(1), 0);
-    call.try_map(|(interval, factor): (Value, Value)| {
-        let real = if let Value::Float(factor) = factor { Some(factor.get()) } else { None };
-        if divides && real.map_or(unscaled(&factor) == 0, |factor| factor == 0.0) {
-            return call
-                .mode
-                .fail(|| DIVIDED_BY_ZERO.error("An interval is divided by zero. `try_divide` gives NULL instead."));
-        }
-        let apply = |value: i64, factor: f64| if divides { value as f64 / factor } else { value as f64 * factor };
-        let in_units = |count: i128| {
-            from_parts(if *call.result == YEAR_TO_MONTH { [count, 0, 0] } else { [0, 0, count] }, call.result)
-        };
-        let result = match (&interval, real) {
-            (&Value::Integer(value), None) => exact.apply(value.into(), unscaled(&factor)).and_then(in_units),
-            (&Value::Integer(value), Some(factor)) => Some(apply(value, factor))
+    let by_zero =
+        || call.mode.fail(|| DIVIDED_BY_ZERO.error("An interval is divided by zero. `try_divide` gives NULL instead."));
+    let in_units = |count: i128| {
+        Span::fitting(if *call.result == YEAR_TO_MONTH { [count, 0, 0] } else { [0, 0, count] }, call.result)
+    };
+    if call.types[1].is_decimal() {
+        let exact = Operation::new(op, 0, call.scale(1), 0);
+        return call.try_map(|(span, factor): (Span, i128)| match factor {
+            0 if divides => by_zero(),
+            _ => call.mode.require(exact.apply(span.count().into(), factor).and_then(in_units), overflow),
+        });
+    }
+    call.try_map(|(span, factor): (Span, f64)| {
+        let apply = |value: i64| if divides { value as f64 / factor } else { value as f64 * factor };
+        let result = match call.result {
+            _ if divides && factor == 0.0 => return by_zero(),
+            T::CalendarInterval => {
+                let [months, days, micros] = [span.months, span.days, span.micros].map(apply);
+                let micros = (micros + days.fract() * MICROS_PER_DAY as f64 + 0.5).floor();
+                Span::fitting([months as i128, days as i128, micros as i128], call.result)
+            }
+            _ => Some(apply(span.count()))
                 .filter(|real| real.is_finite())
                 .and_then(|real| in_units(real.round() as i128)),
-            _ => {
-                let (months, days, micros) = parts(&interval, call.result);
-                let [months, days, micros] = [months, days, micros].map(|part| apply(part, real.unwrap_or(1.0)));
-                let micros = (micros + days.fract() * MICROS_PER_DAY as f64 + 0.5).floor();
-                from_parts([months as i128, days as i128, micros as i128], call.result)
-            }
         };
-        call.mode.require(result, overflow)
+        call.mode.require(result, too_long)
     })
 }

@@ -8,6 +8,10 @@ mod conditional;
 pub mod datetime;
 mod datetime_arithmetic;
 mod datetime_fields;
+mod datetime_makers;
+pub mod datetime_naming;
+mod datetime_patterns;
+mod datetime_units;
 mod generators;
 mod interval;
 mod java_regex;
@@ -17,8 +21,11 @@ pub mod nested;
 pub mod partitioned;
 mod pattern;
 mod rounding;
+mod span;
 mod string;
 mod string_search;
+pub mod time_of_day;
+mod time_windows;
 
 use crate::registry::Registry;
 
@@ -32,6 +39,9 @@ pub fn register(registry: &mut Registry) {
         datetime::register,
         datetime_arithmetic::register,
         datetime_fields::register,
+        datetime_makers::register,
+        datetime_patterns::register,
+        datetime_units::register,
         interval::register,
         math::register,
         misc::register,
@@ -41,6 +51,8 @@ pub fn register(registry: &mut Registry) {
         rounding::register,
         string::register,
         string_search::register,
+        time_of_day::register,
+        time_windows::register,
     ];
     families.into_iter().for_each(|register| register(registry));
 }

@@ -22,6 +22,7 @@ pub struct Civil {
 
 impl Civil {
     /// `None` unless the date exists.
+    #[inline]
     pub fn new(year: i64, month: i64, day: i64) -> Option<Self> {
         ((1..=12).contains(&month) && (1..=days_in_month(year, month)).contains(&day)).then_some(Self {
             year,
@@ -33,20 +34,22 @@ impl Civil {
     /// From days since 1970-01-01.
     #[inline]
     pub fn from_days(days: impl Into<i64>) -> Self {
-        let shifted = days.into() + EPOCH_SHIFT;
-        let (era, day_of_era) = (shifted.div_euclid(DAYS_PER_ERA), shifted.rem_euclid(DAYS_PER_ERA) as u32);
-        let year_of_era = (day_of_era - day_of_era / 1460 + day_of_era / 36_524 - day_of_era / 146_096) / 365;
-        let day_of_year = day_of_era - (365 * year_of_era + year_of_era / 4 - year_of_era / 100);
-        let from_march = (5 * day_of_year + 2) / 153;
-        let month = if from_march < 10 { from_march + 3 } else { from_march - 9 };
+        // Neri and Schneider's method, which needs no signed division, from a start before any date.
+        const ERAS: i64 = 1 << 30;
+        let quarters = 4 * (days.into() + EPOCH_SHIFT + ERAS * DAYS_PER_ERA) as u64 + 3;
+        let (century, of_century) = (quarters / DAYS_PER_ERA as u64, (quarters % DAYS_PER_ERA as u64) | 3);
+        let years = 2_939_745 * of_century;
+        let day_of_year = years as u32 / (2_939_745 * 4);
+        let (months, next_year) = (2141 * day_of_year + 197_913, i64::from(day_of_year >= 306));
         Self {
-            year: era * 400 + i64::from(year_of_era) + i64::from(month <= 2),
-            month: month.into(),
-            day: (day_of_year - (153 * from_march + 2) / 5 + 1).into(),
+            year: (100 * century + (years >> 32)) as i64 - 400 * ERAS + next_year,
+            month: i64::from(months >> 16) - 12 * next_year,
+            day: i64::from((months & 0xffff) / 2141 + 1),
         }
     }
 
     /// Days since 1970-01-01.
+    #[inline]
     pub fn days(self) -> i64 {
         let year = self.year - i64::from(self.month <= 2);
         let (era, year_of_era) = (year.div_euclid(400), year.rem_euclid(400));
@@ -55,6 +58,7 @@ impl Civil {
     }
 
     /// Keeps the day of the month where that exists, and else takes the month's last.
+    #[inline]
     pub fn plus_months(self, months: i64) -> Self {
         let total = self.year * 12 + self.month - 1 + months;
         let (year, month) = (total.div_euclid(12), total.rem_euclid(12) + 1);
@@ -66,10 +70,12 @@ impl Civil {
     }
 }
 
+#[inline]
 pub fn is_leap(year: i64) -> bool {
     year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)
 }
 
+#[inline]
 pub fn days_in_month(year: i64, month: i64) -> i64 {
     match month {
         2 => 28 + i64::from(is_leap(year)),
@@ -79,8 +85,14 @@ pub fn days_in_month(year: i64, month: i64) -> i64 {
 }
 
 /// Monday is 0.
+#[inline]
 pub fn weekday(days: i64) -> i64 {
     (days + 3).rem_euclid(7)
+}
+
+/// Keeps this many digits of the fraction of a time's second.
+pub fn truncate_time(nanos: i64, precision: u8) -> i64 {
+    nanos - nanos % 10_i64.pow(9_u32.saturating_sub(precision.into()))
 }
 
 pub fn micros_in(field: DayTimeField) -> i64 {

@@ -6,7 +6,8 @@ use fulmen_common::{DataType, DayTimeField, YearMonthField};
 
 use super::Zone;
 use super::calendar::{
-    Civil, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, day_time_fields, micros_in, months_in,
+    Civil, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, NANOS_PER_SECOND, day_time_fields, micros_in,
+    months_in,
 };
 use crate::Value;
 
@@ -40,6 +41,7 @@ impl Display for Text<'_> {
             (Value::Integer(days), T::Date) => write_date(f, *days),
             (Value::Integer(micros), T::Timestamp) => write_timestamp(f, *micros, self.zone),
             (Value::Integer(micros), T::TimestampNtz) => write_timestamp(f, *micros, Zone::UTC),
+            (Value::Integer(nanos), T::Time(_)) => write_time(f, *nanos),
             (Value::Integer(months), T::YearMonthInterval(start, end)) => write_year_month(f, *months, *start, *end),
             (Value::Integer(micros), T::DayTimeInterval(start, end)) => write_day_time(f, *micros, *start, *end),
             (Value::Integer(value), _) => write!(f, "{value}"),
@@ -99,6 +101,7 @@ pub fn value_sql(value: &Value, data_type: &DataType, zone: &str) -> String {
         (Value::Null, _) => "NULL".to_owned(),
         (Value::Binary(bytes), _) => format!("X'{}'", hexadecimal(bytes)),
         (_, DataType::String) => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'")),
+        (_, DataType::Time(_)) => format!("TIME '{text}'"),
         (_, DataType::Date | DataType::Timestamp | DataType::TimestampNtz | DataType::CalendarInterval) => {
             format!("{} '{text}'", data_type.sql())
         }
@@ -143,30 +146,66 @@ pub fn write_decimal(f: &mut impl Write, value: i128, scale: u8, allow_exponent:
     }
 }
 
-pub fn write_date(f: &mut impl Write, days: i64) -> fmt::Result {
-    let Civil { year, month, day } = Civil::from_days(days);
-    let sign = match year {
-        ..0 => "-",
-        10_000.. => "+",
-        _ => "",
-    };
-    write!(f, "{sign}{:04}-{month:02}-{day:02}", year.abs())
+/// Puts `value` in `digits`, with leading zeros.
+#[inline]
+fn fill(digits: &mut [u8], mut value: u32) {
+    for digit in digits.iter_mut().rev() {
+        *digit = b'0' + (value % 10) as u8;
+        value /= 10;
+    }
 }
 
+#[inline]
+fn write_ascii(f: &mut impl Write, text: &[u8]) -> fmt::Result {
+    debug_assert!(text.is_ascii());
+    // SAFETY: the callers below write only digits and punctuation.
+    f.write_str(unsafe { std::str::from_utf8_unchecked(text) })
+}
+
+#[inline]
+pub fn write_date(f: &mut impl Write, days: i64) -> fmt::Result {
+    let (Civil { year, month, day }, mut text) = (Civil::from_days(days), *b"0000-00-00");
+    fill(&mut text[5..7], month as u32);
+    fill(&mut text[8..], day as u32);
+    if !(0..10_000).contains(&year) {
+        write!(f, "{year:+05}")?;
+        return write_ascii(f, &text[4..]);
+    }
+    fill(&mut text[..4], year as u32);
+    write_ascii(f, &text)
+}
+
+#[inline]
 pub fn write_timestamp(f: &mut impl Write, micros: i64, zone: Zone) -> fmt::Result {
     let (days, time) = zone.split(micros);
     write_date(f, days)?;
-    let seconds = time / MICROS_PER_SECOND;
-    write!(f, " {:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)?;
-    write_fraction(f, time)
+    f.write_str(" ")?;
+    write_time(f, time * 1000)
 }
 
-/// The part below a second, without trailing zeros.
-fn write_fraction(f: &mut impl Write, micros: i64) -> fmt::Result {
-    match (micros % MICROS_PER_SECOND).abs() {
-        0 => Ok(()),
-        fraction => f.write_str(format!(".{fraction:06}").trim_end_matches('0')),
+#[inline]
+pub fn write_time(f: &mut impl Write, nanos: i64) -> fmt::Result {
+    let (seconds, mut text) = ((nanos / NANOS_PER_SECOND) as u32, *b"00:00:00");
+    fill(&mut text[..2], seconds / 3600);
+    fill(&mut text[3..5], seconds / 60 % 60);
+    fill(&mut text[6..], seconds % 60);
+    write_ascii(f, &text)?;
+    write_nanos(f, (nanos % NANOS_PER_SECOND) as u32)
+}
+
+/// A fraction of a second, without trailing zeros.
+#[inline]
+fn write_nanos(f: &mut impl Write, nanos: u32) -> fmt::Result {
+    if nanos == 0 {
+        return Ok(());
     }
+    let mut text = *b".000000000";
+    fill(&mut text[1..], nanos);
+    write_ascii(f, &text[..=text.iter().rposition(|&digit| digit != b'0').unwrap_or(0)])
+}
+
+fn write_fraction(f: &mut impl Write, micros: i64) -> fmt::Result {
+    write_nanos(f, (micros % MICROS_PER_SECOND).unsigned_abs() as u32 * 1000)
 }
 
 fn write_units(f: &mut impl Write, data_type: &DataType) -> fmt::Result {

@@ -104,7 +104,18 @@ impl Zone {
         i64::try_from(micros + i128::from(time.rem_euclid(MICROS_PER_SECOND))).ok()
     }
 
+    /// As [`Self::instant`], but a repeated time has the offset of the instant `from` if it can.
+    #[inline]
+    pub fn moved_to(self, from: i64, days: i64, time: i64) -> Option<i64> {
+        let offset = self.offset_at(from.div_euclid(MICROS_PER_SECOND));
+        let kept =
+            days.checked_mul(MICROS_PER_DAY).and_then(|micros| micros.checked_add(time - offset * MICROS_PER_SECOND));
+        kept.filter(|kept| self.offset_at(kept.div_euclid(MICROS_PER_SECOND)) == offset)
+            .or_else(|| self.instant(days, time))
+    }
+
     /// The time on this zone's clocks when those of `from` show `micros`.
+    #[inline]
     pub fn convert_from(self, from: Self, micros: i64) -> Option<i64> {
         let (days, time) = Self::UTC.split(micros);
         let (days, time) = self.split(from.instant(days, time)?);

@@ -24,6 +24,7 @@ pub fn cast(array: &ArrayRef, from: &DataType, to: &DataType, mode: EvalMode, zo
         _ if from == to => Ok(array.clone()),
         (T::Null, _) => Ok(new_null_array(&to_arrow(to), array.len())),
         (T::Variant, _) | (_, T::Variant) => super::variant::cast(array, from, to, mode, zone),
+        (T::Date | T::Timestamp | T::TimestampNtz | T::Time(_), T::String) | (_, T::Time(_)) => job.temporal(),
         (_, T::String) => job.format(),
         (T::String, _) => job.parse(),
         _ if from.is_nested() => job.nested(),

@@ -55,7 +55,7 @@ impl Cast<'_> {
         cast_invalid_input(format_args!("'{text}'"), self.from, self.to)
     }
 
-    fn parse_with<O: Output>(&self, parser: impl Fn(&str) -> Option<O>) -> Result<ArrayRef> {
+    pub(super) fn parse_with<O: Output>(&self, parser: impl Fn(&str) -> Option<O>) -> Result<ArrayRef> {
         self.batch.try_map(|text: &str| self.mode.require(parser(text), || self.invalid(text)))
     }
 

@@ -6,8 +6,9 @@ use fulmen_common::{DataType as T, DayTimeField, Result};
 use super::Cast;
 use crate::Value;
 use crate::arrow_types::to_arrow;
-use crate::kernels::calendar::{MICROS_PER_SECOND, micros_in, months_in};
-use crate::kernels::{Input, Zone, decimal};
+use crate::kernels::calendar::{MICROS_PER_SECOND, NANOS_PER_SECOND, micros_in, months_in, truncate_time};
+use crate::kernels::text::{write_date, write_time, write_timestamp};
+use crate::kernels::{Input, Zone, decimal, parse};
 
 impl<'a> Cast<'a> {
     pub(super) fn temporal(&self) -> Result<ArrayRef> {
@@ -16,6 +17,23 @@ impl<'a> Cast<'a> {
         let checked = |result, value| self.strict().require(result, || self.overflow(Value::Integer(value)));
         let seconds = |micros: i64| micros as f64 / MICROS_PER_SECOND as f64;
         match (self.from, self.to) {
+            (T::Date, T::String) => self.batch.try_write(|days: i32, out| Ok(write_date(out, days.into()).ok())),
+            (T::Time(_), T::String) => self.batch.try_write(|nanos: i64, out| Ok(write_time(out, nanos).ok())),
+            (_, T::String) => self.batch.try_write(|micros: i64, out| Ok(write_timestamp(out, micros, from_zone).ok())),
+            (from, &T::Time(digits)) if from.is_string() => {
+                self.parse_with(|text| Some(truncate_time(parse::time(text)?, digits)))
+            }
+            (T::Time(_), &T::Time(digits)) => self.batch.map(|nanos: i64| truncate_time(nanos, digits)),
+            (_, &T::Time(digits)) => {
+                self.batch.map(|micros: i64| truncate_time(from_zone.split(micros).1 * 1000, digits))
+            }
+            (T::Time(_), &T::Decimal(precision, scale)) => self.batch.try_map(|nanos: i64| {
+                let seconds = decimal::rescale(nanos.into(), 9, (precision, scale));
+                self.mode.require(seconds, || self.out_of_range(Value::Integer(nanos)))
+            }),
+            (T::Time(_), _) => self.integral(|nanos: i64| {
+                self.mode.require(self.in_range(nanos / NANOS_PER_SECOND), || self.overflow(Value::Integer(nanos)))
+            }),
             (T::Date, T::Timestamp | T::TimestampNtz) => {
                 self.batch.try_map(|days: i32| checked(to_zone.instant(days.into(), 0), days.into()))
             }

@@ -34,12 +34,32 @@ pub fn timestamp_ntz(text: &str) -> Option<(i64, bool)> {
     Some((Zone::UTC.instant(days, time)?, zone.is_some()))
 }
 
+/// `[T][h]h:[m]m[:[s]s[.fraction]][ AM|PM]`, in nanoseconds since midnight.
+pub fn time(text: &str) -> Option<i64> {
+    let text = trim(text);
+    let (clock, half) = text.split_at_checked(text.len().saturating_sub(2)).unwrap_or((text, ""));
+    let afternoon = ["AM", "PM"].iter().position(|name| name.eq_ignore_ascii_case(half));
+    let clock = if afternoon.is_some() { trim(clock) } else { text };
+    let (micros, None) = time_and_zone(clock.strip_prefix('T').or(clock.contains(':').then_some(clock))?)? else {
+        return None;
+    };
+    let hour = micros / MICROS_PER_HOUR;
+    let shift =
+        afternoon.map_or(Some(0), |half| (1..=12).contains(&hour).then(|| hour % 12 + 12 * half as i64 - hour))?;
+    let beyond_micros = clock.split_once('.').and_then(|(_, digits)| digits.get(6..)).map_or(0, fraction_micros) / 1000;
+    Some((micros + shift * MICROS_PER_HOUR) * 1000 + beyond_micros)
+}
+
+#[inline]
 fn number(text: &str, lengths: RangeInclusive<usize>) -> Option<(i64, &str)> {
-    let (digits, rest) = split_digits(text);
-    Some((digits.parse().ok().filter(|_| lengths.contains(&digits.len()))?, rest))
+    let digits = text.bytes().take(lengths.end() + 1).take_while(u8::is_ascii_digit);
+    let (value, length) =
+        digits.fold((0, 0), |(value, length), digit| (value * 10 + i64::from(digit - b'0'), length + 1));
+    lengths.contains(&length).then(|| (value, &text[length..]))
 }
 
 /// A field of one or two digits after `separator`, or `default` at the end of the text.
+#[inline]
 fn field(text: &str, separator: char, default: i64) -> Option<(i64, &str)> {
     if text.is_empty() { Some((default, text)) } else { number(text.strip_prefix(separator)?, 1..=2) }
 }
