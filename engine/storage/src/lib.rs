@@ -3,6 +3,7 @@
 pub mod format;
 mod globs;
 mod listing;
+mod orc;
 pub mod parquet;
 mod partitions;
 pub mod scan;

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use fulmen_common::{Condition, DataType, ErrorKind, Field, Result};
+use fulmen_plan::{DataFile, FileFormat};
 
 use crate::format::{InputFile, Options, map_in_parallel, no_schema};
-use crate::names_match;
 use crate::store::{PARALLEL_REQUESTS, is_local};
+use crate::{names_match, read_error};
 
 const CANNOT_MERGE: Condition = Condition::new("CANNOT_MERGE_SCHEMAS", "42KD9", ErrorKind::Execution);
 const DUPLICATE_COLUMN: Condition = Condition::new("COLUMN_ALREADY_EXISTS", "42711", ErrorKind::Analysis);
@@ -21,9 +22,23 @@ pub(crate) fn check_distinct(fields: &[Field], case_sensitive: bool) -> Result<(
     }
 }
 
+/// The position of `field` among the names of a file's columns.
+pub(crate) fn find_column<'a>(
+    names: impl Iterator<Item = &'a str>,
+    field: &Field,
+    case_sensitive: bool,
+    file: &DataFile,
+) -> Result<Option<usize>> {
+    let mut named = names.enumerate().filter(|(_, name)| names_match(name, &field.name, case_sensitive));
+    match (named.next(), named.next()) {
+        (first, None) => Ok(first.map(|(position, _)| position)),
+        _ => Err(read_error(file, format_args!("more than one of its columns matches `{}`", field.name))),
+    }
+}
+
 /// For formats whose files state their fields: those of the first readable file, or with `merge` of all.
 pub(crate) fn stated_fields(
-    format: fulmen_plan::FileFormat,
+    format: FileFormat,
     files: &[InputFile],
     merge: bool,
     options: &Options,

@@ -101,6 +101,7 @@ pub fn named(name: &str) -> Result<FileFormat> {
 pub(crate) fn implementation(format: FileFormat) -> Result<&'static dyn Format> {
     match format {
         FileFormat::Parquet => Ok(&crate::parquet::Parquet),
+        FileFormat::Orc => Ok(&crate::orc::Orc),
         other => Err(Error::unsupported(format_args!("the file format {other}"))),
     }
 }

@@ -15,7 +15,8 @@ use fulmen_plan::arrow_types::to_arrow;
 
 use super::calendar::{Calendars, Direction};
 use super::schema::INT96_ZONE;
-use crate::{names_match, read_error};
+use crate::read_error;
+use crate::types::find_column;
 
 const TYPE_MISMATCH: Condition =
     Condition::new("FAILED_READ_FILE.PARQUET_COLUMN_DATA_TYPE_MISMATCH", "KD001", ErrorKind::Execution);
@@ -29,12 +30,7 @@ pub(super) struct Converter {
 impl Converter {
     /// The position of `field` among the stored ones.
     pub fn find(&self, stored: &Fields, field: &Field) -> Result<Option<usize>> {
-        let mut named =
-            (0..stored.len()).filter(|&at| names_match(stored[at].name(), &field.name, self.case_sensitive));
-        match (named.next(), named.next()) {
-            (position, None) => Ok(position),
-            _ => Err(read_error(&self.file, format_args!("more than one of its columns matches `{}`", field.name))),
-        }
+        find_column(stored.iter().map(|own| own.name().as_str()), field, self.case_sensitive, &self.file)
     }
 
     /// `column` names the array in errors.

@@ -16,6 +16,7 @@ mod writer;
 use fulmen_common::{DataType, Error, Field, Result};
 use fulmen_plan::FileFormat;
 
+pub(crate) use self::calendar::SPARK_VERSION;
 pub use self::footer::{Footer, footer, footers};
 pub use self::prune::RowGroupRef;
 pub(crate) use self::prune::row_groups;

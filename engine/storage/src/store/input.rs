@@ -113,6 +113,12 @@ impl InputFile {
         Ok(Self { source: Source::Remote(bucket.clone(), parts), ..self.clone() })
     }
 
+    /// Whether reading `range` takes no further request.
+    pub(crate) fn holds(&self, range: &Range<u64>) -> bool {
+        let Source::Remote(_, parts) = &self.source else { return true };
+        parts.iter().any(|(part, _)| part.start <= range.start && range.end <= part.end)
+    }
+
     /// Some bytes from `start`, which lies within the file: those that are at hand, or else up to `wanted`.
     fn read_some(&self, start: u64, wanted: u64) -> Result<Bytes> {
         let end = self.file.size.min(start + wanted);
