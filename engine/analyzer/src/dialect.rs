@@ -7,13 +7,11 @@ use fulmen_common::{Error, Result, Settings};
 #[derive(Clone, Copy)]
 pub(crate) struct Switch(&'static str, &'static str);
 
-pub(crate) const CTE_PRECEDENCE: Switch = Switch("spark.sql.legacy.ctePrecedencePolicy", "CORRECTED");
-
-pub(crate) const SUBQUERIES: &[Switch] = &[
-    Switch("spark.sql.legacy.nullInEmptyListBehavior", "false"),
-    Switch("spark.sql.optimizer.decorrelateExistsSubqueryLegacyIncorrectCountHandling.enabled", "false"),
-    Switch("spark.sql.optimizer.decorrelateSubqueryLegacyIncorrectCountHandling.enabled", "false"),
-];
+pub(crate) const NULL_IN_EMPTY_LIST: Switch = Switch("spark.sql.legacy.nullInEmptyListBehavior", "false");
+pub(crate) const EXISTS_COUNT_BUG: Switch =
+    Switch("spark.sql.optimizer.decorrelateExistsSubqueryLegacyIncorrectCountHandling.enabled", "false");
+pub(crate) const SCALAR_COUNT_BUG: Switch =
+    Switch("spark.sql.optimizer.decorrelateSubqueryLegacyIncorrectCountHandling.enabled", "false");
 
 impl Switch {
     pub fn is_default(self, settings: &Settings) -> bool {

@@ -202,6 +202,28 @@ pub(crate) fn outer_references(plan: &Plan) -> Vec<Column> {
     read
 }
 
+pub(crate) fn has_at_most_one_row(mut plan: &Plan) -> bool {
+    loop {
+        match &plan.node {
+            Node::Limit { limit: Some(0 | 1), .. } => return true,
+            Node::Values { rows, .. } => return rows.len() <= 1,
+            Node::Range { start, end, step, .. } => return start.abs_diff(*end) <= step.unsigned_abs(),
+            Node::Aggregate(aggregate) => return aggregate.keys.is_empty(),
+            Node::Project { input, .. }
+            | Node::Filter { input, .. }
+            | Node::Sort { input, .. }
+            | Node::With { body: input, .. } => plan = input,
+            _ => return false,
+        }
+    }
+}
+
+pub(crate) fn is_deterministic(plan: &Plan) -> bool {
+    let mut deterministic = true;
+    plan.visit(&mut |plan| deterministic = deterministic && plan.expressions().into_iter().all(Expr::is_deterministic));
+    deterministic
+}
+
 pub(crate) fn reads(expr: &Expr, columns: &ColumnSet) -> bool {
     expr.any(&|part| part.as_column().is_some_and(|id| columns.contains(&id)))
 }
@@ -223,6 +245,9 @@ pub(crate) fn expose(plan: &mut Plan, column: &Column) -> Result<()> {
             | Node::With { body: input, .. } => outputs(input, column),
             Node::Window(Window { input, calls, .. }) => {
                 calls.iter().any(|call| call.column == *column) || outputs(input, column)
+            }
+            Node::Apply(apply) if apply.operation.keeps_input() => {
+                apply.columns.contains(column) || outputs(&mut apply.input, column)
             }
             Node::Join(join) => join.output().contains(column) || outputs(&mut join.left, column),
             _ => plan.output().contains(column),

@@ -80,7 +80,7 @@ impl Attribute {
 pub(crate) struct Scope {
     /// What `*` gives. A column may occur more than once.
     pub visible: Vec<Attribute>,
-    /// The keys that a `USING` join merged away, which the plan still outputs.
+    /// The keys that a `USING` join merged away, which the plan still outputs and qualified names reach.
     pub hidden: Vec<Attribute>,
     /// The scope beneath a projection, whose columns a filter or a sort may still ask for.
     pub beneath: Option<Rc<Scope>>,
@@ -107,7 +107,7 @@ impl Scope {
 
     pub fn find<'n>(&self, matcher: Matcher, name: &'n [String]) -> Result<Option<(&Attribute, &'n [String])>> {
         match matcher.find(self.visible.iter(), name)? {
-            None => matcher.find(self.hidden.iter(), name),
+            None => Ok(matcher.find(self.hidden.iter(), name)?.filter(|(_, fields)| fields.len() + 1 < name.len())),
             found => Ok(found),
         }
     }
@@ -130,13 +130,23 @@ pub(crate) fn unresolved_column<'a>(name: &[String], attributes: impl Iterator<I
     condition.error(format!("There is no column named {wanted}.{suggestion}"))
 }
 
+/// Whether the type is or contains one that passes the test.
+pub(crate) fn holds(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
+    test(data_type)
+        || match data_type {
+            DataType::Map { key, value, .. } => holds(key, test) || holds(value, test),
+            DataType::Array { element, .. } => holds(element, test),
+            DataType::Struct(fields) => fields.iter().any(|field| holds(&field.data_type, test)),
+            _ => false,
+        }
+}
+
 pub(crate) fn holds_map(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Map { .. } => true,
-        DataType::Array { element, .. } => holds_map(element),
-        DataType::Struct(fields) => fields.iter().any(|field| holds_map(&field.data_type)),
-        _ => false,
-    }
+    holds(data_type, |part| matches!(part, DataType::Map { .. }))
+}
+
+pub(crate) fn holds_variant(data_type: &DataType) -> bool {
+    holds(data_type, |part| *part == DataType::Variant)
 }
 
 /// An analyzed relation.

@@ -13,9 +13,20 @@ pub struct Origin {
     pub text: Arc<str>,
     /// In bytes, at a character boundary.
     pub offset: usize,
+    pub end: usize,
 }
 
 impl Origin {
+    /// Whether both are the same text, apart from its layout, and so mean the same in one place.
+    pub fn reads_as(&self, other: &Self) -> bool {
+        let [Some(own), Some(other)] = [self, other].map(|origin| origin.text.get(origin.offset..origin.end)) else {
+            return false;
+        };
+        let has_free_layout = !own.contains(['\'', '"', '`']) && !own.contains("--");
+        // Each `?` is a parameter of its own.
+        !own.contains('?') && (own == other || has_free_layout && own.split_whitespace().eq(other.split_whitespace()))
+    }
+
     /// Adds the line, the column and a caret to an error that has no place yet.
     pub fn locate(&self, error: Error) -> Error {
         let (before, after) = self.text.split_at_checked(self.offset).unwrap_or((&self.text, ""));

@@ -176,7 +176,6 @@ pub enum PipeOperator {
         name: String,
         value: Expr,
     },
-    /// The table's name still reaches these columns.
     Drop(Vec<Name>),
     /// Outputs the keys, then the aggregates. An integer literal as a key is a position in the input.
     Aggregate {

@@ -13,9 +13,19 @@ use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use crate::operator::{Batches, compact, new_batch, operator, read};
 use crate::relation::Relation;
 
-struct Stored {
+pub(crate) struct Stored {
     batches: Vec<RecordBatch>,
     memory: MemoryReservation,
+}
+
+impl Stored {
+    pub fn rows(&self) -> usize {
+        self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+}
+
+pub(crate) fn replay(stored: Arc<Stored>) -> Batches {
+    stream::iter(0..stored.batches.len()).map(move |index| Ok(stored.batches[index].clone())).boxed()
 }
 
 /// Any reader can drive it, so a reader that stops early holds up no other.
@@ -35,16 +45,13 @@ pub(crate) fn materialize(definition: Relation) -> Relation {
                 let memory = MemoryConsumer::new("common table expression").register(&pool);
                 store(read(&inputs[0], partition, task), memory).boxed().shared()
             });
-            let replay = |stored: Arc<Stored>| {
-                stream::iter(0..stored.batches.len()).map(move |index| Ok(stored.batches[index].clone()))
-            };
             computation.clone().map_ok(replay).try_flatten_stream().boxed()
         },
     );
     Relation { exec, ..definition }
 }
 
-async fn store(mut batches: Batches, memory: MemoryReservation) -> Result<Arc<Stored>> {
+pub(crate) async fn store(mut batches: Batches, memory: MemoryReservation) -> Result<Arc<Stored>> {
     let mut stored = Stored { batches: Vec::new(), memory };
     // Batches are often slices of one buffer, which must count once.
     let mut counter = RecordBatchMemoryCounter::new();

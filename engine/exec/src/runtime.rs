@@ -66,6 +66,16 @@ impl DefaultRuntime {
         Ok(watch(exec, to_schema(&output), Account::Output(plan.id), &self.context))
     }
 
+    /// Lowers a recursive CTE, whose step the caller lowers anew for each level.
+    pub fn recurse(&self, plan: &Plan, anchor: Exec, next: crate::NextLevel) -> Result<Exec> {
+        let Node::Apply(Apply { input, operation: Operation::Recurse(recursion), args, columns }) = &plan.node else {
+            return Err(Error::internal("The node is no recursion"));
+        };
+        let anchor = Relation { exec: anchor, columns: input.output(), node: plan.id, context: self.context.clone() };
+        let exec = crate::recursion::recurse(anchor, args, recursion, next, columns.clone())?;
+        Ok(watch(exec, to_schema(columns), Account::Output(plan.id), &self.context))
+    }
+
     /// Inputs of one partition each stay one, so that small queries run in one task and keep their order.
     fn concatenate(&self, output: &[Column], inputs: Vec<Exec>) -> Exec {
         let is_serial = self.context.threads == 1 || inputs.iter().all(|input| partitions(input) <= 1);
@@ -101,6 +111,7 @@ impl DefaultRuntime {
 fn apply(input: Relation, node: &Apply, output: Vec<Column>) -> Result<Relation> {
     match &node.operation {
         Operation::Arrange(_) => Ok(input),
+        Operation::Recurse(_) => Err(Error::internal("A recursion was lowered without its step")),
         Operation::Write { target, task } => crate::write::write(input, target, *task, &node.args, output),
         Operation::Discard => crate::write::discard(input, &node.args),
         Operation::Partitionwise(step) => crate::partitions::step(input, step, &node.args, output),

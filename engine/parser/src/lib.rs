@@ -19,6 +19,7 @@ mod pivots;
 mod primaries;
 mod queries;
 mod relations;
+mod samples;
 mod statements;
 mod table_functions;
 #[cfg(test)]

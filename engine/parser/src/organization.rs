@@ -1,6 +1,6 @@
 //! The clauses that order, distribute and cut a query's result.
 
-use fulmen_ast::{Relation, RelationKind, SortOrder};
+use fulmen_ast::{Expr, Relation, RelationKind, SortOrder, WindowSpec};
 use fulmen_common::Result;
 
 use crate::errors;
@@ -33,20 +33,22 @@ impl Parser<'_> {
             let message = "LIMIT and OFFSET need a pipe operator of their own.";
             return Err(self.error_at(start, errors::SEVERAL_PIPE_CLAUSES, message));
         }
-        let ascending = |expr| SortOrder { expr, descending: false, nulls_first: true };
-        // One sorted partition is a valid outcome of the clauses that only sort within partitions.
-        let order = match (order, cluster, distribute, sort) {
-            (Some(order), None, None, None) | (None, None, _, Some(order)) => Some(order),
-            (None, Some(keys), None, None) => Some(keys.into_iter().map(ascending).collect()),
-            (None, None, _, None) => None,
+        query = match (order, cluster, distribute, sort) {
+            (Some(order), None, None, None) => RelationKind::Sort { input: query.into(), order }.into(),
+            (None, Some(keys), None, None) => {
+                let ascending = |key: &Expr| SortOrder { expr: key.clone(), descending: false, nulls_first: true };
+                let order = keys.iter().map(ascending).collect();
+                query.repartition(None, keys).sort_within_partitions(order)
+            }
+            (None, None, distribute, sort) => {
+                let distributed = distribute.into_iter().fold(query, |query, keys| query.repartition(None, keys));
+                sort.into_iter().fold(distributed, Relation::sort_within_partitions)
+            }
             _ => {
                 let message = "Of ORDER BY, CLUSTER BY, DISTRIBUTE BY and SORT BY, only the last two combine.";
                 return Err(self.error_at(start, errors::COMBINED_CLAUSES, message));
             }
         };
-        if let Some(order) = order {
-            query = RelationKind::Sort { input: query.into(), order }.into();
-        }
         if let Some(offset) = offset {
             query = RelationKind::Offset { input: query.into(), offset }.into();
         }
@@ -59,10 +61,10 @@ impl Parser<'_> {
 }
 
 /// Adds a `WINDOW` clause that follows `ORDER BY` to the `SELECT` that it belongs to.
-fn define_windows(query: &mut Relation, windows: &[(String, fulmen_ast::WindowSpec)]) {
+fn define_windows(query: &mut Relation, windows: &[(String, WindowSpec)]) {
     match &mut query.kind {
         RelationKind::Select(select) => select.windows.extend_from_slice(windows),
-        RelationKind::Distinct { input, .. } => define_windows(input, windows),
+        RelationKind::Distinct { input, .. } | RelationKind::Transform { input, .. } => define_windows(input, windows),
         _ => {}
     }
 }

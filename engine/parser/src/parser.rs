@@ -110,8 +110,9 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// From the token to the one that was read last.
     pub fn origin(&self, token: Token<'_>) -> Origin {
-        Origin { text: self.shared_text.clone(), offset: token.offset }
+        Origin { text: self.shared_text.clone(), offset: token.offset, end: self.previous().end() }
     }
 
     pub fn placed(&self, start: Token<'_>, expr: impl Into<Expr>) -> Expr {

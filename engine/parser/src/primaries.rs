@@ -97,7 +97,8 @@ impl Parser<'_> {
     }
 
     pub fn subquery(&mut self, kind: Subquery) -> Result<ExprKind> {
-        Ok(ExprKind::Subquery { kind, query: self.parenthesized(Self::query)?.into() })
+        let (start, query) = (self.peek(), self.parenthesized(Self::query)?);
+        Ok(ExprKind::Subquery { kind, query: self.placed_relation(start, query).into() })
     }
 
     fn star(&mut self, qualifier: Name) -> Result<Expr> {

@@ -139,7 +139,7 @@ impl Parser<'_> {
     /// Reads the select list, and lets `clauses` read the rest.
     fn select_with(&mut self, clauses: impl FnOnce(&mut Self, &mut Select) -> Result<()>) -> Result<Relation> {
         let start = self.advance();
-        let _hints = self.hints()?;
+        let hints = self.hints()?;
         let quantified = !self.ends_item(1) && !self.ahead(1).is_any(&["AS", "."]);
         let distinct = quantified && self.eat_any(&["DISTINCT", "ALL"]) == Some("DISTINCT");
         let transforms = self.at("TRANSFORM (");
@@ -158,7 +158,10 @@ impl Parser<'_> {
             let condition = ExprKind::Cast { input: condition.into(), to: DataType::Boolean, or_null: false };
             query = query.filter(condition.into());
         }
-        Ok(if distinct { RelationKind::Distinct { input: query.into(), on: Vec::new() }.into() } else { query })
+        if distinct {
+            query = RelationKind::Distinct { input: query.into(), on: Vec::new() }.into();
+        }
+        Ok(hints.into_iter().rfold(query, |query, (name, parameters)| query.hint(name, parameters)))
     }
 
     /// The definitions of the `WINDOW` clause, if one comes next.

@@ -1,7 +1,7 @@
 //! The `FROM` clause.
 
 use fulmen_ast::{
-    AsOf, Expr, ExprKind, Join, JoinCondition, JoinKind, Literal, Nearest, ROW, Relation, RelationKind, TableOptions,
+    AsOf, Expr, ExprKind, Join, JoinCondition, JoinKind, Nearest, ROW, Relation, RelationKind, TableOptions,
 };
 use fulmen_common::Result;
 use fulmen_common::settings::{ANSI, RELATION_PRECEDENCE};
@@ -282,24 +282,5 @@ impl Parser<'_> {
             Some((name, _)) => values.alias(vec![name]),
             None => values,
         })
-    }
-
-    pub fn at_sample(&self) -> bool {
-        self.at("TABLESAMPLE") && self.ahead(1).is_any(&["(", "SYSTEM", "BERNOULLI"])
-    }
-
-    pub fn sampled(&mut self, input: Relation) -> Result<Relation> {
-        if !self.at_sample() {
-            return Ok(input);
-        }
-        self.advance();
-        self.refuse(&["SYSTEM"])?;
-        self.eat("BERNOULLI");
-        self.expect("(")?;
-        let limit = self.expression()?;
-        if matches!(limit.kind, ExprKind::Literal(Literal::Null)) || !self.eat("ROWS )") {
-            return Err(self.unsupported("TABLESAMPLE of a fraction"));
-        }
-        Ok(RelationKind::Limit { input: input.into(), limit }.into())
     }
 }

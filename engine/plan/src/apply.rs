@@ -24,6 +24,7 @@ pub enum Operation {
     /// The planner carries it out, or drops it if nothing could tell.
     Arrange(Arrangement),
     Partitionwise(Step),
+    Recurse(Box<crate::Recursion>),
     /// Writes the arguments, which are the target's fields and then perhaps the number of the row's partition. Each
     /// partition, or else each stream of each `task`, makes files of its own. The one column is their manifests.
     Write {
@@ -45,6 +46,7 @@ impl Operation {
     pub fn keeps_input(&self) -> bool {
         match self {
             Self::Arrange(_) | Self::Partitionwise(_) => true,
+            Self::Recurse(_) => false,
             Self::Write { .. } | Self::Discard => false,
             Self::Unnest { .. } => true,
         }
@@ -54,6 +56,7 @@ impl Operation {
     /// split of its input, and after a filter that follows it.
     pub fn is_row_wise(&self) -> bool {
         match self {
+            Self::Recurse(_) => false,
             Self::Arrange(_) | Self::Discard => true,
             Self::Write { .. } => false,
             Self::Partitionwise(step) => matches!(step, Step::Align { .. } | Step::Regroup { .. }),
@@ -67,6 +70,7 @@ impl fmt::Display for Operation {
         match self {
             Self::Arrange(arrangement) => arrangement.fmt(f),
             Self::Partitionwise(step) => step.fmt(f),
+            Self::Recurse(_) => f.write_str("Recurse"),
             Self::Write { target, .. } => write!(f, "Write {} {}", target.format, target.root),
             Self::Discard => f.write_str("Discard"),
             Self::Unnest { outer: true, .. } => f.write_str("OuterUnnest"),

@@ -21,6 +21,7 @@ mod node;
 pub mod partitions;
 mod profile;
 pub mod python;
+mod recursion;
 pub mod scalar;
 pub mod stored;
 mod table;
@@ -40,6 +41,7 @@ pub use node::{
     Side, Window,
 };
 pub use profile::{NodeProfile, Profile};
+pub use recursion::{Recursion, RowBound};
 pub use table::{DataFile, FileFormat, ROW_INDEX, Table, WriteTarget};
 pub use value::{Float, Value};
 pub use window::{Frame, FrameBound, FrameUnits, WindowCall, WindowFunction};

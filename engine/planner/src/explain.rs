@@ -70,12 +70,15 @@ impl<'a> Explainer<'a> {
             *text += &format!("  [{}]", notes.join(", "));
         }
         text.push('\n');
-        let children = plan.children();
+        let mut children = plan.children();
+        if let Node::Apply(Apply { operation: fulmen_plan::Operation::Recurse(recursion), .. }) = &plan.node {
+            children.push(&recursion.step);
+        }
         for (index, child) in children.iter().enumerate() {
             let (branch, trunk) = if index + 1 == children.len() { ("+- ", "   ") } else { (":- ", ":  ") };
             text.extend([indent, branch]);
             let indent = if indent.len() < MAX_INDENT { [indent, trunk].concat() } else { indent.to_owned() };
-            self.write(child, placement.map(|placement| &placement.children[index]), &indent, text);
+            self.write(child, placement.and_then(|placement| placement.children.get(index)), &indent, text);
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fulmen_common::{Error, Result};
 use fulmen_exec::{DefaultRuntime, Exec, QueryContext};
 use fulmen_native::NativeExec;
-use fulmen_plan::{Node, NodeId, Plan};
+use fulmen_plan::{Apply, Node, NodeId, Operation, Plan};
 
 use crate::placement::{Placement, Runtime};
 
@@ -34,6 +34,11 @@ impl Lowering<'_> {
         }
         let inputs = match &plan.node {
             Node::Input { index, .. } => vec![self.input(*index)?],
+            Node::Apply(Apply { input, operation: Operation::Recurse(recursion), .. }) => {
+                let anchor = self.lower(input, &placement.children[0])?;
+                let (step, context) = (recursion.step.clone(), self.context.clone());
+                return self.default.recurse(plan, anchor, Arc::new(move |level| lower(&step, &[level], &context)));
+            }
             Node::With { id, definition, body } => {
                 let exec = self.lower(definition, &placement.children[0])?;
                 self.default.define(*id, definition, exec);

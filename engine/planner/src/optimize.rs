@@ -12,10 +12,21 @@ use crate::partitions;
 
 /// Rewrites `plan` for the session's mode, and numbers its nodes.
 pub fn optimize(plan: Plan, context: &Arc<QueryContext>) -> Result<Plan> {
+    optimize_from(plan, context, &mut 0)
+}
+
+#[recursive::recursive]
+fn optimize_from(plan: Plan, context: &Arc<QueryContext>, next_id: &mut u32) -> Result<Plan> {
     let optimizer = Context { settings: &context.settings, library: context.library, sampler: &NativeSampler(context) };
     let mut plan = fulmen_optimizer::optimize(partitions::resolve(plan, &context.settings)?, &optimizer)?;
     partitions::honour_hints(&mut plan);
-    plan.number(&mut 0);
+    plan.number(next_id);
+    plan.rewrite(&mut |plan| {
+        if let Some(recursion) = plan.recursion_mut() {
+            recursion.step = optimize_from(recursion.step.take(), context, next_id)?;
+        }
+        Ok(())
+    })?;
     Ok(plan)
 }
 

@@ -46,11 +46,38 @@ impl Binder<'_> {
             };
         };
         let mut expr = attribute.column.expr();
-        // These are computed beneath the select items.
-        if source == Source::Output && (self.clause == Clause::Having || self.within != Within::Nothing) {
-            inline_outputs(&mut expr, self.outputs)?;
+        match (source, self.environment.outer) {
+            (Source::Input, _) if self.within == Within::Nothing => {
+                self.mentions.iter().for_each(|mentions| mentions.record(name, &mut expr));
+            }
+            (Source::Output, _)
+                if self.within != Within::Nothing && self.clause == Clause::Select && !self.qualifying =>
+            {
+                let condition = match self.within {
+                    Within::Aggregate => errors::LATERAL_ALIAS_IN_AGGREGATE,
+                    _ => errors::LATERAL_ALIAS_IN_WINDOW,
+                };
+                return Err(
+                    condition.error(format!("An aggregate or a window cannot read the alias {}.", quoted(name)))
+                );
+            }
+            // These are computed beneath the select items.
+            (Source::Output, _) if self.clause == Clause::Having || self.within != Within::Nothing => {
+                inline_outputs(&mut expr, self.outputs)?;
+            }
+            (Source::Outer, Some(outer)) => inline_outputs(&mut expr, outer.outputs)?,
+            _ => {}
         }
+        self.fields_of(expr, fields)
+    }
+
+    fn fields_of(&self, expr: Expr, fields: &[String]) -> Result<Expr> {
         fields.iter().try_fold(expr, |expr, field| self.analyzer.typer.extract_value(expr, string(field)))
+    }
+
+    /// What was found, unless it is ambiguous or lacks its fields. Spark then looks further.
+    fn usable<'r>(&self, found: Result<Option<Reference<'r>>>) -> Option<Reference<'r>> {
+        found.ok().flatten().filter(|found| self.fields_of(found.attribute.column.expr(), found.fields).is_ok())
     }
 
     pub(super) fn reference<'r>(
@@ -64,19 +91,18 @@ impl Binder<'_> {
         let input = || self.input_column(name);
         let output = || self.output_column(name);
         let local = match self.clause {
-            Clause::OrderBy if self.within != Within::Aggregate => {
-                output()?.map_or_else(input, |found| Ok(Some(found)))?
+            Clause::OrderBy if self.within != Within::Aggregate => output()?.or_else(|| self.usable(input())),
+            Clause::Having if self.within == Within::Nothing => {
+                let grouped = !self.mentions.is_some_and(|mentions| mentions.is_ungrouped(name));
+                self.usable(input()).filter(|_| grouped).map_or_else(output, |found| Ok(Some(found)))?
             }
-            Clause::Having if self.within == Within::Nothing => self.having_column(name)?,
             _ => input()?.map_or_else(output, |found| Ok(Some(found)))?,
         };
-        match (local, self.environment.outer) {
-            (None, Some(outer)) => {
-                let found = outer.input_column(name)?;
-                Ok(found.map(|found| Reference { source: Source::Outer, ..found }))
-            }
-            (local, _) => Ok(local),
-        }
+        let outer = |outer: &'r Binder<'r>| {
+            let alias = || outer.output_column(name).ok().flatten().filter(|_| outer.clause == Clause::Having);
+            Some(Reference { source: Source::Outer, ..self.usable(outer.input_column(name)).or_else(alias)? })
+        };
+        Ok(local.or_else(|| outer(self.environment.outer?)))
     }
 
     /// How many of the scope's layers this clause can read.
@@ -102,27 +128,6 @@ impl Binder<'_> {
                 Err(errors::AMBIGUOUS_LATERAL_ALIAS.error(format!("Several items have the alias {}.", quoted(name))))
             }
             Err(error) => Err(error),
-        }
-    }
-
-    /// An input column wins where it is grouped by, and a select item elsewhere.
-    fn having_column<'r>(&'r self, name: &'r [String]) -> Result<Option<Reference<'r>>> {
-        let input = match self.input_column(name) {
-            Ok(Some(input))
-                if input.fields.is_empty()
-                    && self.groups.is_some_and(|groups| groups.position(&input.attribute.column.expr()).is_some()) =>
-            {
-                return Ok(Some(input));
-            }
-            input => input,
-        };
-        match (self.output_column(name)?, self.shadowed) {
-            (Some(_), Some(shadowed)) if matches!(input, Ok(Some(_))) => {
-                shadowed.set(true);
-                input
-            }
-            (None, _) => input,
-            (output, _) => Ok(output),
         }
     }
 

@@ -2,12 +2,13 @@
 
 mod aggregates;
 mod columns;
+mod equivalence;
 mod literals;
 mod naming;
 mod stars;
 mod windows;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 
 use fulmen_ast::{self as ast, ExprKind};
 use fulmen_common::{Condition, DataType, Error, Field, Result};
@@ -16,14 +17,15 @@ use fulmen_plan::{AggregateCall, Column, Expr, SortKey, Value};
 use itertools::Itertools;
 
 pub(crate) use aggregates::contains_aggregate;
+pub(crate) use equivalence::equivalent;
 pub(crate) use naming::NameParts;
 pub(crate) use stars::Expanded;
 pub(crate) use windows::WindowGroup;
 
 use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
-use crate::relations::{Groups, Item, Output};
-use crate::scope::{Scope, holds_map};
+use crate::relations::{Groups, Item, Mentions, Output};
+use crate::scope::{Scope, holds, holds_map, holds_variant, unresolved_column};
 
 /// Where an expression stands, which decides what it may call and what its names mean.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,8 +71,10 @@ pub(crate) struct Binder<'a> {
     /// Set if the query aggregates.
     pub groups: Option<&'a Groups>,
     pub named_windows: &'a [(String, ast::WindowSpec)],
-    /// In `HAVING`: prefer input columns to select items, and record here that some name could be either.
-    pub shadowed: Option<&'a Cell<bool>>,
+    /// Set in `HAVING`.
+    mentions: Option<&'a Mentions>,
+    /// In `QUALIFY`, whose windows may read aliases.
+    qualifying: bool,
     within: Within,
 }
 
@@ -87,7 +91,8 @@ impl<'a> Binder<'a> {
             calls: None,
             groups: None,
             named_windows,
-            shadowed: None,
+            mentions: None,
+            qualifying: false,
             within,
         }
     }
@@ -113,8 +118,12 @@ impl<'a> Binder<'a> {
         Self { environment: Environment { outer: None, ..self.environment }, ..self }
     }
 
-    pub fn preferring_input(self, shadowed: &'a Cell<bool>) -> Self {
-        Self { shadowed: Some(shadowed), ..self }
+    pub fn with_mentions(self, mentions: &'a Mentions) -> Self {
+        Self { mentions: Some(mentions), ..self }
+    }
+
+    pub fn in_qualify(self, outputs: &'a [Output]) -> Self {
+        Self { qualifying: true, ..self.in_clause(Clause::Select, outputs) }
     }
 
     #[recursive::recursive]
@@ -128,10 +137,16 @@ impl<'a> Binder<'a> {
     }
 
     pub fn grouped(&self, mut expr: Expr) -> Result<Expr> {
-        if let Some(groups) = self.groups {
-            groups.rewrite(self.analyzer, &mut expr)?;
-        }
-        Ok(expr)
+        let Some(groups) = self.groups else { return Ok(expr) };
+        let Some(column) = groups.rewrite(self.analyzer, &mut expr)?.into_iter().next() else { return Ok(expr) };
+        Err(match self.clause {
+            Clause::Having if !expr.columns().contains(&column.id) => errors::MISSING_ATTRIBUTE
+                .error(format!("A subquery in HAVING reads `{}`, which is not grouped by.", column.name)),
+            _ if self.qualifying || matches!(self.clause, Clause::Having | Clause::OrderBy) => {
+                unresolved_column(&[column.name.to_string()], self.outputs.iter().map(|output| &output.attribute))
+            }
+            _ => groups.missing(&column),
+        })
     }
 
     /// `mismatch` is raised for a type that does not become a boolean.
@@ -139,9 +154,6 @@ impl<'a> Binder<'a> {
         let bound = self.bind_grouped(expr)?;
         match &bound.data_type {
             DataType::Boolean | DataType::Null => Ok(self.analyzer.typer.coerce(bound, &DataType::Boolean)),
-            _ if self.clause == Clause::Having && self.within == Within::Nothing => {
-                self.analyzer.typer.cast(bound, &DataType::Boolean)
-            }
             other => Err(errors::locate(
                 &expr.origin,
                 mismatch.error(format!("The condition is a {}, not a BOOLEAN.", other.sql())),
@@ -278,11 +290,18 @@ fn string(text: &str) -> Expr {
 
 /// Two maps with the same entries may hold them in different orders, which comparing them would have to ignore.
 pub(crate) fn check_groupable(key: &Expr) -> Result<()> {
-    if holds_map(&key.data_type) { Err(Error::unsupported("grouping or partitioning by maps")) } else { Ok(()) }
+    if holds_variant(&key.data_type) {
+        return Err(errors::GROUPING_TYPE.error(format!("Rows cannot be grouped by a {}.", key.data_type.sql())));
+    }
+    if holds_map(&key.data_type) { Err(Error::unsupported("partitioning by maps")) } else { Ok(()) }
+}
+
+pub(crate) fn is_orderable(data_type: &DataType) -> bool {
+    !holds(data_type, |part| matches!(part, DataType::Map { .. } | DataType::CalendarInterval | DataType::Variant))
 }
 
 pub(crate) fn sort_key(expr: Expr, order: &ast::SortOrder) -> Result<SortKey> {
-    if holds_map(&expr.data_type) || expr.data_type == DataType::CalendarInterval {
+    if !is_orderable(&expr.data_type) {
         let error = errors::ORDERING_TYPE.error(format!("Values of the type {} have no order.", expr.data_type.sql()));
         return Err(errors::locate(&order.expr.origin, error));
     }

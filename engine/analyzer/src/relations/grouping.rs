@@ -4,18 +4,17 @@ use std::collections::HashMap;
 
 use fulmen_ast::{self as ast, ExprKind as Syntax, GroupingElement};
 use fulmen_common::settings::{GROUP_BY_ALIASES, GROUP_BY_ORDINAL};
-use fulmen_common::{DataType, Result};
-use fulmen_plan::{
-    AggregateCall, ArithmeticOp, Column, ColumnSet, CompareOp, Expand, Expr, ExprKind, NamedExpr, Node, Plan, Value,
-};
+use fulmen_common::{DataType, Error, Result};
+use fulmen_plan::{AggregateCall, Column, ColumnSet, CompareOp, Expand, Expr, ExprKind, NamedExpr, Node, Plan, Value};
 use itertools::Itertools;
 
 use super::ordering::{at_ordinal, is_all, ordinal};
 use super::select::Item;
 use crate::analyzer::Analyzer;
 use crate::errors;
-use crate::expressions::{Binder, check_groupable};
-use crate::plans::{columns_of, nullable, pass_through};
+use crate::expressions::{Binder, check_groupable, equivalent};
+use crate::plans::{columns_of, extend, nullable, pass_through};
+use crate::scope::{Attribute, Matcher, Scope, holds_map, holds_variant};
 
 const MAX_GROUPING_SETS: usize = 4096;
 const MAX_KEYS_OF_SETS: usize = 64;
@@ -40,33 +39,50 @@ impl Groups {
         self.keys.iter().position(|key| equivalent(&key.expr, expr))
     }
 
-    /// Replaces the keys' expressions with their columns, also within subqueries.
+    /// Replaces the keys' expressions with their columns, also within subqueries. Returns the input columns that it
+    /// still reads, once for each time.
+    pub fn rewrite(&self, analyzer: &Analyzer<'_>, expr: &mut Expr) -> Result<Vec<Column>> {
+        self.replace_keys(analyzer, expr)?;
+        let mut read = analyzer.columns_through_subqueries(expr);
+        read.retain(|column| self.ungrouped.contains(&column.id));
+        Ok(read)
+    }
+
     #[recursive::recursive]
-    pub fn rewrite(&self, analyzer: &Analyzer<'_>, expr: &mut Expr) -> Result<()> {
+    fn replace_keys(&self, analyzer: &Analyzer<'_>, expr: &mut Expr) -> Result<()> {
         let key = |part: &Expr| self.position(part).map(|position| self.keys[position].column.expr());
         if let Some(column) = key(expr).filter(|_| self.sets.is_some()) {
             *expr = column;
         }
         // Some functions need their constant arguments to stay constant.
         replace_matches(expr, &|part| key(part).filter(|_| !part.columns().is_empty()));
-        analyzer.rewrite_subqueries(expr, &|inner| self.rewrite(analyzer, inner))?;
-        let Some(Column { name, .. }) = columns_of(expr).into_iter().find(|column| self.ungrouped.contains(&column.id))
-        else {
-            return Ok(());
+        analyzer.rewrite_subqueries(expr, &|inner| self.replace_keys(analyzer, inner))
+    }
+
+    /// The input columns that are keys as they stand. `None` for grouping sets, whose keys are other columns.
+    pub fn plain_keys(&self, input: &Scope) -> Option<Scope> {
+        let keys = |attributes: &[Attribute]| {
+            attributes.iter().filter(|attribute| !self.ungrouped.contains(&attribute.column.id)).cloned().collect()
         };
+        self.sets.is_none().then(|| Scope { visible: keys(&input.visible), hidden: keys(&input.hidden), beneath: None })
+    }
+
+    /// The error for a select item that reads an input column.
+    pub fn missing(&self, Column { name, .. }: &Column) -> Error {
         let condition = match (self.keys.is_empty(), self.inferred) {
             (true, true) => errors::UNRESOLVED_GROUP_BY_ALL,
             (true, false) => errors::MISSING_GROUP_BY,
             (false, _) => errors::MISSING_AGGREGATION,
         };
-        Err(condition.error(format!(
+        condition.error(format!(
             "`{name}` is neither grouped by nor aggregated. Add it to GROUP BY, or use any_value({name})."
-        )))
+        ))
     }
 
     fn add(&mut self, expr: Expr, binder: &Binder<'_>) -> usize {
         self.position(&expr).unwrap_or_else(|| {
             let source = binder.scope.attributes().find(|attribute| expr.as_column() == Some(attribute.column.id));
+            let source = source.filter(|_| !holds_map(&expr.data_type));
             self.keys.push(
                 source.map_or_else(|| NamedExpr::new("key", expr), |source| NamedExpr::pass_through(&source.column)),
             );
@@ -74,11 +90,20 @@ impl Groups {
         })
     }
 
-    fn add_item(&mut self, index: usize, item: &Item<'_>, binder: &Binder<'_>) -> Result<usize> {
+    fn add_item(&mut self, index: usize, items: &[Item<'_>], binder: &Binder<'_>) -> Result<usize> {
         if let Some(&position) = self.item_keys.get(&index) {
             return Ok(position);
         }
-        let position = self.add(item.bind(binder)?, binder);
+        let bound = items[index].bind(binder).map_err(|error| match &items[index] {
+            Item::Written { expr, .. }
+                if error.condition().name.starts_with("UNRESOLVED_COLUMN")
+                    && mentions_alias(expr, &items[..index], binder.analyzer.matcher) =>
+            {
+                errors::LATERAL_ALIAS_IN_GROUP_BY.error("GROUP BY cannot point at an item that reads another's alias.")
+            }
+            _ => error,
+        })?;
+        let position = self.add(bound, binder);
         self.item_keys.insert(index, position);
         Ok(position)
     }
@@ -88,7 +113,7 @@ impl Groups {
         let Analyzer { matcher, settings, .. } = binder.analyzer;
         if let Some(position) = ordinal(key).filter(|_| settings.flag(&GROUP_BY_ORDINAL)) {
             let error = match at_ordinal(items, position) {
-                Some((index, item)) if !item.aggregates() => return self.add_item(index, item, binder),
+                Some((index, item)) if !item.aggregates() => return self.add_item(index, items, binder),
                 Some(_) => {
                     errors::GROUP_BY_POSITION_AGGREGATE.error(format!("GROUP BY {position} points at an aggregate."))
                 }
@@ -101,10 +126,10 @@ impl Groups {
         if let Syntax::Column { name, plan_id: None } = &key.kind
             && let [single] = name.as_slice()
             && !matches!(binder.scope.find(*matcher, name), Ok(Some(_)))
-            && let Some((index, item)) =
-                items.iter().find_position(|item| item.alias().is_some_and(|alias| matcher.same(alias, single)))
+            && let Some(index) =
+                items.iter().position(|item| item.alias().is_some_and(|alias| matcher.same(alias, single)))
         {
-            return self.add_item(index, item, binder);
+            return self.add_item(index, items, binder);
         }
         Ok(self.add(binder.with_aliases(items).bind(key)?, binder))
     }
@@ -144,20 +169,13 @@ fn product(left: Vec<Set>, right: &[Set]) -> Result<Vec<Set>> {
     Ok(left.iter().cartesian_product(right).map(|(left, right)| [left.as_slice(), right].concat()).collect())
 }
 
-/// Equal, or equal once the operands of a commutative operator are exchanged.
-fn equivalent(a: &Expr, b: &Expr) -> bool {
-    use ArithmeticOp::{Add, Multiply};
-    a == b
-        || match (&a.kind, &b.kind) {
-            (
-                ExprKind::Arithmetic { op: op @ (Add | Multiply), left, right, mode },
-                ExprKind::Arithmetic { op: other, left: second, right: first, mode: other_mode },
-            ) => (op, mode, left, right) == (other, other_mode, first, second),
-            (ExprKind::Compare { op, left, right }, ExprKind::Compare { op: other, left: second, right: first }) => {
-                (*op, left, right) == (other.flipped(), first, second)
-            }
-            _ => false,
-        }
+/// Whether the expression names one of the items' aliases.
+#[recursive::recursive]
+fn mentions_alias(expr: &ast::Expr, items: &[Item<'_>], matcher: Matcher) -> bool {
+    match &expr.kind {
+        Syntax::Column { name, .. } => items.iter().filter_map(Item::alias).any(|alias| matcher.same(alias, &name[0])),
+        _ => expr.children().into_iter().any(|child| mentions_alias(child, items, matcher)),
+    }
 }
 
 /// Replaces the largest parts for which there is a replacement. Returns whether that made the expression nullable.
@@ -192,17 +210,14 @@ impl Analyzer<'_> {
             && is_all(only, &binder.with_aliases(items))
         {
             groups.inferred = true;
-            for (index, item) in items.iter().enumerate().filter(|(_, item)| !item.aggregates()) {
-                groups.add_item(index, item, binder)?;
+            for index in items.iter().positions(|item| !item.aggregates()) {
+                groups.add_item(index, items, binder)?;
             }
         } else {
             declared.iter().try_for_each(|key| groups.add_key(key, items, binder).map(drop))?;
             let sets = elements
                 .iter()
                 .try_fold(vec![Vec::new()], |sets, element| product(sets, &groups.sets_of(element, items, binder)?))?;
-            if !declared.is_empty() && groups.keys.len() > declared.len() {
-                return Err(errors::GROUPING_COLUMN.error("GROUPING SETS has a key that GROUP BY does not list."));
-            }
             groups.sets = elements.iter().any(|element| !matches!(element, GroupingElement::Key(_))).then_some(sets);
         }
         if groups.sets.is_some() {
@@ -228,11 +243,23 @@ impl Analyzer<'_> {
         groupings: Vec<(Column, Set)>,
     ) -> Result<Plan> {
         let Groups { mut keys, sets, .. } = groups;
-        keys.iter().try_for_each(|key| check_groupable(&key.expr))?;
+        for key in &mut keys {
+            if holds_variant(&key.expr.data_type) {
+                check_groupable(&key.expr)?;
+            }
+            key.expr = self.typer.with_sorted_maps(key.expr.clone());
+        }
         let exprs =
             keys.iter_mut().map(|key| &mut key.expr).chain(calls.iter_mut().flat_map(AggregateCall::expressions_mut));
         let input = self.attach(input, exprs.collect())?;
         let Some(sets) = sets else { return Ok(input.aggregate(keys, calls)) };
+        if keys.is_empty() && sets.len() == 1 {
+            let zero = |(column, _): (Column, Set)| NamedExpr {
+                expr: Expr::literal(Value::Integer(0), column.data_type.clone()),
+                column,
+            };
+            return Ok(extend(input.aggregate(keys, calls), groupings.into_iter().map(zero).collect()));
+        }
 
         // The set's number keeps its groups apart from those of other sets that have nulls in the same places.
         let number = Column::new("grouping_set", DataType::Int, false);

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
 use crate::expressions::{Binder, Clause};
-use crate::plans::{conjunction, extend};
+use crate::plans::{conjunction, extend, has_at_most_one_row, is_deterministic};
 use crate::scope::{Attribute, Bound, Scope};
 
 impl Analyzer<'_> {
@@ -30,13 +30,34 @@ impl Analyzer<'_> {
         let Bound { plan: right_plan, scope: mut right } =
             self.relation(&join.right, Environment { outer, ..environment })?;
 
+        let may_lack_rows = [
+            (&left_plan, matches!(kind, JoinKind::Right | JoinKind::Full)),
+            (&right_plan, !matches!(kind, JoinKind::Inner | JoinKind::Right) && !join.lateral),
+        ];
+        for (side, _) in may_lack_rows.into_iter().filter(|(_, optional)| *optional) {
+            environment.refuse_level_in(side, "on this side of an outer, semi or anti join")?;
+            environment.refuse_correlated_side(side)?;
+        }
+        if join.lateral && !is_deterministic(&right_plan) && !has_at_most_one_row(&left_plan) {
+            return Err(errors::LATERAL_NONDETERMINISTIC.error("A lateral subquery must be deterministic."));
+        }
+
         let keys = self.shared_keys(&join.condition, &left, &right)?;
         let conjuncts = match &join.condition {
             JoinCondition::On(condition) => {
                 let both = side_by_side(left.clone(), right.clone());
-                Binder::new(self, environment, &both, Clause::Other)
-                    .predicate(condition, errors::JOIN_CONDITION_TYPE)?
-                    .into_conjuncts()
+                let binder = Binder::new(self, environment, &both, Clause::Other);
+                let condition = binder.predicate(condition, errors::JOIN_CONDITION_TYPE)?;
+                if !condition.is_deterministic() {
+                    let fault = if join.lateral {
+                        errors::LATERAL_CONDITION_NONDETERMINISTIC
+                    } else {
+                        errors::NONDETERMINISTIC
+                    };
+                    return Err(fault.error("A join's condition must be deterministic."));
+                }
+                self.check_join_condition(&condition, &left_plan, &right_plan)?;
+                condition.into_conjuncts()
             }
             _ => keys
                 .iter()
@@ -131,7 +152,7 @@ impl Analyzer<'_> {
     }
 }
 
-fn side_by_side(mut left: Scope, right: Scope) -> Scope {
+pub(super) fn side_by_side(mut left: Scope, right: Scope) -> Scope {
     left.visible.extend(right.visible);
     left.hidden.extend(right.hidden);
     Scope { beneath: None, ..left }

@@ -1,26 +1,32 @@
 //! Typed plans from unresolved relations.
 
+mod ctes;
 mod dataframes;
 mod grouping;
+mod having;
 mod joins;
+mod nearest;
 mod ordering;
 mod partitions;
 mod pipes;
 mod pivots;
+mod recursion;
 mod select;
 mod set_operations;
 mod sources;
 mod time_windows;
 mod transformations;
+mod unnest;
 
 use fulmen_ast::{self as ast, RelationKind};
 use fulmen_common::{Error, Result};
 use fulmen_plan::{Expr, Node, Plan};
 
+pub(crate) use ctes::CteScope;
 pub(crate) use grouping::Groups;
+pub(crate) use having::Mentions;
 use select::Query;
 pub(crate) use select::{Item, Output, inline_outputs};
-pub(crate) use sources::CteScope;
 
 use crate::analyzer::{Analyzer, Environment, Frame};
 use crate::errors;
@@ -63,7 +69,9 @@ impl Analyzer<'_> {
             RelationKind::Select(select) => self.select(select, Query::default(), environment),
             RelationKind::Filter { input, condition } => match &input.kind {
                 RelationKind::Select(select)
-                    if select.having.is_none() && select.grouping.is_some() && contains_aggregate(condition) =>
+                    if select.having.is_none()
+                        && contains_aggregate(condition)
+                        && (select.grouping.is_some() || select.items.iter().any(contains_aggregate)) =>
                 {
                     self.select(
                         select,
@@ -107,16 +115,21 @@ impl Analyzer<'_> {
             RelationKind::Rename { input, renames } => Ok(self.rename(analyzed(input)?, renames)),
             RelationKind::Drop { input, names, columns } => self.drop_columns(analyzed(input)?, names, columns),
             RelationKind::Pipe(pipe) => self.pipe(analyzed(&pipe.input)?, &pipe.operator, environment),
-            RelationKind::TableOptions(_) => Err(Error::unsupported("time travel and options on a table")),
-            RelationKind::Unnest { .. } => Err(Error::unsupported("UNNEST")),
-            RelationKind::Nearest(_) => Err(Error::unsupported("NEAREST")),
+            RelationKind::TableOptions(table) => self.table_with_options(table, environment),
+            RelationKind::Unnest { arrays, ordinality } => self.unnest(arrays, *ordinality, environment),
+            RelationKind::Nearest(nearest) => self.nearest(nearest, environment),
             RelationKind::Pivot(pivot) => self.pivot(analyzed(&pivot.input)?, pivot, environment),
             RelationKind::Unpivot(unpivot) => self.unpivot(analyzed(&unpivot.input)?, unpivot),
             RelationKind::Transform { input, transformation } => {
                 self.transform(analyzed(input)?, transformation, environment)
             }
-            RelationKind::Identity(input) | RelationKind::LimitAll(input) => analyzed(input),
-            RelationKind::With { ctes, body } => self.with(ctes, body, environment),
+            RelationKind::Identity(input) => analyzed(input),
+            RelationKind::LimitAll(input) => {
+                let mut bound = analyzed(input)?;
+                recursion::lift_row_limits(&mut bound.plan);
+                Ok(bound)
+            }
+            RelationKind::With { ctes, body } => self.with(ctes, environment, &|inside| self.relation(body, inside)),
         }
     }
 

@@ -2,10 +2,12 @@
 
 use fulmen_ast::{self as ast, ExprKind, Literal, RelationKind};
 use fulmen_common::settings::ORDER_BY_ORDINAL;
-use fulmen_common::{DataType, Result};
+use fulmen_common::{DataType, Error, Result};
 use fulmen_functions::fold;
-use fulmen_plan::{SortKey, Value};
+use fulmen_plan::{Expr, SortKey, Value};
+use itertools::Itertools;
 
+use super::grouping::replace_matches;
 use super::select::{Item, Output, Query};
 use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
@@ -29,6 +31,11 @@ pub(super) fn at_ordinal<T>(items: &[T], position: i64) -> Option<(usize, &T)> {
 pub(super) fn is_all(expr: &ast::Expr, binder: &Binder<'_>) -> bool {
     matches!(&expr.kind, ExprKind::Column { name, .. } if name.len() == 1 && name[0].eq_ignore_ascii_case("all"))
         && binder.without_outer().bind(expr).is_err()
+}
+
+#[recursive::recursive]
+pub(super) fn contains_window(expr: &ast::Expr) -> bool {
+    matches!(expr.kind, ExprKind::Window { .. }) || expr.children().into_iter().any(contains_window)
 }
 
 impl Analyzer<'_> {
@@ -56,34 +63,52 @@ impl Analyzer<'_> {
     }
 
     pub(super) fn sort_keys(&self, order: &[ast::SortOrder], binder: &Binder<'_>) -> Result<Vec<SortKey>> {
-        let by_output = |output: &Output, order| sort_key(output.attribute.column.expr(), order);
         if let [only] = order
             && is_all(&only.expr, binder)
         {
-            return binder.outputs.iter().map(|output| by_output(output, only)).collect();
+            return binder.outputs.iter().map(|output| sort_key(output.attribute.column.expr(), only)).collect();
         }
-        let mut keys = Vec::new();
-        for each in order {
-            keys.push(match ordinal(&each.expr).filter(|_| self.settings.flag(&ORDER_BY_ORDINAL)) {
-                Some(position) => {
-                    let message = || format!("ORDER BY {position} is not between 1 and {}.", binder.outputs.len());
-                    let missing = || errors::locate(&each.expr.origin, errors::ORDER_BY_POSITION.error(message()));
-                    by_output(at_ordinal(binder.outputs, position).ok_or_else(missing)?.1, each)?
-                }
-                None => {
-                    // What makes no sense of the select items may still make sense of their input.
-                    let of_input = |error| {
-                        binder
-                            .in_clause(Clause::OrderBy, &[])
-                            .without_outer()
-                            .bind_grouped(&each.expr)
-                            .map_err(|_| error)
-                    };
-                    sort_key(binder.bind_grouped(&each.expr).or_else(of_input)?, each)?
-                }
-            });
+        let key = |each: &ast::SortOrder| {
+            let bound = self.sort_expression(&each.expr, binder);
+            sort_key(bound.map_err(|error| errors::locate(&each.expr.origin, error))?, each)
+        };
+        let (keys, faults): (Vec<_>, Vec<_>) = order.iter().map(key).partition_result();
+        // Spark checks positions first, and names before anything else.
+        let rank = |error: &Error| match error.condition() {
+            condition if *condition == errors::ORDER_BY_POSITION => 0,
+            condition if *condition == errors::UNRESOLVED_COLUMN => 1,
+            _ => 2,
+        };
+        faults.into_iter().min_by_key(rank).map_or(Ok(keys), Err)
+    }
+
+    fn sort_expression(&self, key: &ast::Expr, binder: &Binder<'_>) -> Result<Expr> {
+        let outputs = binder.outputs;
+        if let Some(position) = ordinal(key).filter(|_| self.settings.flag(&ORDER_BY_ORDINAL)) {
+            let message = || format!("ORDER BY {position} is not between 1 and {}.", outputs.len());
+            let (_, output) =
+                at_ordinal(outputs, position).ok_or_else(|| errors::ORDER_BY_POSITION.error(message()))?;
+            return Ok(output.attribute.column.expr());
         }
-        Ok(keys)
+        // What makes no sense of the select items may still make sense of their input.
+        let of_input = |error: Error| {
+            let retried = binder.in_clause(Clause::OrderBy, &[]).without_outer().bind_grouped(key);
+            let is_ambiguous = *error.condition() == errors::AMBIGUOUS_REFERENCE;
+            retried.map_err(|_| if is_ambiguous { errors::UNRESOLVED_COLUMN.error(error.message()) } else { error })
+        };
+        let mut expr = binder.bind_grouped(key).or_else(of_input)?;
+        if contains_window(key) {
+            return Err(errors::MISPLACED_EXPRESSION.error("ORDER BY cannot hold a window function. Give it an alias."));
+        }
+        replace_matches(&mut expr, &|part| {
+            let is_same =
+                |output: &&Output| output.expr == *part && !part.columns().is_empty() && part.is_deterministic();
+            Some(outputs.iter().find(is_same)?.attribute.column.expr())
+        });
+        self.refuse_membership(&expr, "ORDER BY")?;
+        self.refuse_correlated_scalar(&expr, "ORDER BY")?;
+        binder.environment.refuse_outer_columns([&expr], "ORDER BY")?;
+        Ok(expr)
     }
 
     pub(super) fn row_count(&self, clause: &str, expr: &ast::Expr) -> Result<u64> {

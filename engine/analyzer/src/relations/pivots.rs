@@ -10,15 +10,15 @@ use itertools::Itertools;
 
 use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
-use crate::expressions::{Binder, Calls, Clause};
+use crate::expressions::{Binder, Calls, Clause, is_orderable};
 use crate::plans::{case, pass_through};
-use crate::scope::{Bound, holds_map};
+use crate::scope::{Bound, Scope};
 
 impl Analyzer<'_> {
     pub(super) fn pivot(&self, input: Bound, pivot: &ast::Pivot, environment: Environment<'_>) -> Result<Bound> {
         let binder = Binder::new(self, environment, &input.scope, Clause::Other);
         let key = binder.bind(&pivot.key)?;
-        if holds_map(&key.data_type) {
+        if !is_orderable(&key.data_type) {
             return Err(
                 errors::PIVOT_KEY_TYPE.error(format!("A pivot cannot compare values of {}.", key.data_type.sql()))
             );
@@ -41,8 +41,9 @@ impl Analyzer<'_> {
             aggregates.iter().all(|(each, _)| each.data_type.is_numeric() || each.data_type == DataType::Boolean);
         let (mut calls, mut exprs) = (Vec::new(), groups.keys.clone());
         for value in &pivot.values {
-            let (constant, label) =
-                self.pivot_value(value, &key.data_type).map_err(|error| errors::locate(&value.origin, error))?;
+            let (constant, label) = self
+                .pivot_value(value, &key.data_type, &input.scope)
+                .map_err(|error| errors::locate(&value.origin, error))?;
             let matches = Expr::compare(CompareOp::NullSafeEq, key.clone(), constant);
             let mut filtered = |call: &AggregateCall| {
                 let filter = Some(Expr::and([matches.clone()].into_iter().chain(call.filter.clone())));
@@ -70,14 +71,15 @@ impl Analyzer<'_> {
     }
 
     /// The value in the key's type, and the name of its column.
-    fn pivot_value(&self, value: &ast::Expr, key: &DataType) -> Result<(Expr, String)> {
-        let given = self.constant(value, Environment::default())?;
+    fn pivot_value(&self, value: &ast::Expr, key: &DataType, scope: &Scope) -> Result<(Expr, String)> {
+        let given = Binder::new(self, Environment::default(), scope, Clause::Other).bind(value)?;
+        let not_constant = || errors::PIVOT_VALUE_NOT_CONSTANT.error("A pivot's values must be constant.");
+        fold(&given)?.ok_or_else(not_constant)?;
         let mismatch = |_| {
             errors::PIVOT_VALUE_TYPE.error(format!("A {} cannot be a value of a {}.", given.data_type.sql(), key.sql()))
         };
         let constant = fold(&self.typer.cast(given.clone(), key).map_err(mismatch)?)?;
-        let constant =
-            constant.ok_or_else(|| errors::PIVOT_VALUE_NOT_CONSTANT.error("A pivot's values must be constant."))?;
+        let constant = constant.ok_or_else(not_constant)?;
         let label = match (&value.kind, fold(&self.typer.cast(given, &DataType::String)?)?) {
             (ExprKind::Alias { name, .. }, _) => name.clone(),
             (_, Some(Value::String(text))) => text.to_string(),

@@ -1,20 +1,21 @@
 //! One `SELECT`, planned as: aggregate, `HAVING`, windows, `QUALIFY`, items, `DISTINCT`, `ORDER BY`.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 
 use fulmen_ast::{self as ast, ExprKind};
 use fulmen_common::Result;
+use fulmen_common::settings::GROUP_BY_ORDINAL;
 use fulmen_plan::{ColumnSet, Expr, NamedExpr, Node, Plan, SortKey, Window};
 use itertools::Itertools;
 
-use super::grouping::replace_matches;
+use super::grouping::Groups;
+use super::ordering::{contains_window, ordinal};
 use super::set_operations::distinct;
 use crate::analyzer::{Analyzer, Environment, check_stack_of};
 use crate::errors;
 use crate::expressions::{Binder, Calls, Clause, Expanded, WindowGroup, contains_aggregate};
 use crate::plans::{expose, extend, reads};
-use crate::scope::{Attribute, Bound, Scope, unresolved_column};
+use crate::scope::{Attribute, Bound, Scope};
 
 /// The most nodes that an expression may gain by having select items put in place of their aliases.
 const MAX_INLINED_NODES: usize = 100_000;
@@ -110,6 +111,15 @@ impl Binder<'_> {
 impl Analyzer<'_> {
     pub(super) fn select(&self, select: &ast::Select, above: Query<'_>, environment: Environment<'_>) -> Result<Bound> {
         let (grouping, having) = (select.grouping.as_ref(), above.having.or(select.having.as_ref()));
+        let is_position = |element: &ast::GroupingElement| matches!(element, ast::GroupingElement::Key(key) if ordinal(key).is_some());
+        if grouping.is_some_and(|grouping| grouping.elements.iter().any(is_position))
+            && select.items.iter().any(|item| matches!(item.kind, ExprKind::Star(_)) && item.origin.is_some())
+            && self.settings.flag(&GROUP_BY_ORDINAL)
+        {
+            return Err(
+                errors::STAR_WITH_POSITION.error("GROUP BY cannot use positions in a select list that has '*'.")
+            );
+        }
         let query = Query { grouping, having, qualify: select.qualify.as_ref(), windows: &select.windows, ..above };
         let input = self.relation(&select.input, environment)?;
         let items = Binder::new(self, environment, &input.scope, Clause::Select).items(&select.items)?;
@@ -136,22 +146,31 @@ impl Analyzer<'_> {
         if let Some(source) = query.source {
             self.record_frame(source, &output_scope);
         }
-        let having =
-            query.having.map(|having| self.having(having, &binder.in_clause(Clause::Having, &outputs))).transpose()?;
-        let mut qualify = Expr::boolean(true);
-        if let Some(condition) = query.qualify {
-            qualify = binder.in_clause(Clause::Select, &outputs).predicate(condition, errors::FILTER_NOT_BOOLEAN)?;
-            inline_outputs(&mut qualify, &outputs)?;
+        let windowed = !calls.windows.borrow().is_empty();
+        let mut having = None;
+        if let Some(groups) = &groups {
+            self.check_aggregation(groups, &outputs, windowed, environment)?;
+            let binder = binder.in_clause(Clause::Having, &outputs);
+            having = query.having.map(|condition| self.having(condition, groups, &binder)).transpose()?;
         }
-        let mut keys = self.sort_keys(query.order, &binder.in_clause(Clause::OrderBy, &outputs))?;
-        for key in &mut keys {
-            replace_matches(&mut key.expr, &|part| {
-                let output = outputs
-                    .iter()
-                    .find(|output| output.expr == *part && !part.columns().is_empty() && part.is_deterministic())?;
-                Some(output.attribute.column.expr())
-            });
-            self.expose_dropped(&mut plan, &scope, &key.expr)?;
+        let qualify = query.qualify.map(|condition| self.qualify(condition, windowed, &binder.in_qualify(&outputs)));
+        let qualify = qualify.transpose()?.unwrap_or_else(|| Expr::boolean(true));
+
+        let sortable = match &groups {
+            _ if query.distinct => Some(Scope::default()),
+            Some(groups)
+                if windowed
+                    || having.as_ref().is_some_and(|having| self.reads_more(having, &outputs, &calls, groups)) =>
+            {
+                groups.plain_keys(&scope)
+            }
+            _ => None,
+        };
+        let sorter = sortable.as_ref().map_or(binder, |scope| Binder::new(self, environment, scope, Clause::OrderBy));
+        let keys = self.sort_keys(query.order, &sorter.in_clause(Clause::OrderBy, &outputs))?;
+        keys.iter().try_for_each(|key| self.expose_dropped(&mut plan, &scope, &key.expr))?;
+        if aggregating || windowed || !keys.is_empty() {
+            environment.refuse_level_in(&plan, "beneath an aggregate, a window or a sort")?;
         }
 
         let Calls { aggregates, windows, groupings } = calls;
@@ -167,17 +186,68 @@ impl Analyzer<'_> {
         }
         plan = self.filter(self.windows(plan, &scope, windows)?, qualify)?;
         let available = plan.output_ids();
-        plan = self.project(plan, &outputs)?;
+        let is_selected = |hidden: &&Attribute| visible.iter().any(|attribute| attribute.column == hidden.column);
+        let hidden: Vec<_> =
+            scope.hidden.iter().filter(|hidden| !aggregating && !is_selected(hidden)).cloned().collect();
+        plan = self.project(plan, &outputs, &hidden)?;
 
         let mut bound = match query.distinct {
             true => distinct(Bound { plan, scope: output_scope })?,
             false if aggregating => Bound { plan, scope: output_scope },
-            false => Bound { plan, scope: scope.covered_by(visible) },
+            false => Bound { plan, scope: Scope { hidden, ..scope.covered_by(visible) } },
         };
         if !keys.is_empty() {
-            bound.plan = self.sorted(bound.plan, &bound.scope, keys, &available, query.distinct)?;
+            bound.plan = self.sorted(bound.plan, keys, &available)?;
         }
         Ok(bound)
+    }
+
+    /// What Spark's aggregate operator cannot compute. Aliases and windows move the items out of that operator.
+    fn check_aggregation(
+        &self,
+        groups: &Groups,
+        outputs: &[Output],
+        windowed: bool,
+        environment: Environment<'_>,
+    ) -> Result<()> {
+        environment.refuse_outer_columns(groups.keys.iter().map(|key| &key.expr), "GROUP BY")?;
+        let aliases =
+            outputs.iter().filter(|output| output.defines()).map(|output| output.attribute.column.id).collect();
+        if windowed || outputs.iter().any(|output| reads(&output.expr, &aliases)) {
+            return Ok(());
+        }
+        if outputs.iter().any(|output| self.has_correlated_scalar(&output.expr)) {
+            return Err(
+                errors::UNGROUPED_SUBQUERY.error("A correlated scalar subquery must be grouped by or aggregated.")
+            );
+        }
+        environment.refuse_outer_columns(outputs.iter().map(|output| &output.expr), "the items of an aggregation")
+    }
+
+    /// Whether `HAVING` needs a key or an aggregate that no item does. Spark then hides the groups from `ORDER BY`.
+    fn reads_more(&self, having: &Expr, outputs: &[Output], calls: &Calls, groups: &Groups) -> bool {
+        let selected: ColumnSet = outputs
+            .iter()
+            .flat_map(|output| self.columns_through_subqueries(&output.expr))
+            .map(|column| column.id)
+            .collect();
+        let aggregates = calls.aggregates.borrow();
+        let computed = groups.keys.iter().map(|key| key.column.id).chain(aggregates.iter().map(|call| call.column.id));
+        reads(having, &computed.filter(|id| !selected.contains(id)).collect())
+    }
+
+    fn qualify(&self, condition: &ast::Expr, windowed: bool, binder: &Binder<'_>) -> Result<Expr> {
+        if !windowed && !contains_window(condition) {
+            return Err(
+                errors::QUALIFY_WITHOUT_WINDOW.error("QUALIFY needs a window function in itself or in an item.")
+            );
+        }
+        if binder.groups.is_none() && contains_aggregate(condition) {
+            return Err(errors::QUALIFY_AGGREGATE.error("QUALIFY cannot hold an aggregate function."));
+        }
+        let mut predicate = binder.predicate(condition, errors::FILTER_NOT_BOOLEAN)?;
+        inline_outputs(&mut predicate, binder.outputs)?;
+        Ok(predicate)
     }
 
     fn outputs(&self, items: &[Item<'_>], binder: &Binder<'_>) -> Result<Vec<Output>> {
@@ -213,15 +283,6 @@ impl Analyzer<'_> {
         Ok(outputs)
     }
 
-    /// A name that is both an input column and an alias means the column, unless that leaves it ungrouped.
-    fn having(&self, condition: &ast::Expr, binder: &Binder<'_>) -> Result<Expr> {
-        let shadowed = Cell::new(false);
-        match binder.preferring_input(&shadowed).predicate(condition, errors::FILTER_NOT_BOOLEAN) {
-            Err(_) if shadowed.get() => binder.predicate(condition, errors::FILTER_NOT_BOOLEAN),
-            result => result,
-        }
-    }
-
     fn windows(&self, mut plan: Plan, scope: &Scope, groups: Vec<WindowGroup>) -> Result<Plan> {
         check_stack_of("different windows", groups.len())?;
         for WindowGroup { mut partition_by, mut order_by, mut calls } in groups {
@@ -235,7 +296,7 @@ impl Analyzer<'_> {
     }
 
     /// An item that reads another's alias is computed in a later projection.
-    fn project(&self, mut plan: Plan, outputs: &[Output]) -> Result<Plan> {
+    fn project(&self, mut plan: Plan, outputs: &[Output], hidden: &[Attribute]) -> Result<Plan> {
         if !outputs.iter().any(Output::defines) {
             return Ok(plan);
         }
@@ -254,27 +315,18 @@ impl Analyzer<'_> {
         }
         plan = self.attach(plan, last.iter_mut().map(|named| &mut named.expr).collect())?;
         let mut last: HashMap<_, _> = last.into_iter().map(|named| (named.column.id, named)).collect();
-        let columns = outputs.iter().map(|output| &output.attribute.column).unique();
+        let columns =
+            outputs.iter().map(|output| &output.attribute).chain(hidden).map(|attribute| &attribute.column).unique();
         Ok(plan.project(
             columns.map(|column| last.remove(&column.id).unwrap_or_else(|| NamedExpr::pass_through(column))).collect(),
         ))
     }
 
     /// `available` are the columns beneath the select items.
-    fn sorted(
-        &self,
-        mut plan: Plan,
-        scope: &Scope,
-        mut keys: Vec<SortKey>,
-        available: &ColumnSet,
-        distinct: bool,
-    ) -> Result<Plan> {
+    fn sorted(&self, mut plan: Plan, mut keys: Vec<SortKey>, available: &ColumnSet) -> Result<Plan> {
         let output = plan.output_ids();
         for column in keys.iter().flat_map(|key| self.columns_through_subqueries(&key.expr)) {
             if available.contains(&column.id) && !output.contains(&column.id) {
-                if distinct {
-                    return Err(unresolved_column(&[column.name.to_string()], scope.attributes()));
-                }
                 expose(&mut plan, &column)?;
             }
         }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use crate::analyzer::Analyzer;
 use crate::errors;
 use crate::plans::{conjunction, extend, not_distinct, number_rows, pass_through};
-use crate::scope::{Bound, Scope, holds_map};
+use crate::scope::{Bound, Scope, holds_map, holds_variant};
 
 pub(super) fn distinct(input: Bound) -> Result<Bound> {
     check_comparable(input.scope.columns())?;
@@ -22,11 +22,18 @@ pub(super) fn distinct(input: Bound) -> Result<Bound> {
 }
 
 fn check_comparable<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Result<()> {
-    match columns.into_iter().find(|column| holds_map(&column.data_type)) {
-        Some(column) => Err(errors::SET_OPERATION_ON_MAP
-            .error(format!("Rows cannot be compared, because `{}` holds a map.", column.name))),
-        None => Ok(()),
-    }
+    columns.into_iter().try_for_each(|column| {
+        let condition = match &column.data_type {
+            held if holds_map(held) => errors::SET_OPERATION_ON_MAP,
+            held if holds_variant(held) => errors::SET_OPERATION_ON_VARIANT,
+            _ => return Ok(()),
+        };
+        Err(condition.error(format!(
+            "Rows cannot be compared, because `{}` is a {}.",
+            column.name,
+            column.data_type.sql()
+        )))
+    })
 }
 
 impl Analyzer<'_> {

@@ -1,59 +1,25 @@
-//! Where rows come from: CTEs, views, files, `VALUES` and `range`.
+//! Where rows come from: views, files, `VALUES` and `range`.
 
 use fulmen_ast as ast;
 use fulmen_common::conditions::TABLE_OR_VIEW_NOT_FOUND;
 use fulmen_common::{DataType, Error, Result};
 use fulmen_functions::fold;
-use fulmen_plan::{Column, CteId, Expr, NamedExpr, Node, Plan, Value};
+use fulmen_plan::{Column, Expr, Node, Plan, Value};
 
 use super::dataframes::alias;
 use crate::analyzer::{Analyzer, Environment};
-use crate::dialect;
 use crate::errors::{self, quoted};
-use crate::expressions::{Binder, Clause};
-use crate::plans::{self, cte_ref, free_columns, inline, references};
+use crate::expressions::{Binder, Clause, contains_aggregate};
+use crate::plans;
 use crate::scope::{Bound, Scope};
 
 const MAX_VIEW_DEPTH: usize = 100;
 const FORMATS: &[&str] = &["parquet", "orc", "csv", "json", "text", "avro", "xml", "delta", "binaryfile"];
 
-/// The CTEs of one `WITH` that have been defined so far.
-pub(crate) struct CteScope<'a> {
-    parent: Option<&'a CteScope<'a>>,
-    defined: Vec<(&'a str, CteId, Vec<Column>)>,
-}
-
 impl Analyzer<'_> {
-    pub(super) fn with(&self, ctes: &[ast::Cte], body: &ast::Relation, environment: Environment<'_>) -> Result<Bound> {
-        if ctes.iter().any(|cte| cte.recursive) {
-            return Err(Error::unsupported("WITH RECURSIVE"));
-        }
-        if environment.ctes.is_some() {
-            dialect::CTE_PRECEDENCE.require_default(self.settings)?;
-        }
-        let mut scope = CteScope { parent: environment.ctes, defined: Vec::new() };
-        let mut definitions = Vec::new();
-        for cte in ctes {
-            let definition = self.relation(&cte.query, Environment { ctes: Some(&scope), ..environment })?.into_plan();
-            let id = CteId::fresh();
-            scope.defined.push((&cte.name, id, definition.output()));
-            definitions.push((id, definition));
-        }
-        let mut bound = self.relation(body, Environment { ctes: Some(&scope), ..environment })?;
-        for (id, definition) in definitions.into_iter().rev() {
-            let shared = references(id, &bound.plan) > 1 && free_columns(&definition).is_empty();
-            bound.plan =
-                if shared { plans::with(id, definition, bound.plan) } else { inline(id, definition, bound.plan)? };
-        }
-        Ok(bound)
-    }
-
     pub(super) fn table(&self, name: &[String], environment: Environment<'_>) -> Result<Bound> {
-        let ctes = || std::iter::successors(environment.ctes, |scope| scope.parent).flat_map(|scope| &scope.defined);
-        if let [single] = name
-            && let Some((_, id, columns)) = ctes().find(|(cte, ..)| self.matcher.same(cte, single))
-        {
-            return Ok(alias(cte_ref(*id, columns).into(), name));
+        if let Some(cte) = self.cte(name, environment)? {
+            return Ok(alias(cte.into(), name));
         }
         match (self.catalog.relation(name)?, name) {
             (Some(_), _) if environment.views >= MAX_VIEW_DEPTH => Err(errors::VIEW_DEPTH
@@ -68,12 +34,43 @@ impl Analyzer<'_> {
                 ..ast::Read::default()
             }),
             (None, _) => {
-                let known = ctes().map(|(cte, ..)| cte.to_string()).chain(self.catalog.relation_names());
+                let known =
+                    environment.definitions().map(|(cte, _)| cte.to_string()).chain(self.catalog.relation_names());
                 let suggestion = errors::suggest(&quoted(name), known.map(|known| quoted([known])));
                 Err(TABLE_OR_VIEW_NOT_FOUND
                     .error(format!("There is no table or view named {}.{suggestion}", quoted(name))))
             }
         }
+    }
+
+    pub(super) fn table_with_options(&self, table: &ast::TableOptions, environment: Environment<'_>) -> Result<Bound> {
+        let ast::TableOptions { name, options, as_of } = table;
+        let mut read = match (self.cte(name, environment)?, self.catalog.relation(name)?.as_deref(), name.as_slice()) {
+            (None, None, [format, path]) if FORMATS.contains(&format.to_lowercase().as_str()) => {
+                ast::Read { format: format.to_lowercase(), paths: vec![path.clone()], ..ast::Read::default() }
+            }
+            (None, None, _) => return self.table(name, environment),
+            (None, Some(ast::Relation { kind: ast::RelationKind::Read(read), .. }), _) => read.clone(),
+            _ if as_of.is_some() => ast::Read::default(),
+            _ => return Err(Error::unsupported(format_args!("options for reading {}", quoted(name)))),
+        };
+        read.options.extend(options.iter().cloned());
+        let (key, value) = match as_of {
+            None => return Ok(alias(self.read(&read)?, name)),
+            Some(_) if !read.format.eq_ignore_ascii_case("delta") => {
+                return Err(errors::TIME_TRAVEL.error(format!("{} keeps no earlier versions.", quoted(name))));
+            }
+            Some(ast::AsOf::Version(version)) => ("versionasof", version.clone()),
+            Some(ast::AsOf::Timestamp(moment)) => {
+                let moment = self.typer.cast(self.constant(moment, Environment::default())?, &DataType::Timestamp)?;
+                let Some(Value::String(text)) = fold(&self.typer.cast(moment, &DataType::String)?)? else {
+                    return Err(errors::TIME_TRAVEL.error("TIMESTAMP AS OF takes a constant that is not null."));
+                };
+                ("timestampasof", text.to_string())
+            }
+        };
+        read.options.insert(key.to_owned(), value);
+        Ok(alias(self.read(&read)?, name))
     }
 
     pub(super) fn read(&self, read: &ast::Read) -> Result<Bound> {
@@ -86,6 +83,10 @@ impl Analyzer<'_> {
     }
 
     pub(super) fn values(&self, rows: &[Vec<ast::Expr>], environment: Environment<'_>) -> Result<Bound> {
+        let not_constant = || errors::VALUES_NOT_CONSTANT.error("VALUES takes only constants.");
+        if rows.iter().flatten().any(contains_aggregate) {
+            return Err(not_constant());
+        }
         let bind_row = |row: &Vec<ast::Expr>| row.iter().map(|cell| self.constant(cell, environment)).collect();
         let mut cells = rows.iter().map(bind_row).collect::<Result<Vec<Vec<Expr>>>>()?;
         let first = rows.first().map_or(&[][..], Vec::as_slice);
@@ -111,18 +112,14 @@ impl Analyzer<'_> {
             *row =
                 row.drain(..).zip(&columns).map(|(cell, column)| self.typer.coerce(cell, &column.data_type)).collect();
         }
-        let folded =
-            cells.iter().map(|row| row.iter().map(fold).collect()).collect::<Result<Option<Vec<Vec<Value>>>>>()?;
-        if let Some(rows) = folded {
-            return Ok(Plan::from(Node::Values { columns, rows: rows.into() }).into());
-        }
-        if cells.iter().flatten().any(|cell| !cell.is_deterministic() || self.has_subquery(cell)) {
-            return Err(errors::VALUES_NOT_CONSTANT.error("VALUES takes constants and outer columns."));
-        }
-        let row = |row: Vec<Expr>| {
-            Plan::one_row().project(row.into_iter().map(|cell| NamedExpr::new("value", cell)).collect())
+        let value = |cell: &Expr| match fold(cell) {
+            Ok(Some(value)) => Ok(value),
+            Ok(None) if self.has_subquery(cell) => Err(errors::VALUES_SUBQUERY.error("VALUES takes no subqueries.")),
+            Ok(None) => Err(not_constant()),
+            Err(error) => Err(errors::VALUES_FAILED.error(format!("A value in VALUES fails: {}", error.message()))),
         };
-        Ok(Plan::from(Node::Union { inputs: cells.into_iter().map(row).collect(), columns }).into())
+        let rows = cells.iter().map(|row| row.iter().map(value).collect()).collect::<Result<_>>()?;
+        Ok(Plan::from(Node::Values { columns, rows }).into())
     }
 
     pub(super) fn table_function(&self, name: &str, args: &[ast::Expr], environment: Environment<'_>) -> Result<Bound> {

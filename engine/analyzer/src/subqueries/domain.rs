@@ -11,7 +11,8 @@ use super::scalar::fill_empty;
 use super::{EmptyInput, is_correlated};
 use crate::errors;
 use crate::plans::{
-    self, coalesce, columns_of, conjunction, cte_ref, expose, extend, not_distinct, number_rows, pass_through, renewed,
+    self, coalesce, columns_of, conjunction, cte_ref, expose, extend, free_columns, not_distinct, number_rows,
+    pass_through, reads, renewed,
 };
 use crate::scope::holds_map;
 
@@ -20,9 +21,10 @@ pub(super) fn join(
     kind: JoinKind,
     mut inner: Plan,
     mut conjuncts: Vec<Expr>,
-    correlated: &[Column],
     empty: EmptyInput,
 ) -> Result<Plan> {
+    let outer = extend(outer, take_map_reads(&mut inner)?);
+    let correlated = &free_columns(&inner);
     if let Some(column) = correlated.iter().find(|column| holds_map(&column.data_type)) {
         return Err(
             errors::CORRELATED_TYPE.error(format!("A subquery cannot read the outer map `{}` here.", column.name))
@@ -46,6 +48,30 @@ pub(super) fn join(
         columns: columns.into_iter().map(|(column, source)| (column, source.id)).collect(),
     });
     Ok(plans::with(id, definition, outer.join(kind, inner, conjunction(conjuncts))))
+}
+
+/// Moves what the plan computes from outer maps and outer columns alone out of it, as no domain can hold a map.
+fn take_map_reads(plan: &mut Plan) -> Result<Vec<NamedExpr>> {
+    let free = free_columns(plan);
+    let outer: ColumnSet = free.iter().map(|column| column.id).collect();
+    let maps: ColumnSet = free.iter().filter(|column| holds_map(&column.data_type)).map(|column| column.id).collect();
+    let mut taken: Vec<NamedExpr> = Vec::new();
+    let mut take = |part: &mut Expr| {
+        if !holds_map(&part.data_type)
+            && reads(part, &maps)
+            && part.columns().is_subset(&outer)
+            && part.is_deterministic()
+        {
+            let named = NamedExpr::new("outer", part.clone());
+            *part = named.column.expr();
+            taken.push(named);
+        }
+        Ok(())
+    };
+    if !maps.is_empty() {
+        plan.rewrite(&mut |plan| plan.expressions_mut().into_iter().try_for_each(|expr| expr.rewrite(&mut take)))?;
+    }
+    Ok(taken)
 }
 
 struct Domain<'a> {
@@ -82,6 +108,10 @@ impl Domain<'_> {
             Node::Join(_) => return self.push_join(plan),
             Node::Union { inputs, columns } => return self.push_union(inputs, columns),
             Node::With { body, .. } => return self.push(body, passes_on),
+            Node::Apply(apply) if !apply.operation.keeps_input() || !apply.operation.is_row_wise() => {
+                let message = format!("A subquery cannot read outer columns in or beneath {}.", apply.operation);
+                return Err(errors::OUTER_COLUMN_PLACE.error(message));
+            }
             _ => match plan.children_mut().pop() {
                 Some(input) => self.push(input, passes_on)?,
                 None => return Err(Error::internal("A leaf reads outer columns")),

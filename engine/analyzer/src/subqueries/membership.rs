@@ -1,11 +1,13 @@
 //! `EXISTS` and `IN` subqueries.
 
 use fulmen_common::{DataType, Result};
-use fulmen_plan::{AggregateCall, Column, CompareOp, CteId, Expr, JoinKind, NamedExpr, Node, Plan};
+use fulmen_functions::fold;
+use fulmen_plan::{AggregateCall, Column, CompareOp, CteId, Expr, JoinKind, NamedExpr, Node, Plan, Value};
 
+use super::{EmptyInput, unnest};
 use crate::analyzer::Analyzer;
-use crate::errors;
 use crate::plans::{self, case, cte_ref, free_columns, renewed};
+use crate::{dialect, errors};
 
 /// What becomes of the test's result.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -54,8 +56,18 @@ impl Analyzer<'_> {
         outer: Plan,
         mut inner: Plan,
         values: Vec<Expr>,
-        usage: Use,
+        mut usage: Use,
     ) -> Result<(Plan, Expr)> {
+        // Spark's optimizer gives the standard's answer for a constant null.
+        if matches!(usage, Use::NullIsFalse | Use::NullIsTrue)
+            && matches!(values.as_slice(), [value] if fold(value) == Ok(Some(Value::Null)))
+        {
+            usage = Use::ThreeValued;
+        }
+        let empty = match dialect::EXISTS_COUNT_BUG.is_default(self.settings) {
+            true => EmptyInput::GivesRow,
+            false => EmptyInput::GivesNothing,
+        };
         if values.is_empty() {
             inner = existence(inner);
         }
@@ -68,18 +80,18 @@ impl Analyzer<'_> {
             _ => (JoinKind::Mark(mark.clone()), mark.expr()),
         };
         if !may_be_null || matches!(usage, Use::Keep | Use::NullIsFalse) {
-            return Ok((self.dependent_join(outer, kind, inner, equal)?, result));
+            return Ok((unnest(outer, kind, inner, equal, empty)?, result));
         }
         let (plan, unknown) = match values.as_slice() {
             [value] if free_columns(&inner).is_empty() => join_counting_nulls(outer, kind, inner, value),
             _ if usage != Use::ThreeValued => {
-                return Ok((self.dependent_join(outer, kind, inner, not_false(equal))?, result));
+                return Ok((unnest(outer, kind, inner, not_false(equal), empty)?, result));
             }
             _ => {
                 let (again, maybe) = (renewed(&inner)?, mark.renewed());
                 let possibly_equal = not_false(equalities(&values, &again));
-                let plan = self.dependent_join(outer, kind, inner, equal)?;
-                (self.dependent_join(plan, JoinKind::Mark(maybe.clone()), again, possibly_equal)?, maybe.expr())
+                let plan = unnest(outer, kind, inner, equal, empty)?;
+                (unnest(plan, JoinKind::Mark(maybe.clone()), again, possibly_equal, empty)?, maybe.expr())
             }
         };
         let result = match usage {

@@ -7,7 +7,9 @@
 //! | scalar | inner with its one row, or left with its groups if it is correlated |
 
 mod domain;
+mod graft;
 mod membership;
+mod placement;
 mod pull_up;
 mod scalar;
 
@@ -15,13 +17,12 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use fulmen_ast as ast;
-use fulmen_common::{DataType, Result};
+use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::{Column, ColumnId, ColumnSet, Expr, ExprKind, JoinKind, Node, Plan};
-use itertools::Itertools;
 
 use crate::analyzer::{Analyzer, Environment, check_stack_of};
 use crate::expressions::Binder;
-use crate::plans::{columns_of, conjunction, free_columns, inline, outer_references, reads, renewed};
+use crate::plans::{columns_of, conjunction, free_columns, inline, is_deterministic, outer_references, reads, renewed};
 use crate::{dialect, errors};
 use membership::Use;
 
@@ -30,6 +31,8 @@ pub(crate) struct Subquery {
     /// It may read columns of the query that holds it.
     plan: Plan,
     form: Form,
+    /// Its SQL, if it has any.
+    text: Option<ast::Origin>,
 }
 
 #[derive(Clone)]
@@ -40,6 +43,15 @@ enum Form {
 }
 
 impl Subquery {
+    /// Whether two subqueries of one `SELECT` have one value.
+    fn is_same(&self, other: &Self) -> bool {
+        self.text.as_ref().zip(other.text.as_ref()).is_some_and(|(text, other)| text.reads_as(other))
+            && std::mem::discriminant(&self.form) == std::mem::discriminant(&other.form)
+            && self.values() == other.values()
+            && free_columns(&self.plan) == free_columns(&other.plan)
+            && is_deterministic(&self.plan)
+    }
+
     fn values(&self) -> &[Expr] {
         match &self.form {
             Form::Scalar => &[],
@@ -51,9 +63,9 @@ impl Subquery {
 impl Binder<'_> {
     /// Returns the subquery's placeholder, and the outer columns that it reads.
     pub fn subquery(&self, kind: &ast::Subquery, query: &ast::Relation) -> Result<(Expr, Vec<Column>)> {
+        self.analyzer.check_shadowing(query, self.environment)?;
         let mut plan =
             self.analyzer.relation(query, Environment { outer: Some(self), ..self.environment })?.into_plan();
-        dialect::SUBQUERIES.iter().try_for_each(|switch| switch.require_default(self.analyzer.settings))?;
         let outer = outer_references(&plan);
         let (form, data_type, nullable) = match (kind, plan.output().as_slice()) {
             (ast::Subquery::Scalar, [column]) => (Form::Scalar, column.data_type.clone(), true),
@@ -63,6 +75,7 @@ impl Binder<'_> {
             }
             (ast::Subquery::Exists, _) => (Form::Membership(Vec::new()), DataType::Boolean, false),
             (ast::Subquery::In(values), columns) => {
+                dialect::NULL_IN_EMPTY_LIST.require_default(self.analyzer.settings)?;
                 let mut values = values.iter().map(|value| self.bind(value)).collect::<Result<Vec<_>>>()?;
                 (plan, values) = self.analyzer.comparable(plan, values)?;
                 let nullable =
@@ -70,8 +83,14 @@ impl Binder<'_> {
                 (Form::Membership(values), DataType::Boolean, nullable)
             }
         };
+        let subquery = Subquery { plan, form, text: query.origin.clone() };
+        let keys = self.groups.iter().flat_map(|groups| &groups.keys).flat_map(|key| columns_of(&key.expr));
+        let is_same = |key: &Column| self.analyzer.subquery_at(&key.expr()).is_some_and(|key| key.is_same(&subquery));
+        if let Some(key) = keys.into_iter().find(is_same) {
+            return Ok((key.expr(), outer));
+        }
         let placeholder = Column::new("subquery", data_type, nullable);
-        self.analyzer.subqueries.borrow_mut().insert(placeholder.id, Subquery { plan, form }.into());
+        self.analyzer.subqueries.borrow_mut().insert(placeholder.id, subquery.into());
         Ok((placeholder.expr(), outer))
     }
 }
@@ -95,7 +114,7 @@ impl Analyzer<'_> {
             }
             None => vec![column],
         };
-        columns_of(expr).into_iter().unique().flat_map(expand).collect()
+        columns_of(expr).into_iter().flat_map(expand).collect()
     }
 
     /// Applies `rewriter` to the expressions of each subquery in `expr` that reads the outer query.
@@ -177,7 +196,7 @@ impl Analyzer<'_> {
                 _ => (&conjunct, Use::Keep),
             };
             match self.subquery_at(tested).as_deref() {
-                Some(Subquery { plan: inner, form: Form::Membership(values) }) => {
+                Some(Subquery { plan: inner, form: Form::Membership(values), .. }) => {
                     let mut values = values.clone();
                     plan = self.attach(plan, values.iter_mut().collect())?;
                     (plan, conjunct) = self.join_membership(plan, renewed(inner)?, values, usage)?;
@@ -202,8 +221,7 @@ impl Analyzer<'_> {
                 match (read.is_disjoint(&left_ids), read.is_disjoint(&right_ids)) {
                     (_, true) => self.attach_within(&mut left, part, Use::ThreeValued, &mut results),
                     (true, _) => self.attach_within(&mut right, part, Use::ThreeValued, &mut results),
-                    _ => Err(errors::CORRELATED_JOIN_CONDITION
-                        .error("A subquery in this join's condition may read only one side.")),
+                    _ => Err(reads_both_sides()),
                 }
             })?;
         }
@@ -214,6 +232,10 @@ impl Analyzer<'_> {
     pub fn dependent_join(&self, outer: Plan, kind: JoinKind, inner: Plan, conjuncts: Vec<Expr>) -> Result<Plan> {
         unnest(outer, kind, inner, conjuncts, EmptyInput::GivesRow)
     }
+}
+
+fn reads_both_sides() -> Error {
+    errors::CORRELATED_JOIN_CONDITION.error("A subquery in a join's condition may read only one side.")
 }
 
 /// What an aggregate without keys, at the top of a subquery, does for an outer row that leaves it no input.
@@ -228,6 +250,9 @@ fn unnest(outer: Plan, kind: JoinKind, mut inner: Plan, mut conjuncts: Vec<Expr>
     let correlated = free_columns(&inner);
     if correlated.is_empty() {
         return Ok(outer.join(kind, inner, conjunction(conjuncts)));
+    }
+    if graft::fits(&inner, &kind) && (kind == JoinKind::Inner || conjuncts.is_empty()) {
+        return Ok(graft::graft(outer, &kind, inner).filter(Expr::and(conjuncts)));
     }
     // A shared plan is computed once, so it cannot depend on the outer row.
     inner.rewrite(&mut |plan| {
@@ -245,7 +270,7 @@ fn unnest(outer: Plan, kind: JoinKind, mut inner: Plan, mut conjuncts: Vec<Expr>
             conjuncts.splice(..0, predicates);
             Ok(outer.join(kind, pulled, conjunction(conjuncts)))
         }
-        None => domain::join(outer, kind, inner, conjuncts, &correlated, empty),
+        None => domain::join(outer, kind, inner, conjuncts, empty),
     }
 }
 

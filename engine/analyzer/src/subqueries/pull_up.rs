@@ -1,6 +1,6 @@
 //! The cheap way to decorrelate: move the predicates that read outer columns up into the join's condition.
 
-use fulmen_plan::{ColumnSet, CompareOp, Expr, ExprKind, JoinKind, NamedExpr, Node, Plan};
+use fulmen_plan::{Apply, ColumnSet, CompareOp, Expr, ExprKind, JoinKind, NamedExpr, Node, Operation, Plan};
 
 use super::{EmptyInput, is_correlated};
 use crate::plans::{columns_of, conjunction, reads};
@@ -30,6 +30,9 @@ pub(super) fn pull_up(plan: &mut Plan, outer: &ColumnSet, empty: EmptyInput) -> 
             Some(pulled)
         }
         Node::Sort { input, limit: None, .. } | Node::With { body: input, .. } if is_local => below(input),
+        Node::Apply(Apply { input, operation: Operation::Unnest { .. } | Operation::Arrange(_), .. }) if is_local => {
+            below(input)
+        }
         Node::Join(join) if join.kind == JoinKind::Inner => {
             let mut pulled = below(&mut join.left)?;
             pulled.extend(below(&mut join.right)?);

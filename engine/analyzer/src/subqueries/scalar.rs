@@ -10,10 +10,10 @@ use fulmen_plan::{
 };
 use itertools::Itertools;
 
-use super::{EmptyInput, unnest};
+use super::{EmptyInput, graft, unnest};
 use crate::analyzer::Analyzer;
-use crate::errors;
-use crate::plans::{case, coalesce, columns_of, free_columns, nullable};
+use crate::plans::{case, coalesce, columns_of, free_columns, has_at_most_one_row, nullable};
+use crate::{dialect, errors};
 
 /// The most projections and filters above an aggregate that are merged into one expression.
 const MAX_MERGED: usize = 4;
@@ -22,10 +22,17 @@ impl Analyzer<'_> {
     /// Returns the plan with the subquery joined to it, and the subquery's value.
     pub(super) fn join_scalar(&self, outer: Plan, inner: Plan) -> Result<(Plan, Expr)> {
         let column = inner.output().pop().ok_or_else(|| Error::internal("A scalar subquery has no column"))?;
+        let correlated = !free_columns(&inner).is_empty();
+        if correlated && has_at_most_one_row(&inner) && graft::fits(&inner, &JoinKind::Left) {
+            return Ok((graft::graft(outer, &JoinKind::Left, inner), nullable(&column).expr()));
+        }
         let (aggregate, value, checked) = match single_row(&inner, column.expr(), MAX_MERGED) {
             Some((aggregate, value)) => (aggregate.clone(), value, false),
             None => self.first_row(inner, &column),
         };
+        if correlated && checked {
+            dialect::SCALAR_COUNT_BUG.require_default(self.settings)?;
+        }
         let calls = aggregate.calls.clone();
         let aggregate = Plan::from(Node::Aggregate(aggregate));
         let is_local = value.columns().is_subset(&aggregate.output_ids());
@@ -89,21 +96,6 @@ fn single_row(plan: &Plan, mut value: Expr, levels: usize) -> Option<(&Aggregate
         _ => return None,
     };
     single_row(input, value, levels.checked_sub(1)?)
-}
-
-fn has_at_most_one_row(mut plan: &Plan) -> bool {
-    loop {
-        match &plan.node {
-            Node::Limit { limit: Some(0 | 1), .. } => return true,
-            Node::Values { rows, .. } => return rows.len() <= 1,
-            Node::Aggregate(aggregate) => return aggregate.keys.is_empty(),
-            Node::Project { input, .. }
-            | Node::Filter { input, .. }
-            | Node::Sort { input, .. }
-            | Node::With { body: input, .. } => plan = input,
-            _ => return false,
-        }
-    }
 }
 
 /// The call's result for no input, where that is known without running it.

@@ -15,6 +15,7 @@ mod datetime_units;
 mod generators;
 mod interval;
 mod java_regex;
+mod map_order;
 mod math;
 pub mod misc;
 pub mod nested;
@@ -43,6 +44,7 @@ pub fn register(registry: &mut Registry) {
         datetime_patterns::register,
         datetime_units::register,
         interval::register,
+        map_order::register,
         math::register,
         misc::register,
         nested::register,

@@ -21,6 +21,9 @@ pub fn run(plan: &mut Plan, _optimizer: &Optimizer) -> Result<()> {
 /// Uses the fact that only the first `rows` rows are read. Returns whether the plan now outputs no more than those.
 #[recursive::recursive]
 fn bound(plan: &mut Plan, rows: u64) -> bool {
+    if let Some(recursion) = plan.recursion_mut() {
+        recursion.stop_at(rows);
+    }
     match &mut plan.node {
         Node::Sort { limit, .. } | Node::Limit { limit, .. } => {
             *limit = Some(limit.map_or(rows, |limit| limit.min(rows)));
