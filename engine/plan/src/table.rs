@@ -17,6 +17,8 @@ pub const ROW_INDEX: &str = "_tmp_metadata_row_index";
 pub struct Table {
     /// For plans and messages.
     pub name: Arc<str>,
+    /// The paths or globs that were named, and then the version if there is a log.
+    pub locations: Vec<String>,
     pub format: FileFormat,
     /// The fields that files hold, then those that their paths give.
     pub fields: Vec<Field>,

@@ -1,5 +1,6 @@
 //! File formats, stores, listings and the committer.
 
+mod delta;
 pub mod format;
 mod globs;
 mod listing;
@@ -22,6 +23,7 @@ use fulmen_common::{Condition, Error, ErrorKind, Result};
 use fulmen_plan::DataFile;
 pub use fulmen_records::spark_json;
 
+pub use delta::is_delta;
 pub use partitions::{Partition, find_partitions, partition_path};
 pub use table::{TableSource, open_partitioned, open_table};
 

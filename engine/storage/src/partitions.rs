@@ -148,6 +148,22 @@ impl Discovery<'_> {
     }
 }
 
+/// For each of `rows`, the values of `fields`. `text` gives the one of a row and a field as it was written.
+pub(crate) fn parse_text_rows<'a>(
+    fields: &[Field],
+    rows: usize,
+    text: impl Fn(usize, usize) -> Option<&'a str>,
+    options: &Options,
+    library: &dyn FunctionLibrary,
+) -> Result<Vec<Vec<Value>>> {
+    let mut parsed = vec![Vec::new(); rows];
+    for (index, field) in fields.iter().enumerate() {
+        let texts: Vec<_> = (0..rows).map(|row| text(row, index)).collect();
+        parsed.iter_mut().zip(parse_texts(field, &texts, options, library)?).for_each(|(row, value)| row.push(value));
+    }
+    Ok(parsed)
+}
+
 /// The values of a column that were written as `texts`.
 pub(crate) fn parse_texts(
     field: &Field,

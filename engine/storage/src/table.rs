@@ -9,10 +9,10 @@ use fulmen_plan::{DataFile, FileFormat, FunctionLibrary, Table, Value};
 use crate::format::{self, Options, check_types, implementation};
 use crate::globs::patterns;
 use crate::listing::{Listing, list, list_existing};
-use crate::names_match;
-use crate::partitions::{Discovery, Partition, parse_texts};
+use crate::partitions::{Discovery, Partition, parse_text_rows, parse_texts};
 use crate::store::{Store, file_name, hadoop_properties, is_local, normalize, parent, relative};
 use crate::types::{check_distinct, nullable_field};
+use crate::{delta, names_match};
 
 /// Spark reads larger files first. In a table up to this size, where people look at the order, so does Fulmen.
 const SMALL_TABLE_BYTES: u64 = 4 << 20;
@@ -41,7 +41,11 @@ impl TableSource {
 
 /// Lists the files and infers what `source` leaves open. The table is named after its first path.
 pub fn open_table(source: &TableSource, settings: &Settings, library: &dyn FunctionLibrary) -> Result<Table> {
-    let (format, options) = (format::named(&source.format)?, Options::new(&source.options, settings));
+    let options = Options::new(&source.options, settings);
+    if delta::is_delta(&source.format) {
+        return delta::open(source, options, library);
+    }
+    let format = format::named(&source.format)?;
     let (store, locations) = (Store::new(&options), source.locations(&options));
     let mut listing = list(&locations, &store)?;
     filter_files(&mut listing, &options, library)?;
@@ -58,7 +62,7 @@ pub fn open_table(source: &TableSource, settings: &Settings, library: &dyn Funct
         let bases = listing.roots.iter().map(String::as_str).collect();
         Discovery { bases, declared, options: &options, library }.run(listing.files)?
     };
-    Parts { format, options, partition_fields, files }.into_table(source, &store)
+    Parts { format, options, partition_fields, files, keeps_places: false }.into_table(source, &store)
 }
 
 /// Opens a table whose columns and partitions a catalog knows. Directories that are missing hold no rows.
@@ -69,6 +73,9 @@ pub fn open_partitioned(
     settings: &Settings,
     library: &dyn FunctionLibrary,
 ) -> Result<Table> {
+    if delta::is_delta(&source.format) {
+        return open_table(source, settings, library);
+    }
     let (format, options) = (format::named(&source.format)?, Options::new(&source.options, settings));
     let store = Store::new(&options);
     let mut roots = source.locations(&options).iter().map(|root| normalize(root)).collect::<Result<Vec<_>>>()?;
@@ -95,18 +102,14 @@ pub fn open_partitioned(
         for file in listing.files.iter().map(|listed| &listed.file) {
             by_directory.entry(parent(&file.path).unwrap_or_default()).or_default().insert(&file.path, file);
         }
-        let column = |(index, field)| {
-            let texts = partitions.iter().map(|partition| partition.values.get(index).and_then(Option::as_deref));
-            parse_texts(field, &texts.collect::<Vec<_>>(), &options, library)
-        };
-        let columns = partition_fields.iter().enumerate().map(column).collect::<Result<Vec<_>>>()?;
-        for (row, directory) in directories.iter().enumerate() {
-            let values: Vec<_> = columns.iter().map(|column| column[row].clone()).collect();
+        let text = |row: usize, field: usize| partitions[row].values.get(field)?.as_deref();
+        let rows = parse_text_rows(&partition_fields, partitions.len(), text, &options, library)?;
+        for (directory, values) in directories.iter().zip(rows) {
             let inside = by_directory.get(directory.as_str()).into_iter().flat_map(BTreeMap::values);
             files.extend(inside.map(|&file| DataFile { partition_values: values.clone(), ..file.clone() }));
         }
     }
-    Parts { format, options, partition_fields, files }.into_table(source, &store)
+    Parts { format, options, partition_fields, files, keeps_places: false }.into_table(source, &store)
 }
 
 fn filter_files(listing: &mut Listing, options: &Options, library: &dyn FunctionLibrary) -> Result<()> {
@@ -131,11 +134,13 @@ pub(crate) struct Parts {
     pub options: Options,
     pub partition_fields: Vec<Field>,
     pub files: Vec<DataFile>,
+    /// Whether partition columns stand where a declared schema has them, instead of last.
+    pub keeps_places: bool,
 }
 
 impl Parts {
     pub fn into_table(self, source: &TableSource, store: &Store) -> Result<Table> {
-        let Self { format, options, partition_fields, mut files } = self;
+        let Self { format, options, partition_fields, mut files, keeps_places } = self;
         let (implementation, case_sensitive) = (implementation(format)?, options.case_sensitive());
         let fields = match &source.schema {
             Some(fields) => fields.clone(),
@@ -149,7 +154,7 @@ impl Parts {
         check_distinct(&partition_fields, case_sensitive)?;
         let partition_field =
             |field: &Field| partition_fields.iter().find(|other| names_match(&field.name, &other.name, case_sensitive));
-        if source.schema.is_some() {
+        if source.schema.is_some() && !keeps_places {
             fields.retain(|field| partition_field(field).is_none());
         }
         check_types(format, &fields)?;
@@ -169,9 +174,10 @@ impl Parts {
         // The optimizer reads footers without the session's settings at hand.
         let is_remote = files.iter().any(|file| !is_local(&file.path));
         let access = hadoop_properties(&options.settings).filter(|_| is_remote);
-        let name = source.locations(&options).first().map_or(format.to_string(), |path| table_name(path).into()).into();
+        let locations = source.locations(&options).iter().map(|path| normalize(path)).collect::<Result<Vec<_>>>()?;
+        let name = locations.first().map_or(format.to_string(), |path| table_name(path).into()).into();
         let options = access.chain(options.values().clone()).collect();
-        Ok(Table { name, format, fields, data_fields, case_sensitive, options, files })
+        Ok(Table { name, locations, format, fields, data_fields, case_sensitive, options, files })
     }
 }
 

@@ -22,6 +22,18 @@ pub(crate) fn check_distinct(fields: &[Field], case_sensitive: bool) -> Result<(
     }
 }
 
+/// Whether a type, or any within it, passes `test`.
+#[recursive::recursive]
+pub(crate) fn any_type(data_type: &DataType, test: &dyn Fn(&DataType) -> bool) -> bool {
+    test(data_type)
+        || match data_type {
+            DataType::Array { element, .. } => any_type(element, test),
+            DataType::Map { key, value, .. } => any_type(key, test) || any_type(value, test),
+            DataType::Struct(fields) => fields.iter().any(|field| any_type(&field.data_type, test)),
+            _ => false,
+        }
+}
+
 /// The position of `field` among the names of a file's columns.
 pub(crate) fn find_column<'a>(
     names: impl Iterator<Item = &'a str>,

@@ -147,9 +147,10 @@ fn narrow_table(scan: &Scan, share: Share) -> Table {
         }
         position += length;
     }
-    let Table { name, format, fields, data_fields, case_sensitive, options, files: _ } = &*scan.table;
+    let Table { name, locations, format, fields, data_fields, case_sensitive, options, files: _ } = &*scan.table;
     Table {
         name: name.clone(),
+        locations: locations.clone(),
         format: *format,
         fields: fields.clone(),
         data_fields: *data_fields,

@@ -24,6 +24,7 @@ fn table(sizes: &[u64]) -> Plan {
     let columns = fields.iter().zip(0..).map(column).collect();
     let table = Arc::new(Table {
         name: "t".into(),
+        locations: Vec::new(),
         format: FileFormat::Parquet,
         fields,
         data_fields: 2,

@@ -112,18 +112,9 @@ pub fn no_schema(format: FileFormat) -> Error {
 
 /// Refuses the columns that `format` cannot hold.
 pub fn check_types(format: FileFormat, fields: &[Field]) -> Result<()> {
-    #[recursive::recursive]
-    fn supports(format: &dyn Format, data_type: &DataType) -> bool {
-        format.supports(data_type)
-            && match data_type {
-                DataType::Array { element, .. } => supports(format, element),
-                DataType::Map { key, value, .. } => supports(format, key) && supports(format, value),
-                DataType::Struct(fields) => fields.iter().all(|field| supports(format, &field.data_type)),
-                _ => true,
-            }
-    }
     let implementation = implementation(format)?;
-    match fields.iter().find(|field| !supports(implementation, &field.data_type)) {
+    match fields.iter().find(|field| crate::types::any_type(&field.data_type, &|inner| !implementation.supports(inner)))
+    {
         Some(Field { name, data_type, .. }) => Err(UNSUPPORTED_TYPE
             .error(format!("{format} files cannot hold the column `{name}` of the type \"{}\".", data_type.sql()))),
         None => Ok(()),

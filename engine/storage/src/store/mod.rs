@@ -58,6 +58,16 @@ impl Store {
         Ok(buckets.get(name).cloned())
     }
 
+    /// The client behind a path that is not local.
+    pub(crate) fn objects(&self, path: &str) -> Result<Option<Arc<dyn object_store::ObjectStore>>> {
+        Ok(self.bucket(path)?.map(|bucket| bucket.objects.clone()))
+    }
+
+    /// What another library says of a failure at `path`, without any credentials.
+    pub(crate) fn explain(&self, path: &str, fault: &dyn Display) -> String {
+        self.bucket(path).ok().flatten().map_or_else(|| fault.to_string(), |bucket| bucket.explain(fault))
+    }
+
     pub fn input(&self, file: &DataFile) -> Result<InputFile> {
         Ok(InputFile::new(file, self.bucket(&file.path)?))
     }

@@ -19,8 +19,8 @@ pub use self::task::Task;
 use crate::format::{self, Options, check_types, implementation};
 use crate::partitions::Partition;
 use crate::store::{Staged, Store, is_local, join, normalize, parent, to_url};
-use crate::types::check_distinct;
-use crate::{names_match, partition_path};
+use crate::types::{any_type, check_distinct};
+use crate::{delta, names_match, partition_path};
 
 const PATH_EXISTS: Condition = Condition::new("PATH_ALREADY_EXISTS", "42K04", ErrorKind::Analysis);
 const NO_COLUMNS: Condition = Condition::new("EMPTY_SCHEMA_NOT_SUPPORTED_FOR_DATASOURCE", "0A000", ErrorKind::Analysis);
@@ -57,6 +57,23 @@ pub struct Destination {
     pub partitions: Vec<Partition>,
 }
 
+impl Destination {
+    pub(crate) fn root(&self, options: &Options) -> Result<String> {
+        let root =
+            normalize(if self.location.is_empty() { options.get("path").unwrap_or_default() } else { &self.location })?;
+        if root == "/" { Err(Error::unsupported("writing a table to the root directory")) } else { Ok(root) }
+    }
+
+    pub(crate) fn fields_of(&self, plan: &Plan) -> Vec<Field> {
+        let field = |(index, column): (usize, &Column)| match self.fields.as_ref().and_then(|fields| fields.get(index))
+        {
+            Some(field) => Field { data_type: column.data_type.clone(), ..field.clone() },
+            None => column.field(),
+        };
+        plan.output().iter().enumerate().map(field).collect()
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Written {
     pub rows: u64,
@@ -82,14 +99,17 @@ pub fn write(
     plan: Plan,
     to: &Destination,
     settings: &Settings,
-    _library: &dyn FunctionLibrary,
+    library: &dyn FunctionLibrary,
     run: impl FnOnce(Plan) -> Result<Vec<RecordBatch>>,
 ) -> Result<Written> {
     if to.format.eq_ignore_ascii_case("noop") {
         let args = plan.output().iter().map(Column::expr).collect();
         return run(plan.apply(Operation::Discard, args, Vec::new())).map(|_| Written::default());
     }
-    let job = Job::new(plan, to, settings)?;
+    if delta::is_delta(&to.format) {
+        return delta::write(plan, to, settings, library, run);
+    }
+    let job = Job::new(plan, to, settings, false)?;
     match to.mode {
         SaveMode::ErrorIfExists if job.store.exists(&job.target.root)? => return Err(job.already_exists()),
         SaveMode::Ignore if job.store.exists(&job.target.root)? => return Ok(Written::default()),
@@ -126,14 +146,12 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub fn new(plan: Plan, to: &Destination, settings: &Settings) -> Result<Self> {
+    /// With `checks_nulls`, a null in a field that is not nullable fails the job.
+    pub fn new(plan: Plan, to: &Destination, settings: &Settings, checks_nulls: bool) -> Result<Self> {
         let (format, options) = (format::named(&to.format)?, Options::new(&to.options, settings));
         let (output, store) = (plan.output(), Store::new(&options));
-        let field = |(index, column): (usize, &Column)| match to.fields.as_ref().and_then(|fields| fields.get(index)) {
-            Some(field) => Field { data_type: column.data_type.clone(), ..field.clone() },
-            None => column.field(),
-        };
-        let fields: Vec<_> = output.iter().enumerate().map(field).collect();
+        let mut fields = to.fields_of(&plan);
+        fields.iter_mut().for_each(|field| field.nullable |= !checks_nulls);
         check_distinct(&fields, options.case_sensitive())?;
         let partitioned = partition_positions(&fields, &to.partition_by, options.case_sensitive())?;
         let order: Vec<_> =
@@ -144,18 +162,17 @@ impl Job {
         if data.is_empty() && !partition.is_empty() {
             return Err(ONLY_PARTITIONS.error("At least one column must not be a partition column."));
         }
-        if is_or_holds_empty_struct(&DataType::Struct(data.into())) {
+        if any_type(
+            &DataType::Struct(data.into()),
+            &|inner| matches!(inner, DataType::Struct(fields) if fields.is_empty()),
+        ) {
             return Err(NO_COLUMNS.error(format!("{format} files cannot hold rows or structs without fields.")));
         }
         check_types(format, data)?;
         implementation(format)?.writer(data, &options)?;
         task::rows_per_file(&options)?;
 
-        let root =
-            normalize(if to.location.is_empty() { options.get("path").unwrap_or_default() } else { &to.location })?;
-        if root == "/" {
-            return Err(Error::unsupported("writing a table to the root directory"));
-        }
+        let root = to.root(&options)?;
         let mut locations = BTreeMap::new();
         let names: Vec<_> = partition.iter().map(|field| field.name.to_string()).collect();
         for Partition { values, location } in &to.partitions {
@@ -266,14 +283,4 @@ fn partition_positions(fields: &[Field], names: &[String], case_sensitive: bool)
         }
     };
     names.iter().map(position).collect()
-}
-
-#[recursive::recursive]
-fn is_or_holds_empty_struct(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Struct(fields) => {
-            fields.is_empty() || fields.iter().any(|field| is_or_holds_empty_struct(&field.data_type))
-        }
-        _ => false,
-    }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::interleave;
 use arrow::row::{RowConverter, SortField};
-use fulmen_common::{DataType, Error, Field, Result, Settings, settings};
+use fulmen_common::{Condition, DataType, Error, ErrorKind, Field, Result, Settings, settings};
 use fulmen_plan::arrow_types::to_arrow;
 use fulmen_plan::eval::Evaluator;
 use fulmen_plan::{Column, EvalMode, Expr, ExprKind, FunctionLibrary, OrFulmen, WriteTarget};
@@ -14,6 +14,8 @@ use fulmen_plan::{Column, EvalMode, Expr, ExprKind, FunctionLibrary, OrFulmen, W
 use super::{Manifest, directory};
 use crate::format::{BATCH_ROWS, Chunker, FileWriter, Options, Writer, implementation, map_in_parallel};
 use crate::store::{Store, join};
+
+const NOT_NULL: Condition = Condition::new("NOT_NULL_ASSERT_VIOLATION", "42000", ErrorKind::Runtime);
 
 /// Rows of several partitions are gathered up to this size before they are sorted out, so that each gets many.
 const MIXED_BYTES: usize = 32 << 20;
@@ -102,6 +104,10 @@ impl Task {
     pub fn write(&mut self, mut batch: RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 {
             return Ok(());
+        }
+        let mut columns = self.files.target.fields.iter().zip(batch.columns());
+        if let Some((field, _)) = columns.find(|(field, column)| !field.nullable && column.logical_null_count() > 0) {
+            return Err(NOT_NULL.error(format!("The column `{}` cannot be null.", field.name)));
         }
         if self.casts.is_empty() {
             self.directories.resize_with(1, Directory::default);
