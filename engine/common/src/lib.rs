@@ -3,6 +3,7 @@
 pub mod collation;
 pub mod conditions;
 mod error;
+pub mod keywords;
 pub mod logging;
 pub mod settings;
 mod types;

@@ -121,6 +121,16 @@ settings! {
         "`LEGACY` reads date patterns as Spark 2 did; `EXCEPTION` fails on text that only Spark 2 could parse.";
     SHUFFLE_PARTITIONS: "spark.sql.shuffle.partitions", Kind::Integer { minimum: 1 }, "200",
         "The most partitions that a shuffle makes.";
+    MAP_KEY_POLICY: "spark.sql.mapKeyDedupPolicy", Kind::OneOf(&["EXCEPTION", "LAST_WIN"]), "EXCEPTION",
+        "`LAST_WIN` keeps the last value of a key that is given twice for a map.";
+    SIZE_OF_NULL: "spark.sql.legacy.sizeOfNull", Kind::Boolean, "true",
+        "With ANSI mode off, the `size` of null is -1.";
+    LEGACY_ARRAY_INSERT: "spark.sql.legacy.negativeIndexInArrayInsert", Kind::Boolean, "false",
+        "`array_insert` at -1 inserts before the last element instead of after it.";
+    LEGACY_PERCENTILE_DISC: "spark.sql.legacy.percentileDiscCalculation", Kind::Boolean, "false",
+        "`percentile_disc` gives the lower of the two values nearest to the percentile.";
+    LEGACY_STATISTICS: "spark.sql.legacy.statisticalAggregate", Kind::Boolean, "false",
+        "Statistics that divide by zero, such as the variance of one value, give NaN instead of null.";
     SHUFFLE_COMPRESS: "spark.shuffle.compress", Kind::Boolean, "true",
         "Shuffle blocks are compressed with LZ4, which trades processor time for disk and network.";
     BROADCAST_THRESHOLD: "spark.sql.autoBroadcastJoinThreshold", Kind::Bytes, "10m",

@@ -14,6 +14,7 @@ use fulmen_plan::arrow_types::to_arrow;
 use fulmen_plan::kernels::{Batch, Zone, broadcast};
 use fulmen_plan::{EvalMode, Expr, Function, OrFulmen, ScalarKernel};
 
+use crate::higher_order::PreparedLambda;
 use crate::prepared::{Prepared, Slot};
 
 /// The most bytes that a function which can enlarge its input without bound may make for one batch.
@@ -29,6 +30,7 @@ pub struct Invocation<'a> {
     pub mode: EvalMode,
     /// The session's zone if an argument or the result is a `TIMESTAMP`, and otherwise UTC.
     pub zone: Zone,
+    pub lambdas: &'a [PreparedLambda],
     generated_bytes: Cell<usize>,
     literals: &'a [Option<Slot>],
 }
@@ -91,6 +93,7 @@ pub struct BoundKernel {
     types: Vec<DataType>,
     result: DataType,
     zone: Zone,
+    lambdas: Vec<PreparedLambda>,
     /// A slot for each argument that is a literal.
     literals: Vec<Option<Slot>>,
 }
@@ -102,6 +105,7 @@ impl BoundKernel {
             function: function.clone(),
             types: args.iter().map(|arg| arg.data_type.clone()).collect(),
             result: result.clone(),
+            lambdas: function.lambdas.iter().map(PreparedLambda::new).collect::<Result<_>>()?,
             literals: args.iter().map(|arg| arg.as_literal().map(|_| Slot::new())).collect(),
             zone: Zone::of(function.time_zone.as_deref())?,
         })
@@ -125,6 +129,7 @@ impl ScalarKernel for BoundKernel {
             types: &self.types,
             mode: self.function.mode,
             zone: self.zone,
+            lambdas: &self.lambdas,
             generated_bytes: Cell::new(0),
             literals: &self.literals,
         })

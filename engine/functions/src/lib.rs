@@ -21,4 +21,6 @@ mod windows;
 pub use naming::{call_text, literal_text};
 pub use parameters::{arrange_arguments, assign_arguments};
 pub use registry::{FunctionKind, kind_of, library, names, suggestions};
+pub use scalars::collections::generators::{Generator, is_generator};
+pub use scalars::collections::higher_order;
 pub use typer::{Aggregation, Modifiers, Typer, Windowing, fold};

@@ -10,6 +10,7 @@ use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::{Expr, Function, FunctionLibrary, ScalarKernel};
 use itertools::Itertools;
 
+use crate::aggregates::accumulator::{Recipe, Setup};
 use crate::aggregates::{self, AggregateRule};
 use crate::call::{Behaviour, Call};
 use crate::coercion::Param;
@@ -31,7 +32,7 @@ pub enum FunctionKind {
 pub type Arity = RangeInclusive<usize>;
 pub const MANY: usize = usize::MAX;
 
-pub type Accumulator = fn() -> Arc<AggregateUDF>;
+pub type Accumulator = fn(&Setup) -> Result<Recipe>;
 
 pub enum Rule {
     Scalar(Box<dyn Fn(Call) -> Result<Expr> + Send + Sync>),
@@ -102,8 +103,8 @@ impl Registry {
         self.parameters.extend(names.split(' ').map(|name| (name, parameters.to_vec())));
     }
 
-    pub fn accumulator(&mut self, name: &'static str, accumulator: Accumulator) {
-        self.accumulators.insert(name, accumulator);
+    pub fn accumulator(&mut self, names: &'static str, accumulator: Accumulator) {
+        self.accumulators.extend(names.split(' ').map(|name| (name, accumulator)));
     }
 }
 
@@ -173,8 +174,10 @@ impl FunctionLibrary for Library {
         Ok(Arc::new(BoundKernel::new(&**kernel, function, args, result)?))
     }
 
-    fn aggregate(&self, function: &Function, _: &[Expr], _: &DataType) -> Result<Arc<AggregateUDF>> {
-        REGISTRY.accumulators.get(&*function.name).map(|accumulator| accumulator()).ok_or_else(|| missing(function))
+    fn aggregate(&self, function: &Function, args: &[Expr], result: &DataType) -> Result<Arc<AggregateUDF>> {
+        let setup = Setup::new(function, args, result);
+        let recipe = REGISTRY.accumulators.get(setup.name).ok_or_else(|| missing(function))?(&setup)?;
+        setup.into_udf(recipe)
     }
 }
 

@@ -28,6 +28,10 @@ pub struct Modifiers {
     pub filter: Option<Expr>,
     /// `IGNORE NULLS`
     pub ignore_nulls: bool,
+    /// `RESPECT NULLS`
+    pub respect_nulls: bool,
+    /// `WITHIN GROUP (ORDER BY ..)`
+    pub order_by: Vec<fulmen_plan::SortKey>,
 }
 
 /// Calls with fresh columns, and the function's value in terms of those columns.

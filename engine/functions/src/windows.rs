@@ -1,116 +1,179 @@
 //! Window functions, and aggregates over windows.
 
-use fulmen_common::ErrorKind::Analysis;
-use fulmen_common::{Condition, DataType as T, Error, Result};
+use fulmen_common::ErrorKind::{Analysis, Runtime};
+use fulmen_common::{Condition, DataType as T, Field, Result};
 use fulmen_plan::WindowFunction::{
     Aggregate, CumeDist, DenseRank, Last, Nth, Ntile, Offset, PercentRank, Rank, RowNumber,
 };
-use fulmen_plan::{AggregateCall, Column, Expr, Frame, Value, WindowCall, WindowFunction};
+use fulmen_plan::{AggregateCall, AggregateFunction, Column, Expr, Frame, Value, WindowCall, WindowFunction};
 
-use crate::call::{Call, choose, int};
-use crate::coercion::{ANY, INT, Param};
-use crate::errors::{UNSUPPORTED_CLAUSE, mismatch};
+use crate::aggregates::accumulator::FILTERED;
+use crate::call::{Call, choose, int, nullable};
+use crate::coercion::{ANY, ANY_TIMESTAMP, INT, Param, family};
+use crate::errors::UNSUPPORTED_CLAUSE;
 use crate::registry::{self, Arity, MANY, Registry, Rule};
+use crate::scalars::nested::field_at;
 use crate::{Modifiers, Typer, Windowing, aggregates};
 
 const DISTINCT_UNSUPPORTED: Condition = Condition::new("DISTINCT_WINDOW_FUNCTION_UNSUPPORTED", "0A000", Analysis);
+const NEGATIVE_COUNTER: Condition = Condition::new("COUNTER_DIFF_NEGATIVE_COUNTER_VALUE", "22003", Runtime);
+const START_DECREASED: Condition = Condition::new("COUNTER_DIFF_START_TIME_DECREASED", "22023", Runtime);
 
-/// Takes the call and whether it ignores nulls.
-pub type WindowRule = fn(Call, bool) -> Result<Typed>;
+const COUNTER: Param = family("a number", T::is_numeric, Some(T::Double));
 
-pub struct Typed {
-    function: WindowFunction,
-    args: Vec<Expr>,
-    data_type: T,
-    nullable: bool,
+pub type WindowRule = fn(Call, &mut Calls) -> Result<Expr>;
+
+/// Collects the calls that one function needs.
+pub struct Calls<'a> {
+    ignore_nulls: bool,
+    frame: &'a Frame,
+    calls: Vec<WindowCall>,
+}
+
+impl Calls<'_> {
+    /// Adds a call, and returns its result.
+    fn add(&mut self, call: &Call, function: WindowFunction, args: Vec<Expr>, data_type: T, nullable: bool) -> Expr {
+        let column = Column::new(call.name, data_type, nullable);
+        let result = column.expr();
+        self.calls.push(WindowCall { column, function, args, frame: self.frame.clone() });
+        result
+    }
+
+    fn rank(&mut self, call: &Call, function: WindowFunction, data_type: T) -> Result<Expr> {
+        Ok(self.add(call, function, Vec::new(), data_type, false))
+    }
+
+    fn pick(&mut self, call: &Call, function: WindowFunction, value: Expr) -> Expr {
+        let data_type = value.data_type.clone();
+        self.add(call, function, vec![value], data_type, true)
+    }
 }
 
 pub fn register(registry: &mut Registry) {
     let mut add = |names, arity: Arity, rule: WindowRule| registry.add(names, arity, Rule::Window(rule));
-    add("row_number", 0..=0, |_, _| ranking(RowNumber, T::Int));
+    add("row_number", 0..=0, |call, calls| calls.rank(&call, RowNumber, T::Int));
     // Spark ignores the arguments of these three.
-    add("rank", 0..=MANY, |_, _| ranking(Rank, T::Int));
-    add("dense_rank", 0..=MANY, |_, _| ranking(DenseRank, T::Int));
-    add("percent_rank", 0..=MANY, |_, _| ranking(PercentRank, T::Double));
-    add("cume_dist", 0..=0, |_, _| ranking(CumeDist, T::Double));
-    add("ntile", 0..=1, |call, _| ranking(Ntile(positive(&call.expecting(&[Param::Optional(int(1))])?, 0)?), T::Int));
-    add("lead lag", 1..=3, offset);
-    add("nth_value", 2..=2, |call, ignore_nulls| {
-        let mut call = call.expecting(&[ANY, INT])?;
-        let position = positive(&call, 1)?;
-        Ok(pick(Nth { position, ignore_nulls }, call.args.swap_remove(0)))
+    add("rank", 0..=MANY, |call, calls| calls.rank(&call, Rank, T::Int));
+    add("dense_rank", 0..=MANY, |call, calls| calls.rank(&call, DenseRank, T::Int));
+    add("percent_rank", 0..=MANY, |call, calls| calls.rank(&call, PercentRank, T::Double));
+    add("cume_dist", 0..=0, |call, calls| calls.rank(&call, CumeDist, T::Double));
+    add("ntile", 0..=1, |call, calls| {
+        let call = call.expecting(&[Param::Optional(int(1))])?;
+        calls.rank(&call, Ntile(positive(&call, 0)?), T::Int)
     });
+    add("lead lag", 1..=3, offset);
+    add("nth_value", 2..=2, |call, calls| {
+        let mut call = call.expecting(&[ANY, INT])?;
+        let (function, value) =
+            (Nth { position: positive(&call, 1)?, ignore_nulls: calls.ignore_nulls }, call.args.swap_remove(0));
+        Ok(calls.pick(&call, function, value))
+    });
+    add("counter_diff", 1..=2, counter_diff);
+    registry.parameters("counter_diff", &[("value", None), ("start_time", Some(Expr::null(T::Null)))]);
 }
 
 pub fn resolve(typer: &Typer, name: &str, args: Vec<Expr>, modifiers: Modifiers, frame: &Frame) -> Result<Windowing> {
-    if modifiers.distinct {
-        return Err(DISTINCT_UNSUPPORTED.error(format!("`{name}` cannot be DISTINCT over a window.")));
-    }
     let (rule, call) = registry::lookup(typer, name, args)?;
-    let name = call.name;
-    let typed = match (rule, name) {
-        (Rule::Window(_), _) if modifiers.filter.is_some() => {
-            return Err(UNSUPPORTED_CLAUSE.error(format!("`{name}` does not take FILTER.")));
+    let (name, is_distinct) = (call.name, modifiers.distinct);
+    let mut calls = Calls { ignore_nulls: modifiers.ignore_nulls, frame, calls: Vec::new() };
+    aggregates::check_clauses(name, &modifiers)?;
+    let result = match (rule, name) {
+        (Rule::Window(_), _) if modifiers.filter.is_some() || is_distinct => {
+            return Err(UNSUPPORTED_CLAUSE.error(format!("`{name}` takes neither FILTER nor DISTINCT.")));
         }
-        (Rule::Window(_), _) if modifiers.ignore_nulls && !matches!(name, "lead" | "lag" | "nth_value") => {
-            return Err(UNSUPPORTED_CLAUSE.error(format!("`{name}` does not take IGNORE NULLS.")));
-        }
-        (Rule::Window(rule), _) => rule(call, modifiers.ignore_nulls)?,
+        (Rule::Window(rule), _) => rule(call, &mut calls)?,
         (_, "first" | "first_value" | "any_value" | "last" | "last_value") => {
-            if modifiers.filter.is_some() {
-                return Err(Error::unsupported(format_args!("`{name}` with FILTER over a window")));
-            }
-            let (value, ignore_nulls) = aggregates::positional(call, &modifiers)?;
-            pick(
-                if name.starts_with("last") { Last { ignore_nulls } } else { Nth { position: 1, ignore_nulls } },
-                value,
-            )
+            first_or_last(call, modifiers, &mut calls)?
         }
         _ => {
             let aggregation = aggregates::resolve(typer, name, call.args, modifiers)?;
-            let calls = aggregation.calls.into_iter().map(|call| over_frame(call, frame)).collect();
-            return Ok(Windowing { calls, result: aggregation.result });
+            calls.calls = aggregation.calls.into_iter().map(|call| over_frame(call, frame)).collect();
+            aggregation.result
         }
     };
-    let column = Column::new(name, typed.data_type, typed.nullable);
-    let result = column.expr();
-    let call = WindowCall { column, function: typed.function, args: typed.args, frame: frame.clone() };
-    Ok(Windowing { calls: vec![call], result })
+    if is_distinct {
+        return Err(DISTINCT_UNSUPPORTED.error(format!("`{name}` cannot be DISTINCT over a window.")));
+    }
+    Ok(Windowing { calls: calls.calls, result })
 }
 
-/// These aggregates all skip nulls, so a filter becomes a null argument.
+/// `value` where the condition holds, and null elsewhere.
+fn only_if(condition: Expr, value: Expr) -> Expr {
+    let absent = Expr::null(value.data_type.clone());
+    choose(condition, value, absent)
+}
+
+/// A filter makes the arguments null, which the plan's own aggregates skip. The library's also take it as an argument.
 fn over_frame(call: AggregateCall, frame: &Frame) -> WindowCall {
-    let AggregateCall { column, function, mut args, filter, .. } = call;
+    let AggregateCall { column, mut function, mut args, filter, .. } = call;
     if let Some(filter) = filter {
         args.extend(args.is_empty().then(|| Expr::long(1)));
-        let guarded = |arg: Expr| choose(filter.clone(), arg.clone(), Expr::null(arg.data_type));
-        args = args.into_iter().map(guarded).collect();
+        args = args.into_iter().map(|arg| only_if(filter.clone(), arg)).collect();
+        if let AggregateFunction::Library(function) = &mut function {
+            function.name = format!("{}{FILTERED}", function.name).into();
+            args.push(filter);
+        }
     }
     WindowCall { column, function: Aggregate(function), args, frame: frame.clone() }
 }
 
-fn ranking(function: WindowFunction, data_type: T) -> Result<Typed> {
-    Ok(Typed { function, args: Vec::new(), data_type, nullable: false })
-}
-
-fn pick(function: WindowFunction, value: Expr) -> Typed {
-    Typed { function, data_type: value.data_type.clone(), args: vec![value], nullable: true }
+fn first_or_last(call: Call, modifiers: Modifiers, calls: &mut Calls) -> Result<Expr> {
+    let function = |ignore_nulls| match call.name.starts_with("last") {
+        true => Last { ignore_nulls },
+        false => Nth { position: 1, ignore_nulls },
+    };
+    Ok(match (aggregates::positional(call.clone(), &modifiers)?, modifiers.filter) {
+        ((value, ignore_nulls), None) => calls.pick(&call, function(ignore_nulls), value),
+        ((value, true), Some(filter)) => calls.pick(&call, function(true), only_if(filter, value)),
+        // In a struct, a null that passes the filter differs from a row that fails it.
+        ((value, false), Some(filter)) => {
+            let field = Field::new("value", value.data_type.clone(), true);
+            let picked = calls.pick(&call, function(true), only_if(filter, call.typer.call("struct", vec![value])?));
+            field_at(call.typer, picked, 0, &field)
+        }
+    })
 }
 
 fn positive(call: &Call, index: usize) -> Result<u32> {
     match call.constant(index)? {
         Value::Integer(count @ 1..) => Ok(count as u32),
-        _ => {
-            Err(mismatch("VALUE_OUT_OF_RANGE", format!("Argument {} of `{}` must be positive.", index + 1, call.name)))
-        }
+        _ => Err(aggregates::out_of_range(call, index, "positive")),
     }
 }
 
-fn offset(call: Call, ignore_nulls: bool) -> Result<Typed> {
+fn offset(call: Call, calls: &mut Calls) -> Result<Expr> {
     let data_type = call.data_type(0).clone();
     let mut call = call.expecting(&[ANY, Param::Optional(int(1)), Param::Optional(Expr::null(data_type.clone()))])?;
     let Value::Integer(rows) = call.constant(1)? else { return Err(call.unexpected(1, "a number of rows")) };
-    let function = Offset { offset: if call.name == "lag" { -rows } else { rows }, ignore_nulls };
-    call.args.remove(1);
-    Ok(Typed { function, nullable: call.args.iter().any(|arg| arg.nullable), args: call.args, data_type })
+    let function = Offset { offset: if call.name == "lag" { -rows } else { rows }, ignore_nulls: calls.ignore_nulls };
+    let [value, _, default] = call.take()?;
+    let nullable = value.nullable || default.nullable;
+    Ok(calls.add(&call, function, vec![value, default], data_type, nullable))
+}
+
+/// The rise since the last row that has a value; null if the counter fell or its start time advanced.
+fn counter_diff(mut call: Call, calls: &mut Calls) -> Result<Expr> {
+    if call.data_type(0).is_string() {
+        return Err(call.unexpected(0, COUNTER));
+    }
+    call.args.resize(2, Expr::null(T::Null));
+    let mut call = call.expecting(&[COUNTER, ANY_TIMESTAMP])?;
+    let ([value, start], typer) = (call.take()?, call.typer);
+    let reading = only_if(value.clone().is_not_null(), typer.call("struct", vec![value.clone(), start.clone()])?);
+    let previous = calls.pick(&call, Offset { offset: -1, ignore_nulls: true }, reading);
+    let [last_value, last_start] = [(0, &value), (1, &start)]
+        .map(|(index, like)| field_at(typer, previous.clone(), index, &Field::new("", like.data_type.clone(), true)));
+    let less = |left: &Expr, right: &Expr| typer.call("<", vec![left.clone(), right.clone()]);
+    let (data_type, none) = (value.data_type.clone(), Expr::null(value.data_type.clone()));
+    let branches = [
+        [value.clone().is_null(), none.clone()],
+        [less(&value, &int(0))?, typer.raise(NEGATIVE_COUNTER, "A counter cannot be negative.", data_type.clone())],
+        [
+            less(&start, &last_start)?,
+            typer.raise(START_DECREASED, "A counter's start time went back.", data_type.clone()),
+        ],
+        [Expr::or([less(&last_start, &start)?, less(&value, &last_value)?]), none],
+    ];
+    let rise = typer.coerce(typer.call("-", vec![value, last_value])?, &data_type);
+    typer.call("when", branches.into_iter().flatten().chain([rise]).collect()).map(nullable)
 }

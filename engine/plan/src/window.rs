@@ -59,4 +59,11 @@ pub enum FrameBound {
     Preceding(Value),
     CurrentRow,
     Following(Value),
+    /// The sort key, a date or a timestamp, moved by the calendar of a zone. The amounts may be negative.
+    Calendar {
+        months: i32,
+        days: i64,
+        micros: i64,
+        time_zone: Option<std::sync::Arc<str>>,
+    },
 }

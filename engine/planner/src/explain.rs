@@ -296,6 +296,9 @@ fn frame(frame: &Frame) -> String {
     let bound = |bound: &FrameBound, unbounded: &str| match bound {
         FrameBound::Unbounded => format!("UNBOUNDED {unbounded}"),
         FrameBound::Preceding(value) => format!("{} PRECEDING", distance(value)),
+        FrameBound::Calendar { months, days, micros, .. } => {
+            format!("{months} months {days} days {micros} microseconds away")
+        }
         FrameBound::CurrentRow => "CURRENT ROW".to_owned(),
         FrameBound::Following(value) => format!("{} FOLLOWING", distance(value)),
     };

@@ -1,12 +1,16 @@
 //! Calls of aggregate functions, and of `grouping`.
 
 use fulmen_ast::{self as ast, ExprKind};
-use fulmen_common::{DataType, Error, Result};
+use fulmen_common::{Condition, DataType, Error, ErrorKind, Result};
 use fulmen_functions::{Aggregation, FunctionKind, Modifiers, kind_of};
 use fulmen_plan::{AggregateCall, Column, ColumnSet, Expr, Value};
+use itertools::Itertools;
 
-use super::{Binder, Calls, Clause, Within};
+use super::{Binder, Calls, Clause, Within, sort_key};
 use crate::errors;
+
+const FILTER_VARIES: Condition =
+    Condition::new("INVALID_AGGREGATE_FILTER.NON_DETERMINISTIC", "42903", ErrorKind::Analysis);
 
 /// Whether the expression aggregates its query's rows, which a window's own function does not.
 #[recursive::recursive]
@@ -40,9 +44,6 @@ impl Calls {
 
 impl Binder<'_> {
     pub(super) fn aggregate(&self, call: &ast::Call) -> Result<Expr> {
-        if !call.order_by.is_empty() {
-            return Err(Error::unsupported("WITHIN GROUP"));
-        }
         let nested = || {
             errors::NESTED_AGGREGATE
                 .error("An aggregate's argument cannot hold another aggregate or a window. Use a subquery.")
@@ -51,12 +52,16 @@ impl Binder<'_> {
             return Err(nested());
         }
         let (args, modifiers) = Self { within: Within::Aggregate, groups: None, ..*self }.call_parts(call)?;
+        if modifiers.filter.as_ref().is_some_and(|filter| !filter.is_deterministic()) {
+            return Err(FILTER_VARIES.error("An aggregate's filter must be deterministic."));
+        }
         if !args.iter().all(Expr::is_deterministic) {
             return Err(errors::AGGREGATE_NONDETERMINISTIC
                 .error(format!("The arguments of `{}` must be deterministic.", call.name)));
         }
         let mut read = ColumnSet::new();
-        args.iter().chain(&modifiers.filter).for_each(|arg| arg.add_columns_to(&mut read));
+        let keys = modifiers.order_by.iter().map(|key| &key.expr);
+        args.iter().chain(keys).chain(&modifiers.filter).for_each(|arg| arg.add_columns_to(&mut read));
         let owner = self.owner(&read)?;
         let (Some(calls), Some(_)) = (owner.calls, owner.groups) else { return Err(owner.misplaced_aggregate()) };
         let windows =
@@ -112,7 +117,40 @@ impl Binder<'_> {
         };
         let filter =
             call.filter.as_ref().map(|filter| self.predicate(filter, errors::AGGREGATE_FILTER_TYPE)).transpose()?;
-        Ok((args, Modifiers { distinct: call.distinct, filter, ignore_nulls: call.ignore_nulls == Some(true) }))
+        let order_by =
+            call.order_by.iter().map(|order| sort_key(self.bind_grouped(&order.expr)?, order)).try_collect()?;
+        let [ignore_nulls, respect_nulls] = [true, false].map(|ignores| call.ignore_nulls == Some(ignores));
+        Ok((args, Modifiers { distinct: call.distinct, filter, ignore_nulls, respect_nulls, order_by }))
+    }
+
+    /// Adds the clauses that Spark shows after `text`, the plain call with the arguments `args`.
+    pub(super) fn aggregate_text(&self, call: &ast::Call, args: &[String], text: String) -> Result<String> {
+        let name = call.name.to_ascii_lowercase();
+        let key = |order: &ast::SortOrder| {
+            let (direction, nulls) =
+                (if order.descending { "DESC" } else { "ASC" }, if order.nulls_first { "FIRST" } else { "LAST" });
+            let shown = match name.as_str() {
+                "listagg" | "string_agg" => format!(" {direction} NULLS {nulls}"),
+                // Spark shows the opposite direction for `mode`.
+                _ if order.descending != (name == "mode") => " DESC".to_owned(),
+                _ => String::new(),
+            };
+            Ok::<_, Error>(self.text(&order.expr)? + &shown)
+        };
+        Ok(match (name.as_str(), args) {
+            _ if !call.order_by.is_empty() => {
+                format!(
+                    "{text} WITHIN GROUP (ORDER BY {})",
+                    call.order_by.iter().map(key).collect::<Result<Vec<_>>>()?.join(", ")
+                )
+            }
+            ("mode", [value, lowest]) if lowest == "true" => format!("mode() WITHIN GROUP (ORDER BY {value} DESC)"),
+            ("mode", [value, _]) => format!("mode({value})"),
+            ("collect_list" | "array_agg" | "collect_set" | "collect_union", _) if call.ignore_nulls == Some(false) => {
+                format!("{text} RESPECT NULLS")
+            }
+            _ => text,
+        })
     }
 
     pub(super) fn grouping(&self, name: &str, args: &[ast::Expr]) -> Result<Expr> {

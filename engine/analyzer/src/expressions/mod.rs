@@ -3,6 +3,8 @@
 mod aggregates;
 mod columns;
 mod equivalence;
+mod generators;
+mod lambdas;
 mod literals;
 mod naming;
 mod stars;
@@ -12,12 +14,14 @@ use std::cell::RefCell;
 
 use fulmen_ast::{self as ast, ExprKind};
 use fulmen_common::{Condition, DataType, Error, Field, Result};
-use fulmen_functions::{FunctionKind, kind_of};
+use fulmen_functions::higher_order::values_before_lambdas;
+use fulmen_functions::{FunctionKind, is_generator, kind_of};
 use fulmen_plan::{AggregateCall, Column, Expr, SortKey, Value};
 use itertools::Itertools;
 
 pub(crate) use aggregates::contains_aggregate;
 pub(crate) use equivalence::equivalent;
+pub(crate) use generators::{as_generator, positional};
 pub(crate) use naming::NameParts;
 pub(crate) use stars::Expanded;
 pub(crate) use windows::WindowGroup;
@@ -76,6 +80,8 @@ pub(crate) struct Binder<'a> {
     /// In `QUALIFY`, whose windows may read aliases.
     qualifying: bool,
     within: Within,
+    /// The innermost lambda around the expression.
+    lambda: Option<&'a lambdas::Parameters<'a>>,
 }
 
 impl<'a> Binder<'a> {
@@ -93,6 +99,7 @@ impl<'a> Binder<'a> {
             named_windows,
             mentions: None,
             qualifying: false,
+            lambda: None,
             within,
         }
     }
@@ -165,6 +172,7 @@ impl<'a> Binder<'a> {
         let typer = &self.analyzer.typer;
         match kind {
             ExprKind::Literal(literal) => literals::literal(typer, literal),
+            ExprKind::Column { name, plan_id: None } if let Some(value) = self.parameter_value(name) => value,
             ExprKind::Column { name, plan_id } => self.column(name, *plan_id),
             ExprKind::Star(_) => {
                 Err(errors::INVALID_STAR.error("'*' stands only in a select list or among a function's arguments."))
@@ -195,7 +203,7 @@ impl<'a> Binder<'a> {
                     .insert(kind, outer.iter().map(|column| &column.name).join(", "));
                 Ok(placeholder)
             }
-            ExprKind::Lambda { .. } => Err(Error::unsupported("lambda functions")),
+            ExprKind::Lambda { .. } => Err(lambdas::misplaced()),
         }
     }
 
@@ -216,6 +224,8 @@ impl<'a> Binder<'a> {
             _ if !call.order_by.is_empty() => {
                 Err(errors::UNSUPPORTED_CLAUSE.error(format!("`{name}` takes no WITHIN GROUP.")))
             }
+            _ if is_generator(&name) => Err(self.misplaced_generator(&name)),
+            _ if let Some(values) = values_before_lambdas(&name) => self.higher_order(call, values),
             ("struct" | ast::ROW, _) => self.structure(&call.args),
             (":", _) => match self.arguments(&call.args)? {
                 args if args.first().is_some_and(|input| input.data_type == DataType::Variant) => {

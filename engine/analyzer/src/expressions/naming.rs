@@ -75,7 +75,7 @@ impl Binder<'_> {
         given_name(named).filter(|_| is_column).map_or_else(|| self.text(expr), |name| Ok(name.to_owned()))
     }
 
-    fn texts<'e>(&self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<String>> {
+    pub(super) fn texts<'e>(&self, exprs: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<String>> {
         let mut texts = Vec::new();
         for expr in exprs {
             match &expr.kind {
@@ -87,7 +87,7 @@ impl Binder<'_> {
     }
 
     #[recursive::recursive]
-    fn text(&self, expr: &ast::Expr) -> Result<String> {
+    pub(super) fn text(&self, expr: &ast::Expr) -> Result<String> {
         Ok(match &expr.kind {
             ExprKind::Literal(literal) => {
                 let typed = literals::literal(&self.analyzer.typer, literal)?;
@@ -96,6 +96,7 @@ impl Binder<'_> {
                     .map(|value| literal_text(&self.analyzer.typer, value, &typed.data_type))
                     .unwrap_or_default()
             }
+            ExprKind::Column { name, plan_id: None } if let Some(text) = self.parameter_text(name) => text,
             ExprKind::Column { name, plan_id } => match self.reference(name, *plan_id) {
                 Ok(Some(found)) => {
                     let path = name[name.len() - found.fields.len() - 1..].join(".");
@@ -148,6 +149,9 @@ impl Binder<'_> {
     }
 
     fn call_text(&self, call: &ast::Call) -> Result<String> {
+        if let Some(text) = self.higher_order_text(call)? {
+            return Ok(text);
+        }
         match call.name.as_str() {
             ":" => return Ok(format!("variant_get({})", self.texts(&call.args)?.join(", "))),
             ast::ROW => {
@@ -175,6 +179,7 @@ impl Binder<'_> {
             return Ok(text);
         }
         let text = call_text(&call.name, &args, call.distinct);
+        let text = self.aggregate_text(call, &args, text)?;
         Ok(match &call.filter {
             Some(filter) => format!("{text} FILTER (WHERE {})", self.text(filter)?),
             None => text,

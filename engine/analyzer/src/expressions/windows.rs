@@ -1,13 +1,18 @@
 //! Calls with `OVER`, and their frames.
 
 use fulmen_ast::{self as ast, ExprKind};
-use fulmen_common::{DataType, Error, Result};
+use fulmen_common::ErrorKind::Analysis;
+use fulmen_common::settings::TIME_ZONE;
+use fulmen_common::{Condition, DataType, Result};
 use fulmen_functions::{FunctionKind, Windowing, fold, kind_of};
 use fulmen_plan::{Expr, Frame, FrameBound, FrameUnits, SortKey, Value, WindowCall};
 
 use super::{Binder, Calls, Clause, Within, check_groupable, sort_key};
 use crate::errors;
 use crate::plans::reads;
+
+const FRAME_MISMATCH: Condition = Condition::new("WINDOW_FUNCTION_AND_FRAME_MISMATCH", "42K0E", Analysis);
+const NEEDS_WHOLE_PARTITION: Condition = Condition::new("INVALID_WINDOW_SPEC_FOR_AGGREGATION_FUNC", "42601", Analysis);
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 
@@ -75,14 +80,12 @@ impl<'a> Binder<'a> {
         };
         let call = match &function.kind {
             ExprKind::Call(call) if kind_of(&call.name) != Some(FunctionKind::Scalar) => call,
+            ExprKind::Call(call) if !call.order_by.is_empty() => return self.bind(function),
             _ => {
                 return Err(errors::NOT_A_WINDOW_FUNCTION
                     .error("OVER follows only a window function or an aggregate function."));
             }
         };
-        if call.distinct {
-            return Err(errors::DISTINCT_WINDOW.error("A window function cannot be DISTINCT."));
-        }
         let spec = self.definition(spec)?;
         if spec.order_by.is_empty() && kind_of(&call.name) == Some(FunctionKind::Window) {
             return Err(errors::WINDOW_NOT_ORDERED.error(format!("The window of `{}` needs an ORDER BY.", call.name)));
@@ -99,6 +102,7 @@ impl<'a> Binder<'a> {
         let (args, modifiers) = inside.call_parts(call)?;
         let args = args.into_iter().map(|arg| self.grouped(arg)).collect::<Result<_>>()?;
         let windowing = self.analyzer.typer.window(&call.name, args, modifiers, &frame)?;
+        check_frame_suits(call, spec, &frame)?;
         Ok(calls.add_window(partition_by, order_by, windowing))
     }
 
@@ -155,9 +159,12 @@ impl<'a> Binder<'a> {
             ast::FrameBound::Following(distance) => (self.bind(distance)?, true),
         };
         let distance = match (units, order_by) {
-            (FrameUnits::Rows, _) if distance.data_type.is_integral() => constant(&distance)?,
+            (FrameUnits::Rows, _) if distance.data_type == DataType::Int => constant(&distance)?,
             (FrameUnits::Rows, _) => {
                 return Err(errors::FRAME_BOUND_TYPE.error("The bounds of a ROWS frame are integers."));
+            }
+            (FrameUnits::Range, [key]) if let Some(bound) = self.calendar_bound(&distance, key, follows)? => {
+                return Ok(bound);
             }
             (FrameUnits::Range, [key]) => self.range_distance(distance, &key.expr.data_type)?,
             (FrameUnits::Range, _) => {
@@ -179,6 +186,29 @@ impl<'a> Binder<'a> {
         Ok(if follows == negative { FrameBound::Preceding(magnitude) } else { FrameBound::Following(magnitude) })
     }
 
+    /// The bound for a distance whose length depends on the calendar: months, or days in a time zone.
+    fn calendar_bound(&self, distance: &Expr, key: &SortKey, follows: bool) -> Result<Option<FrameBound>> {
+        use DataType::{CalendarInterval, Date, DayTimeInterval, Timestamp, TimestampNtz, YearMonthInterval};
+        let amount = match (&key.expr.data_type, &distance.data_type) {
+            (Date | Timestamp | TimestampNtz, YearMonthInterval(..))
+            | (Timestamp | TimestampNtz, CalendarInterval)
+            | (Timestamp, DayTimeInterval(..)) => constant(distance)?,
+            _ => return Ok(None),
+        };
+        let (months, days, micros) = match (amount, &distance.data_type) {
+            (Value::Integer(months), YearMonthInterval(..)) => (months as i32, 0, 0),
+            (Value::Integer(micros), _) if micros.unsigned_abs() >= MICROS_PER_DAY as u64 => {
+                (0, micros / MICROS_PER_DAY, micros % MICROS_PER_DAY)
+            }
+            (Value::CalendarInterval { months, days, micros }, _) => (months, days.into(), micros),
+            _ => return Ok(None),
+        };
+        let sign: i32 = if follows == key.descending { -1 } else { 1 };
+        let time_zone = (key.expr.data_type == Timestamp).then(|| self.analyzer.settings.text(&TIME_ZONE).into());
+        let [days, micros] = [days, micros].map(|amount: i64| amount.saturating_mul(sign.into()));
+        Ok(Some(FrameBound::Calendar { months: months.saturating_mul(sign), days, micros, time_zone }))
+    }
+
     /// The distance in the units of the key's own values.
     fn range_distance(&self, distance: Expr, key: &DataType) -> Result<Value> {
         use DataType::{Date, DayTimeInterval, Timestamp, TimestampNtz, YearMonthInterval};
@@ -193,8 +223,8 @@ impl<'a> Binder<'a> {
                 Value::Integer(micros) if micros % MICROS_PER_DAY == 0 => Ok(Value::Integer(micros / MICROS_PER_DAY)),
                 _ => Err(errors::RANGE_FRAME_TYPE.error("The distance between dates is a whole number of days.")),
             },
-            (Date | Timestamp | TimestampNtz, YearMonthInterval(..) | DataType::CalendarInterval) => {
-                Err(Error::unsupported("RANGE frames of months"))
+            (_, given) if !given.is_numeric() && !given.to_string().starts_with("interval") => {
+                Err(errors::FRAME_BOUND_TYPE.error("The bounds of a RANGE frame are numbers or intervals."))
             }
             (_, given) => Err(errors::RANGE_FRAME_TYPE.error(format!(
                 "A {} is no distance between values of {}.",
@@ -202,6 +232,29 @@ impl<'a> Binder<'a> {
                 key.sql()
             ))),
         }
+    }
+}
+
+/// Some functions have a frame of their own, and those that sort their values take only whole partitions.
+fn check_frame_suits(call: &ast::Call, spec: &ast::WindowSpec, frame: &Frame) -> Result<()> {
+    let name = call.name.to_ascii_lowercase();
+    let has_bounds = |units, end| spec.frame.is_none() || *frame == Frame { units, start: FrameBound::Unbounded, end };
+    let suits = match name.as_str() {
+        "lead" | "lag" => spec.frame.is_none(),
+        "cume_dist" => has_bounds(FrameUnits::Range, FrameBound::CurrentRow),
+        "nth_value" | "mode" => true,
+        _ if name == "median" || !call.order_by.is_empty() => {
+            if spec.order_by.is_empty() && has_bounds(FrameUnits::Rows, FrameBound::Unbounded) {
+                return Ok(());
+            }
+            return Err(NEEDS_WHOLE_PARTITION.error(format!("The window of `{name}` can have no ORDER BY or frame.")));
+        }
+        _ => kind_of(&name) != Some(FunctionKind::Window) || has_bounds(FrameUnits::Rows, FrameBound::CurrentRow),
+    };
+    if suits {
+        Ok(())
+    } else {
+        Err(FRAME_MISMATCH.error(format!("`{name}` has a frame of its own, and takes no other.")))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod ctes;
 mod dataframes;
+mod generators;
 mod grouping;
 mod having;
 mod joins;
@@ -14,6 +15,7 @@ mod recursion;
 mod select;
 mod set_operations;
 mod sources;
+mod table_functions;
 mod time_windows;
 mod transformations;
 mod unnest;
@@ -65,7 +67,7 @@ impl Analyzer<'_> {
             RelationKind::Values(rows) => self.values(rows, environment),
             RelationKind::Range { start, end, step } => sources::range(*start, *end, *step),
             RelationKind::TableFunction { name, args } => self.table_function(name, args, environment),
-            RelationKind::LateralView(_) => Err(Error::unsupported("LATERAL VIEW")),
+            RelationKind::LateralView(view) => self.lateral_view(view, environment),
             RelationKind::Select(select) => self.select(select, Query::default(), environment),
             RelationKind::Filter { input, condition } => match &input.kind {
                 RelationKind::Select(select)

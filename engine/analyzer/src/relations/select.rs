@@ -133,6 +133,9 @@ impl Analyzer<'_> {
         query: &Query<'_>,
         environment: Environment<'_>,
     ) -> Result<Bound> {
+        if items.iter().any(Item::generates) {
+            return self.select_generators(input, items, query, environment);
+        }
         let Bound { mut plan, scope } = self.with_time_window(input, &items, query, environment)?;
         let binder = Binder::new(self, environment, &scope, Clause::GroupBy);
         let aggregating = query.grouping.is_some() || query.having.is_some() || items.iter().any(Item::aggregates);

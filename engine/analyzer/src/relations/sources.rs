@@ -121,25 +121,6 @@ impl Analyzer<'_> {
         let rows = cells.iter().map(|row| row.iter().map(value).collect()).collect::<Result<_>>()?;
         Ok(Plan::from(Node::Values { columns, rows }).into())
     }
-
-    pub(super) fn table_function(&self, name: &str, args: &[ast::Expr], environment: Environment<'_>) -> Result<Bound> {
-        if !name.eq_ignore_ascii_case("range") {
-            return Err(Error::unsupported(format_args!("the table function `{name}`")));
-        }
-        let invalid = || {
-            errors::RANGE_ARGUMENTS.error("range takes constant integers: (end), or (start, end, step, partitions).")
-        };
-        let long = |arg| match fold(&self.typer.cast(self.constant(arg, environment)?, &DataType::Long)?)? {
-            Some(Value::Integer(value)) => Ok(value),
-            _ => Err(invalid()),
-        };
-        match args.iter().map(long).collect::<Result<Vec<_>>>()?[..] {
-            [end] => range(0, end, 1),
-            [start, end] => range(start, end, 1),
-            [start, end, step] | [start, end, step, 1..=i64::MAX] => range(start, end, step),
-            _ => Err(invalid()),
-        }
-    }
 }
 
 pub(super) fn range(start: i64, end: i64, step: i64) -> Result<Bound> {

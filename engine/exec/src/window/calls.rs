@@ -8,7 +8,6 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType as Arrow;
-use datafusion::common::ScalarValue;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use fulmen_common::{Error, Result};
 use fulmen_plan::arrow_types::to_arrow;
@@ -16,6 +15,7 @@ use fulmen_plan::eval::Evaluator;
 use fulmen_plan::{AggregateFunction, OrFulmen, WindowCall, WindowFunction};
 
 use super::frames::{Layout, Place, slide};
+use super::library::over_frames;
 use crate::QueryContext;
 use crate::aggregate::{bind, fold};
 use crate::expr::evaluator;
@@ -110,7 +110,7 @@ impl Call {
             AggregateFunction::Library(_) => {
                 let function =
                     self.library_function.as_ref().ok_or_else(|| Error::internal("A window call is unbound"))?;
-                accumulate(function, args, frames, context)
+                over_frames(function, args, frames, context)
             }
         }
     }
@@ -183,29 +183,4 @@ fn shifted(args: &[ArrayRef], layout: &Layout, offset: i64, ignore_nulls: bool) 
         }
         None => Ok(values),
     }
-}
-
-/// Extends the last frame's accumulator where it can, and starts again where the frame has lost rows.
-fn accumulate(
-    function: &AggregateFunctionExpr,
-    args: &[ArrayRef],
-    frames: &[Range<usize>],
-    context: &QueryContext,
-) -> Result<ArrayRef> {
-    let (mut accumulator, mut held) = (function.create_accumulator().or_fulmen()?, 0..0);
-    let (mut results, mut result_of_row) = (Vec::new(), Vec::with_capacity(frames.len()));
-    for frame in frames {
-        if *frame != held || results.is_empty() {
-            context.check_cancelled()?;
-            if frame.start != held.start {
-                (accumulator, held) = (function.create_accumulator().or_fulmen()?, frame.start..frame.start);
-            }
-            let added: Vec<_> = args.iter().map(|arg| arg.slice(held.end, frame.end - held.end)).collect();
-            accumulator.update_batch(&added).or_fulmen()?;
-            results.push(accumulator.evaluate().or_fulmen()?);
-            held = frame.clone();
-        }
-        result_of_row.push(Some(results.len() - 1));
-    }
-    take_rows(&ScalarValue::iter_to_array(results).or_fulmen()?, result_of_row)
 }

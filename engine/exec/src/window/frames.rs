@@ -7,6 +7,9 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType as Arrow, Decimal128Type, Float64Type, Int64Type, IntervalYearMonthType};
 use fulmen_common::{Error, Result};
+use fulmen_plan::kernels::Zone;
+use fulmen_plan::kernels::calendar::Civil;
+use fulmen_plan::kernels::errors::datetime_overflow;
 use fulmen_plan::{Frame, FrameBound, FrameUnits, OrFulmen, Value};
 
 /// Frames up to this long are folded from left to right, which rounds a sum of doubles exactly as Spark does.
@@ -68,6 +71,9 @@ impl Layout {
             (FrameUnits::Range, FrameBound::Following(distance)) => {
                 self.edges_by_value(distance, self.descending, is_end)?
             }
+            (_, FrameBound::Calendar { months, days, micros, time_zone }) => {
+                self.edges_by_calendar((i64::from(*months), *days, *micros), Zone::of(time_zone.as_deref())?, is_end)?
+            }
             (FrameUnits::Rows, FrameBound::CurrentRow) => by_rows(0),
             (FrameUnits::Rows, FrameBound::Preceding(distance)) => by_rows(-whole_number(distance)?),
             (FrameUnits::Rows, FrameBound::Following(distance)) => by_rows(whole_number(distance)?),
@@ -102,6 +108,29 @@ impl Layout {
                 .collect(),
         };
         Ok(self.search(key, is_end, |other, row| values[other].cmp(&values[row].saturating_add(offset))))
+    }
+
+    fn edges_by_calendar(
+        &self,
+        (months, days, micros): (i64, i64, i64),
+        zone: Zone,
+        is_end: bool,
+    ) -> Result<Vec<usize>> {
+        let key = self.order_key.as_ref().ok_or_else(|| Error::internal("A range frame has no sort key"))?;
+        let moved_day =
+            |day: i64| days + if months == 0 { day } else { Civil::from_days(day).plus_months(months).days() };
+        let moved = |value: i64| {
+            if *key.data_type() == Arrow::Date32 {
+                return Some(moved_day(value));
+            }
+            let (day, time) = zone.split(value);
+            zone.moved_to(value, moved_day(day), time)?.checked_add(micros)
+        };
+        let longs = cast(key, &Arrow::Int64).or_fulmen()?;
+        let longs = longs.as_primitive::<Int64Type>();
+        let bounds = longs.iter().map(|value| value.map_or(Some(0), moved)).collect::<Option<Vec<_>>>();
+        let bounds = bounds.ok_or_else(datetime_overflow)?;
+        Ok(self.search(key, is_end, |other, row| longs.value(other).cmp(&bounds[row])))
     }
 
     /// `compare` orders one row's key against the bound of another row's frame.

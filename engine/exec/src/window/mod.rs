@@ -2,6 +2,7 @@
 
 mod calls;
 mod frames;
+mod library;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 
 pub mod arithmetic;
 mod bitwise;
-mod collections;
+pub mod collections;
 mod comparison;
 mod conditional;
 pub mod datetime;
@@ -82,4 +82,4 @@ macro_rules! with_integer {
         }
     };
 }
-use with_integer;
+pub(crate) use with_integer;

@@ -1,35 +1,32 @@
-//! Making arrays, structs and maps, and reaching into them.
+//! Making arrays and structs, and reaching into them and into maps.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, new_empty_array};
-use arrow::buffer::OffsetBuffer;
-use arrow::compute::{interleave, nullif, take};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_empty_array};
+use arrow::compute::nullif;
 use fulmen_common::ErrorKind::{Analysis, IndexOutOfBounds, Runtime};
 use fulmen_common::{Condition, DataType as T, Field, Result};
 use fulmen_plan::arrow_types::to_arrow;
-use fulmen_plan::kernels::text::value_text;
-use fulmen_plan::kernels::{broadcast, compare_values};
+use fulmen_plan::kernels::broadcast;
 use fulmen_plan::scalar::{list_array, struct_array};
 use fulmen_plan::{EvalMode, Expr, ExprKind, OrFulmen, Value};
 use itertools::Itertools;
 
-use super::collections::{array_of, entries};
-use super::string_search::INVALID_INDEX_OF_ZERO;
-use crate::call::Behaviour::{self, Checked, HandlesNulls, Partial, Total};
-use crate::call::{Call, int, nullable};
-use crate::coercion::{ANY, ARRAY, INT, INTEGRAL, Param, has_maps, tightest};
+use super::collections::lists::{Lists, NULL, Picks, at, chain, gather};
+use super::collections::{array_of, contains_null, element_type, maps, nullable_if};
+use crate::call::Behaviour::{self, Checked, HandlesNulls, Total};
+use crate::call::{Call, int};
+use crate::coercion::{ANY, ARRAY, INT, INTEGRAL, Param, tightest};
 use crate::errors::{WRONG_NUM_ARGS, mismatch, quoted};
 use crate::kernel::Invocation;
 use crate::registry::{MANY, Registry};
 use crate::{Typer, fold};
 
 const AMBIGUOUS_FIELD: Condition = Condition::new("AMBIGUOUS_REFERENCE_TO_FIELDS", "42000", Analysis);
-const DUPLICATED_MAP_KEY: Condition = Condition::new("DUPLICATED_MAP_KEY", "23505", Runtime);
 const FIELD_NOT_FOUND: Condition = Condition::new("FIELD_NOT_FOUND", "42704", Analysis);
 const INVALID_BASE: Condition = Condition::new("INVALID_EXTRACT_BASE_FIELD_TYPE", "42000", Analysis);
 const INVALID_FIELD_NAME: Condition = Condition::new("INVALID_EXTRACT_FIELD_TYPE", "42000", Analysis);
 const INVALID_INDEX: Condition = Condition::new("INVALID_ARRAY_INDEX", "22003", IndexOutOfBounds);
 const INVALID_POSITION: Condition = Condition::new("INVALID_ARRAY_INDEX_IN_ELEMENT_AT", "22003", IndexOutOfBounds);
-const NULL_MAP_KEY: Condition = Condition::new("NULL_MAP_KEY", "2200E", Runtime);
+pub const ZERO_INDEX: Condition = Condition::new("INVALID_INDEX_OF_ZERO", "22003", Runtime);
 
 const NEVER_NULL: Behaviour = HandlesNulls { nullable: false, fallible: false };
 
@@ -45,14 +42,8 @@ fn constructors(registry: &mut Registry) {
         Ok(call.finish("array", result, NEVER_NULL))
     });
     registry.kernel("array", |call| {
-        let offsets = OffsetBuffer::from_lengths(std::iter::repeat_n(call.args.len(), call.rows));
-        let sources = (0..call.rows).cartesian_product(call.args.iter().enumerate());
-        let sources: Vec<_> = sources.map(|(row, (index, arg))| (index, row.min(arg.len() - 1))).collect();
-        let elements = match call.args {
-            [] => new_empty_array(&to_arrow(&T::Null)),
-            args => interleave(&args.iter().map(|arg| &**arg).collect::<Vec<_>>(), &sources).or_fulmen()?,
-        };
-        list_array(call.result, offsets, elements, None)
+        let (shape, elements) = interleaved(&call.args.iter().collect_vec(), call.rows, element_type(call.result))?;
+        shape.arrays(elements, call.result)
     });
 
     registry.rule("struct", 0..=MANY, |call| {
@@ -75,21 +66,21 @@ fn constructors(registry: &mut Registry) {
         Ok(make_struct(names.collect::<Result<_>>()?, call.with(values)))
     });
     registry.kernel("struct", |call| struct_array(call.result, call.columns()?, None, call.rows));
+}
 
-    registry.rule("map", 0..=MANY, |mut call| {
-        require_pairs(&call)?;
-        let count = call.args.len();
-        let (key, value) = (call.unify((0..count).step_by(2), true)?, call.unify((1..count).step_by(2), true)?);
-        let result = map_of(key, value, call.args.iter().skip(1).step_by(2).any(|value| value.nullable))?;
-        Ok(call.finish("map", result, HandlesNulls { nullable: false, fallible: true }))
-    });
-    registry.kernel("map", |call| {
-        let args = call.readers::<Value>(0)?;
-        call.generate(|row| {
-            make_map(args.iter().map(|arg| arg.get(row).unwrap_or(Value::Null)).tuples().collect(), call.result)
-                .map(Some)
-        })
-    });
+/// For each row, a value of each argument in turn.
+pub fn interleaved(args: &[&ArrayRef], rows: usize, data_type: &T) -> Result<(Picks, ArrayRef)> {
+    let (values, starts) = match args {
+        [] => (new_empty_array(&to_arrow(data_type)), Vec::new()),
+        _ => chain(args.iter().copied())?,
+    };
+    let sources = starts.into_iter().zip(args.iter().map(|arg| arg.len())).collect_vec();
+    let picks = Picks::of(rows, |row, picks| {
+        picks.extend(sources.iter().map(|&(start, length)| (start + at(length, row)) as u32));
+        Ok(Some(()))
+    })?;
+    let elements = gather(&values, &picks.positions)?;
+    Ok((picks, elements))
 }
 
 fn accessors(registry: &mut Registry) {
@@ -121,7 +112,9 @@ fn accessors(registry: &mut Registry) {
             if !matches!(call.data_type(1), T::Null | T::Byte | T::Short | T::Int) {
                 return Err(call.unexpected(1, INT));
             }
-            let behaviour = HandlesNulls { nullable: true, fallible: true };
+            let nullable =
+                may_miss(&call, |position, length| if position < 0 { length + position } else { position - 1 });
+            let behaviour = HandlesNulls { nullable, fallible: true };
             Ok(call.expecting(&[ANY, INT])?.finish("element_at", (*element).clone(), behaviour))
         }
         T::Map { .. } => map_value(call),
@@ -130,21 +123,16 @@ fn accessors(registry: &mut Registry) {
     registry.kernel("element_at", |call| {
         element(call, |position, length| {
             if position == 0 {
-                return Err(INVALID_INDEX_OF_ZERO.error("Elements are counted from 1, or backwards from -1."));
+                return Err(ZERO_INDEX.error("Elements are counted from 1, or backwards from -1."));
             }
             let index = if position > 0 { position - 1 } else { length + position };
             let error = || INVALID_POSITION.error(format!("An array of {length} has no element {position}."));
             call.mode.require((0..length).contains(&index).then_some(index), error)
         })
     });
-    registry.kernel("map_value", |call| {
-        call.try_map(|(map, key): (Value, Value)| {
-            Ok(entries(&map).iter().find(|entry| compare_values(&entry.0, &key).is_eq()).map(|entry| entry.1.clone()))
-        })
-    });
 }
 
-fn require_pairs(call: &Call) -> Result<()> {
+pub fn require_pairs(call: &Call) -> Result<()> {
     if call.args.len().is_multiple_of(2) {
         return Ok(());
     }
@@ -162,27 +150,23 @@ fn make_struct(names: Vec<std::sync::Arc<str>>, call: Call) -> Expr {
     call.finish("struct", result, NEVER_NULL)
 }
 
-pub fn map_of(key: T, value: T, value_contains_null: bool) -> Result<T> {
-    if has_maps(&key) {
-        return Err(mismatch("INVALID_MAP_KEY_TYPE", format!("A map's key cannot be {}.", quoted([&key]))));
-    }
-    Ok(T::Map { key: key.into(), value: value.into(), value_contains_null })
+/// The field of a struct at a known position.
+pub fn field_at(typer: &Typer, base: Expr, index: usize, field: &Field) -> Expr {
+    let call = Call::new(typer, "[]", vec![base, int(index as i32)]);
+    nullable_if(field.nullable, call.finish("field", field.data_type.clone(), Total))
 }
 
-/// A map of the given type, whose keys must be distinct and not null.
-pub fn make_map(entries: Vec<(Value, Value)>, data_type: &T) -> Result<Value> {
-    let keys = entries.iter().map(|(key, _)| key).sorted_by(|a, b| compare_values(a, b)).collect_vec();
-    if keys.first().is_some_and(|key| key.is_null()) {
-        return Err(NULL_MAP_KEY.error("A map's key cannot be null."));
-    }
-    if let (Some(pair), T::Map { key, .. }) =
-        (keys.windows(2).find(|pair| compare_values(pair[0], pair[1]).is_eq()), data_type)
-    {
-        return Err(
-            DUPLICATED_MAP_KEY.error(format!("The key {} occurs twice in a map.", value_text(pair[0], key, "UTC")))
-        );
-    }
-    Ok(Value::Map(entries.into()))
+/// Whether Spark takes an element to be nullable. `index` says which one a constant second argument stands for.
+fn may_miss(call: &Call, index: impl Fn(i64, i64) -> i64) -> bool {
+    let constant = match (call.args[1].as_literal(), &call.args[0].kind) {
+        (Some(Value::Integer(wanted)), ExprKind::Call { function, args }) if &*function.name == "array" => {
+            usize::try_from(index(*wanted, args.len() as i64)).ok().and_then(|index| args.get(index))
+        }
+        (Some(_), _) => None,
+        (None, _) if call.mode != EvalMode::Ansi || contains_null(call.data_type(0)) => None,
+        (None, _) => return call.args.iter().any(|arg| arg.nullable),
+    };
+    constant.is_none_or(|element| element.nullable)
 }
 
 pub fn extract_value(typer: &Typer, base: Expr, key: Expr) -> Result<Expr> {
@@ -197,8 +181,7 @@ fn extract(mut call: Call) -> Result<Expr> {
     match (call.data_type(0).clone(), name) {
         (T::Struct(fields), Some(name)) => {
             let field = select_field(&mut call, &fields, &name)?;
-            let expr = call.finish("field", field.data_type, Total);
-            Ok(if field.nullable { nullable(expr) } else { expr })
+            Ok(nullable_if(field.nullable, call.finish("field", field.data_type, Total)))
         }
         (T::Struct(_), None) => Err(INVALID_FIELD_NAME.error("A field's name must be a string literal.")),
         (T::Array { ref element, contains_null }, Some(name)) if let T::Struct(fields) = &**element => {
@@ -208,7 +191,8 @@ fn extract(mut call: Call) -> Result<Expr> {
         (T::Array { element, .. }, _) => {
             let mut call = call.expecting(&[ANY, INTEGRAL])?;
             call.convert(1, &T::Int);
-            Ok(nullable(call.finish("array_element", (*element).clone(), Checked)))
+            let nullable = may_miss(&call, |index, _| index);
+            Ok(Expr { nullable, ..call.finish("array_element", (*element).clone(), Checked) })
         }
         (T::Map { .. }, _) => map_value(call),
         (T::Null, _) => Ok(Expr::null(T::Null)),
@@ -245,12 +229,9 @@ fn map_value(mut call: Call) -> Result<Expr> {
             call.convert(1, &wider);
         }
         None if call.name == "[]" => call = call.expecting(&[ANY, Param::Is((*key).clone())])?,
-        None => {
-            let message = format!("The key of `{}` does not suit the map: {}.", call.name, quoted(call.types()));
-            return Err(mismatch("MAP_FUNCTION_DIFF_TYPES", message));
-        }
+        None => return Err(maps::unsuitable_key(&call)),
     }
-    Ok(call.finish("map_value", (*value).clone(), Partial))
+    maps::lookup(call)
 }
 
 /// A field's values, which are null wherever the struct is.
@@ -264,15 +245,15 @@ fn field(structs: &ArrayRef, index: usize) -> Result<ArrayRef> {
 
 /// Takes an element of each array. `locate` turns the second argument and an array's length into an index.
 fn element(call: &Invocation, locate: impl Fn(i32, i32) -> Result<Option<i32>>) -> Result<ArrayRef> {
-    let (lists, wanted) = (call.arg(0)?.as_list::<i32>(), call.reader::<i32>(1)?);
-    let indices = (0..call.rows).map(|row| {
-        let list = row.min(lists.len() - 1);
-        let Some(wanted) = wanted.get(row).filter(|_| lists.is_valid(list)) else { return Ok(None) };
-        Ok(locate(wanted, lists.value_length(list))?.map(|index| (lists.offsets()[list] + index) as u32))
-    });
-    let indices = indices.collect::<Result<UInt32Array>>()?;
-    if lists.values().is_empty() {
-        return Ok(arrow::array::new_null_array(&to_arrow(call.result), call.rows));
+    let (lists, wanted) = (Lists::of(call.arg(0)?)?, call.reader::<i32>(1)?);
+    let mut positions = Vec::with_capacity(call.rows);
+    for row in 0..call.rows {
+        positions.push(match (lists.range(row), wanted.get(row)) {
+            (Some(range), Some(wanted)) => {
+                locate(wanted, range.len() as i32)?.map_or(NULL, |index| range.start as u32 + index as u32)
+            }
+            _ => NULL,
+        });
     }
-    take(lists.values(), &indices, None).or_fulmen()
+    gather(&lists.values, &positions)
 }

@@ -1,15 +1,32 @@
-//! Aggregate functions, most of them as expressions over the few that plans know.
+//! Aggregate functions: expressions over the few that plans know, and over the library's own accumulators.
 
-use datafusion::functions_aggregate::{bit_and_or_xor, covariance, first_last, regr, stddev, variance};
-use fulmen_common::{DataType as T, Error, MAX_DECIMAL_PRECISION, Result};
+pub mod accumulator;
+mod cardinality;
+mod choices;
+mod collect;
+mod count_min;
+pub mod fold;
+mod gather;
+mod histogram;
+mod java_random;
+mod moments;
+mod percentiles;
+mod quantiles;
+mod reductions;
+mod set_order;
+
+use std::fmt::Display;
+
+use fulmen_common::ErrorKind::Analysis;
+use fulmen_common::{Condition, DataType as T, Error, MAX_DECIMAL_PRECISION, Result};
 use fulmen_plan::AggregateFunction::{Count, First, Library, Max, Min, Sum};
 use fulmen_plan::kernels::decimal;
-use fulmen_plan::{AggregateCall, AggregateFunction, ArithmeticOp, Column, CompareOp, EvalMode, Expr, Function, Value};
+use fulmen_plan::{AggregateCall, AggregateFunction, ArithmeticOp, Column, EvalMode, Expr, Function, Lambda, Value};
 
 use crate::call::{Behaviour, Call, choose, nullable};
-use crate::coercion::{ANY, BOOLEAN, DOUBLE, INTEGRAL, Param, bounded_decimal, family, is_ansi_interval};
-use crate::errors::UNSUPPORTED_CLAUSE;
-use crate::registry::{self, Accumulator, Arity, MANY, Registry, Rule};
+use crate::coercion::{ANY, BOOLEAN, Param, bounded_decimal, family, is_ansi_interval};
+use crate::errors::{UNSUPPORTED_CLAUSE, mismatch};
+use crate::registry::{self, Arity, MANY, Registry, Rule};
 use crate::scalars::arithmetic::operation;
 use crate::{Aggregation, Modifiers, Typer};
 
@@ -18,7 +35,9 @@ pub type AggregateRule = fn(Call, &mut Calls) -> Result<Expr>;
 const SUMMABLE: Param =
     family("a number or an interval", |given| given.is_numeric() || is_ansi_interval(given), Some(T::Double));
 /// The functions that take `IGNORE NULLS`.
-const POSITIONAL: &[&str] = &["first", "first_value", "any_value", "last", "last_value"];
+const NULL_AWARE: &str = "first first_value any_value last last_value collect_list array_agg collect_set collect_union";
+/// The functions that take `WITHIN GROUP`.
+const ORDERED: &str = "listagg string_agg mode percentile_cont percentile_disc";
 /// Spark averages decimals as doubles when the result has at most this many digits.
 const MAX_DOUBLE_DIGITS: u8 = 15;
 
@@ -38,17 +57,32 @@ impl Calls {
         result
     }
 
-    fn library(&mut self, name: &str, args: Vec<Expr>, result: T) -> Expr {
+    /// Calls an accumulator. Its `constants` travel as lambdas without parameters, where no rewrite can touch them.
+    pub fn library(&mut self, name: &str, args: Vec<Expr>, constants: impl Into<Vec<Value>>, result: T) -> Expr {
+        let constant = |value| Lambda { parameters: Vec::new(), body: Expr::literal(value, T::Null) };
         let function = Function {
-            lambdas: Vec::new(),
+            lambdas: constants.into().into_iter().map(constant).collect(),
             name: name.into(),
             mode: EvalMode::Legacy,
             time_zone: None,
             deterministic: true,
             propagates_null: false,
-            fallible: false,
+            fallible: true,
         };
         self.add(Library(function), args, result)
+    }
+
+    /// As [`Self::library`], for an accumulator that has a result even for no rows.
+    pub fn never_null(&mut self, name: &str, args: Vec<Expr>, constants: impl Into<Vec<Value>>, result: T) -> Expr {
+        let result = self.library(name, args, constants, result);
+        self.calls.last_mut().into_iter().for_each(|call| call.column.nullable = false);
+        Expr { nullable: false, ..result }
+    }
+}
+
+impl Registry {
+    pub fn aggregate(&mut self, names: &'static str, arity: Arity, rule: AggregateRule) {
+        self.add(names, arity, Rule::Aggregate(rule));
     }
 }
 
@@ -56,16 +90,47 @@ pub fn resolve(typer: &Typer, name: &str, args: Vec<Expr>, modifiers: Modifiers)
     let (Rule::Aggregate(rule), call) = registry::lookup(typer, name, args)? else {
         return Err(Error::internal(format_args!("`{name}` is not an aggregate function")));
     };
-    if modifiers.ignore_nulls && !POSITIONAL.contains(&call.name) {
-        return Err(UNSUPPORTED_CLAUSE.error(format!("`{name}` does not take IGNORE NULLS.")));
-    }
+    check_clauses(call.name, &modifiers)?;
     let mut calls = Calls { modifiers, calls: Vec::new() };
     let result = rule(call, &mut calls)?;
     Ok(Aggregation { calls: calls.calls, result })
 }
 
+pub fn check_clauses(name: &str, modifiers: &Modifiers) -> Result<()> {
+    let is_among = |names: &str| names.split(' ').any(|known| known == name);
+    if modifiers.ignore_nulls && !is_among(NULL_AWARE) && !is_among("lead lag nth_value") {
+        return Err(UNSUPPORTED_CLAUSE.error(format!("`{name}` does not take IGNORE NULLS.")));
+    }
+    if !modifiers.order_by.is_empty() && !is_among(ORDERED) {
+        return Err(UNSUPPORTED_CLAUSE.error(format!("`{name}` does not take WITHIN GROUP.")));
+    }
+    Ok(())
+}
+
+fn within_group(subclass: &str, message: impl Into<String>) -> Error {
+    let name = format!("INVALID_WITHIN_GROUP_EXPRESSION.{subclass}").into();
+    Condition { name, sqlstate: "42K0K".into(), kind: Analysis }.error(message)
+}
+
+pub fn out_of_range(call: &Call, index: usize, range: impl Display) -> Error {
+    mismatch("VALUE_OUT_OF_RANGE", format!("Argument {} of `{}` must be {range}.", index + 1, call.name))
+}
+
 pub fn register(registry: &mut Registry) {
-    let mut add = |names, arity: Arity, rule: AggregateRule| registry.add(names, arity, Rule::Aggregate(rule));
+    let families = [
+        cardinality::register,
+        choices::register,
+        collect::register,
+        count_min::register,
+        histogram::register,
+        moments::register,
+        percentiles::register,
+        quantiles::register,
+        reductions::register,
+    ];
+    families.into_iter().for_each(|register| register(registry));
+
+    let mut add = |names, arity: Arity, rule: AggregateRule| registry.aggregate(names, arity, rule);
     add("count", 1..=MANY, |mut call, calls| {
         if !calls.modifiers.distinct {
             call.args.retain(|arg| arg.as_literal().is_none_or(Value::is_null));
@@ -87,52 +152,6 @@ pub fn register(registry: &mut Registry) {
         let result = value.data_type.clone();
         Ok(calls.add(First { ignore_nulls }, vec![value], result))
     });
-    add("last last_value", 1..=2, |call, calls| {
-        let (value, ignore_nulls) = positional(call, &calls.modifiers)?;
-        if ignore_nulls {
-            let filter = calls.modifiers.filter.take();
-            calls.modifiers.filter = Some(Expr::and(filter.into_iter().chain([value.clone().is_not_null()])));
-        }
-        let result = value.data_type.clone();
-        Ok(calls.library("last", vec![value], result))
-    });
-    add("bit_and bit_or bit_xor", 1..=1, |call, calls| {
-        let call = call.expecting(&[INTEGRAL])?;
-        let result = call.data_type(0).clone();
-        let bits = calls.library(call.name, call.args.clone(), result.clone());
-        if call.name != "bit_xor" {
-            return Ok(bits);
-        }
-        // DataFusion's accumulator gives zero for no values.
-        let any = Expr::compare(CompareOp::Gt, calls.add(Count, call.args, T::Long), Expr::long(0));
-        Ok(choose(any, bits, Expr::null(result)))
-    });
-    add("stddev_samp stddev std", 1..=1, |call, calls| statistic("stddev_samp", call, calls));
-    add("var_samp variance", 1..=1, |call, calls| statistic("var_samp", call, calls));
-    add("stddev_pop var_pop", 1..=1, |call, calls| statistic(call.name, call, calls));
-    add("corr", 2..=2, correlation);
-    add("covar_samp covar_pop", 2..=2, |call, calls| statistic(call.name, call, calls));
-    add("regr_slope regr_intercept regr_sxx regr_syy regr_sxy", 2..=2, |call, calls| statistic(call.name, call, calls));
-    add("regr_count", 2..=2, |call, calls| Ok(calls.add(Count, call.expecting(&[DOUBLE])?.args, T::Long)));
-
-    let accumulators: [(_, Accumulator); _] = [
-        ("last", first_last::last_value_udaf),
-        ("bit_and", bit_and_or_xor::bit_and_udaf),
-        ("bit_or", bit_and_or_xor::bit_or_udaf),
-        ("bit_xor", bit_and_or_xor::bit_xor_udaf),
-        ("stddev_samp", stddev::stddev_udaf),
-        ("stddev_pop", stddev::stddev_pop_udaf),
-        ("var_samp", variance::var_samp_udaf),
-        ("var_pop", variance::var_pop_udaf),
-        ("covar_samp", covariance::covar_samp_udaf),
-        ("covar_pop", covariance::covar_pop_udaf),
-        ("regr_slope", regr::regr_slope_udaf),
-        ("regr_intercept", regr::regr_intercept_udaf),
-        ("regr_sxx", regr::regr_sxx_udaf),
-        ("regr_syy", regr::regr_syy_udaf),
-        ("regr_sxy", regr::regr_sxy_udaf),
-    ];
-    accumulators.into_iter().for_each(|(name, accumulator)| registry.accumulator(name, accumulator));
 
     registry.kernel("average_as_double", |call| {
         let (unit, scale) = (decimal::pow10(call.scale(0)) as f64, call.scale(0) + 4);
@@ -151,20 +170,6 @@ fn extreme(call: Call, calls: &mut Calls, function: AggregateFunction) -> Result
     call.require_order(0)?;
     let result = call.data_type(0).clone();
     Ok(calls.add(function, call.args, result))
-}
-
-fn statistic(name: &str, call: Call, calls: &mut Calls) -> Result<Expr> {
-    Ok(calls.library(name, call.expecting(&[DOUBLE])?.args, T::Double))
-}
-
-/// DataFusion's grouped `corr` subtracts sums of squares, which loses all digits of values far from zero.
-fn correlation(call: Call, calls: &mut Calls) -> Result<Expr> {
-    let call = call.expecting(&[DOUBLE])?;
-    let [xy, xx, yy] =
-        ["regr_sxy", "regr_sxx", "regr_syy"].map(|name| calls.library(name, call.args.clone(), T::Double));
-    let spread =
-        call.typer.call("sqrt", vec![operation(ArithmeticOp::Multiply, xx, yy, T::Double, EvalMode::Legacy)])?;
-    Ok(operation(ArithmeticOp::Divide, xy, spread, T::Double, EvalMode::Legacy))
 }
 
 fn sum(mut call: Call, calls: &mut Calls) -> Expr {

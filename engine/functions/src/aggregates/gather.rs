@@ -1,0 +1,194 @@
+//! Aggregates that keep rows. Batches are held as they arrive, and put in order of their groups only when needed.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray, new_empty_array};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{Field, Fields};
+use fulmen_common::{DataType, Error, Result};
+use fulmen_plan::OrFulmen;
+use fulmen_plan::arrow_types::to_arrow;
+use fulmen_plan::compact::compact;
+use fulmen_plan::scalar::list_array;
+
+use super::accumulator::{Groups, Recipe, Setup};
+use crate::scalars::collections::lists::{Lists, Picks, chain, gather};
+
+/// Fewer new rows than this are not worth condensing.
+const CONDENSED_ROWS: usize = 1 << 15;
+
+pub trait Summary: Send + Sync + 'static {
+    /// The columns to keep for a batch of arguments. It may change `groups`, the group of each row, to match.
+    fn admit(&self, args: &[ArrayRef], _groups: &mut Vec<u32>) -> Result<Vec<ArrayRef>> {
+        Ok(args.to_vec())
+    }
+
+    /// Whether [`Self::condense`] does anything.
+    fn condenses(&self) -> bool {
+        false
+    }
+
+    /// Fewer rows that stand for these, whatever rows may follow.
+    fn condense(&self, rows: Gathered) -> Result<Gathered> {
+        Ok(rows)
+    }
+
+    /// The rows have been condensed.
+    fn finish(&self, rows: &Gathered, result: &DataType) -> Result<ArrayRef>;
+}
+
+/// The rows of each group in turn, in the order of the input.
+#[derive(Clone)]
+pub struct Gathered {
+    offsets: OffsetBuffer<i32>,
+    pub columns: Vec<ArrayRef>,
+}
+
+impl Gathered {
+    pub fn groups(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    pub fn range(&self, group: usize) -> Range<usize> {
+        self.offsets[group] as usize..self.offsets[group + 1] as usize
+    }
+
+    /// `pick` adds the positions that are kept of a group's.
+    pub fn select(&self, mut pick: impl FnMut(Range<usize>, &mut Vec<u32>)) -> Result<Self> {
+        let picks = Picks::of(self.groups(), |group, picks| {
+            pick(self.range(group), picks);
+            Ok(Some(()))
+        })?;
+        let columns = self.columns.iter().map(|column| gather(column, &picks.positions)).collect::<Result<_>>()?;
+        Ok(Self { offsets: picks.offsets, columns })
+    }
+
+    /// Each group's values in the first column, as an array. A group without any gets null if `or_null` holds.
+    pub fn arrays(&self, data_type: &DataType, or_null: bool) -> Result<ArrayRef> {
+        let nulls = or_null.then(|| self.offsets.lengths().map(|length| length > 0).collect());
+        list_array(data_type, self.offsets.clone(), self.columns[0].clone(), nulls)
+    }
+}
+
+impl Setup<'_> {
+    pub fn gather(&self, summary: impl Summary) -> Result<Recipe> {
+        let no_args: Vec<_> = self.types.iter().map(|data_type| new_empty_array(&to_arrow(data_type))).collect();
+        let no_rows = summary.admit(&no_args, &mut Vec::new())?;
+        let (summary, result): (Arc<dyn Summary>, _) = (Arc::new(summary), self.result.clone());
+        Ok(Recipe::new(move || {
+            let (summary, result, chunks) = (summary.clone(), result.clone(), vec![no_rows.clone()]);
+            Box::new(Gathering { summary, result, chunks, groups: Vec::new(), total: 0, condensed: 0, bytes: 0 })
+        }))
+    }
+}
+
+struct Gathering {
+    summary: Arc<dyn Summary>,
+    result: DataType,
+    /// Never empty.
+    chunks: Vec<Vec<ArrayRef>>,
+    /// The group of each row of the chunks.
+    groups: Vec<u32>,
+    total: usize,
+    /// How many rows were left when they were last condensed.
+    condensed: usize,
+    bytes: usize,
+}
+
+impl Gathering {
+    fn hold(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
+        let columns = columns.into_iter().map(compact).collect::<Result<Vec<_>, _>>().or_fulmen()?;
+        self.bytes += columns.iter().map(held_bytes).sum::<usize>();
+        self.chunks.push(columns);
+        Ok(())
+    }
+
+    fn add(&mut self, columns: Vec<ArrayRef>, groups: Vec<u32>) -> Result<()> {
+        if self.groups.len() + groups.len() > i32::MAX as usize {
+            return Err(Error::unsupported("an aggregate that keeps over 2^31 values in one task"));
+        }
+        self.groups.extend(groups);
+        self.hold(columns)?;
+        if self.summary.condenses() && self.groups.len() >= 2 * self.condensed + self.total + CONDENSED_ROWS {
+            self.settle()?;
+        }
+        Ok(())
+    }
+
+    /// Sorts the rows by group, by counting, and condenses them.
+    fn gathered(&self) -> Result<Gathered> {
+        let column = |index| chain(self.chunks.iter().map(|chunk: &Vec<ArrayRef>| &chunk[index])).map(|all| all.0);
+        let mut columns = (0..self.chunks[0].len()).map(column).collect::<Result<Vec<_>>>()?;
+        let mut counts = vec![0; self.total];
+        match self.total {
+            1 => counts[0] = self.groups.len(),
+            _ => self.groups.iter().for_each(|&group| counts[group as usize] += 1),
+        }
+        let offsets = OffsetBuffer::<i32>::from_lengths(counts);
+        if !self.groups.is_sorted() {
+            let (mut next, mut positions) = (offsets.to_vec(), vec![0; self.groups.len()]);
+            for (&group, row) in self.groups.iter().zip(0..) {
+                positions[next[group as usize] as usize] = row;
+                next[group as usize] += 1;
+            }
+            columns = columns.iter().map(|column| gather(column, &positions)).collect::<Result<_>>()?;
+        }
+        self.summary.condense(Gathered { offsets, columns })
+    }
+
+    /// As [`Self::gathered`], and the result replaces the rows held if it may be smaller.
+    fn settle(&mut self) -> Result<Gathered> {
+        let rows = self.gathered()?;
+        if self.summary.condenses() {
+            self.groups.clear();
+            (0..rows.groups()).for_each(|group| self.groups.resize(rows.range(group).end, group as u32));
+            (self.chunks, self.condensed, self.bytes) = (Vec::new(), self.groups.len(), 0);
+            self.hold(rows.columns.clone())?;
+        }
+        Ok(rows)
+    }
+}
+
+/// A slice is charged only for its own part of the buffers.
+fn held_bytes(array: &ArrayRef) -> usize {
+    array.data_type().primitive_width().map_or_else(|| array.get_array_memory_size(), |width| width * array.len())
+}
+
+impl Groups for Gathering {
+    fn grow(&mut self, total: usize) {
+        self.total = self.total.max(total);
+    }
+
+    fn update(&mut self, args: &[ArrayRef], groups: &[usize]) -> Result<()> {
+        let mut groups = groups.iter().map(|&group| group as u32).collect();
+        let columns = self.summary.admit(args, &mut groups)?;
+        self.add(columns, groups)
+    }
+
+    fn merge(&mut self, states: &ArrayRef, groups: &[usize]) -> Result<()> {
+        let lists = Lists::of(states)?;
+        let picks = lists.all(groups.len())?;
+        let owners = picks.owners().into_iter().map(|row| groups[row as usize] as u32).collect();
+        self.add(gather(&lists.values, &picks.positions)?.as_struct().columns().to_vec(), owners)
+    }
+
+    fn state(&mut self) -> Result<ArrayRef> {
+        let Gathered { offsets, columns } = self.gathered()?;
+        let field =
+            |(index, column): (usize, &ArrayRef)| Field::new(index.to_string(), column.data_type().clone(), true);
+        let rows = StructArray::try_new(Fields::from_iter(columns.iter().enumerate().map(field)), columns, None)
+            .or_fulmen()?;
+        let row = Arc::new(Field::new("row", rows.data_type().clone(), true));
+        Ok(Arc::new(ListArray::try_new(row, offsets, Arc::new(rows), None).or_fulmen()?))
+    }
+
+    fn results(&mut self) -> Result<ArrayRef> {
+        let rows = self.settle()?;
+        self.summary.finish(&rows, &self.result)
+    }
+
+    fn size(&self) -> usize {
+        self.bytes + self.groups.capacity() * size_of::<u32>()
+    }
+}
