@@ -8,7 +8,7 @@ fn method(name: &str, route: &str, request: &str, response: &str) -> MethodBuild
         .route_name(route)
         .input_type(format!("::spark_connect_proto::{request}Request"))
         .output_type(format!("::spark_connect_proto::{response}Response"))
-        .codec_path("tonic_prost::ProstCodec")
+        .codec_path("crate::connect::codec::Codec")
 }
 
 fn main() {

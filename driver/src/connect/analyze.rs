@@ -5,32 +5,38 @@ use std::sync::Arc;
 
 use fulmen_ast::ExplainMode;
 use fulmen_common::{DataType, Field, Result};
+use fulmen_plan::fingerprint::{Fingerprint, hash_of};
+use fulmen_plan::stored::{Stored, StoredOrigin};
 use fulmen_plan::{Node, Plan};
-use fulmen_session::{Query, Session, off_thread};
+use fulmen_session::{Query, StorageLevel, off_thread};
 use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
 
-use super::conditions::{invalid_plan, required, unsupported_variant};
+use super::conditions::{invalid_plan, required};
+use super::lower::Context;
+use super::proto;
 use super::proto::analyze_plan_request::Analyze;
 use super::proto::analyze_plan_request::explain::ExplainMode as WireMode;
 use super::proto::analyze_plan_response::{self as response, Result as Answer};
 use super::proto::plan::OpType;
+use super::sessions::Client;
 use super::types::{into_fields, parse_type, schema_to_proto, to_proto};
-use super::{lower, proto};
 
 /// The release whose behaviour Fulmen has.
 const SPARK_VERSION: &str = "4.3.0";
 
-pub async fn answer(session: &Arc<Session>, question: Analyze) -> Result<Answer> {
-    let (session, cancel) = (session.clone(), CancellationToken::new());
+pub async fn answer(client: Arc<Client>, question: Analyze) -> Result<Answer> {
+    let cancel = CancellationToken::new();
     let _stop_if_abandoned = cancel.clone().drop_guard();
-    off_thread(move || answer_now(&session, question, &cancel)).await
+    off_thread(move || answer_now(&client.context(&cancel), question)).await
 }
 
-fn answer_now(session: &Session, question: Analyze, cancel: &CancellationToken) -> Result<Answer> {
+fn answer_now(context: &Context, question: Analyze) -> Result<Answer> {
+    let (session, cancel) = (context.session, context.cancel);
+    let lower = |relation: Option<proto::Relation>| context.relation(&required(relation, "relation")?);
     let analyze = |plan: Option<proto::Plan>| -> Result<Query> {
         match required(plan.and_then(|plan| plan.op_type), "plan")? {
-            OpType::Root(relation) => session.analyze(&lower::relation(&relation, &session.settings())?),
+            OpType::Root(relation) => context.analyze(&relation),
             _ => Err(invalid_plan("only a relation can be analyzed")),
         }
     };
@@ -55,7 +61,10 @@ fn answer_now(session: &Session, question: Analyze, cancel: &CancellationToken) 
             Answer::TreeString(response::TreeString { tree_string })
         }
         Analyze::IsLocal(request) => {
-            let is_local = matches!(analyze(request.plan)?.plan().node, Node::Values { .. });
+            let is_local = matches!(
+                analyze(request.plan)?.plan().node,
+                Node::Values { .. } | Node::Stored(Stored { origin: StoredOrigin::Local, .. })
+            );
             Answer::IsLocal(response::IsLocal { is_local })
         }
         Analyze::IsStreaming(request) => {
@@ -73,8 +82,39 @@ fn answer_now(session: &Session, question: Analyze, cancel: &CancellationToken) 
             let fields = into_fields(parse_type(&request.json_string)?);
             Answer::JsonToDdl(response::JsonToDdl { ddl_string: fields.iter().map(field_ddl).join(",") })
         }
-        other => return Err(unsupported_variant("analysis", &other)),
+        Analyze::SameSemantics(request) => {
+            let result = semantics(&analyze(request.target_plan)?) == semantics(&analyze(request.other_plan)?);
+            Answer::SameSemantics(response::SameSemantics { result })
+        }
+        Analyze::SemanticHash(request) => {
+            Answer::SemanticHash(response::SemanticHash { result: semantics(&analyze(request.plan)?) as i32 })
+        }
+        Analyze::Persist(request) => {
+            let level = request.storage_level.map(|level| {
+                let proto::StorageLevel { use_disk, use_memory, use_off_heap, deserialized, replication } = level;
+                StorageLevel { use_disk, use_memory, use_off_heap, deserialized, replication }
+            });
+            session.persist(&lower(request.relation)?, level.unwrap_or_default())?;
+            Answer::Persist(response::Persist {})
+        }
+        Analyze::Unpersist(request) => {
+            session.unpersist(&lower(request.relation)?)?;
+            Answer::Unpersist(response::Unpersist {})
+        }
+        Analyze::GetStorageLevel(request) => {
+            let level = session.storage_level(&lower(request.relation)?)?.map(|level| {
+                let StorageLevel { use_disk, use_memory, use_off_heap, deserialized, replication } = level;
+                proto::StorageLevel { use_disk, use_memory, use_off_heap, deserialized, replication }
+            });
+            let storage_level = Some(level.unwrap_or(proto::StorageLevel { replication: 1, ..Default::default() }));
+            Answer::GetStorageLevel(response::GetStorageLevel { storage_level })
+        }
     })
+}
+
+fn semantics(query: &Query) -> u64 {
+    let Fingerprint { rows, columns } = query.fingerprint();
+    hash_of((rows.logic, columns))
 }
 
 fn input_files(plan: &Plan) -> Vec<String> {

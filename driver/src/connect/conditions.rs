@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use fulmen_common::ErrorKind::{Execution, IllegalArgument};
+use fulmen_ast::MAX_DEPTH;
+use fulmen_common::ErrorKind::{Analysis, Execution, IllegalArgument};
 use fulmen_common::{Condition, Error, Result};
 
 pub const CURSOR_DISCONNECTED: Condition = Condition::new("INVALID_CURSOR.DISCONNECTED", "HY109", Execution);
@@ -17,10 +18,29 @@ pub const SESSION_CLOSED: Condition = Condition::new("INVALID_HANDLE.SESSION_CLO
 pub const SESSION_NOT_FOUND: Condition = Condition::new("INVALID_HANDLE.SESSION_NOT_FOUND", "HY000", Execution);
 pub const CLONE_TARGET_EXISTS: Condition =
     Condition::new("INVALID_CLONE_SESSION_REQUEST.TARGET_SESSION_ID_ALREADY_EXISTS", "42K04", Execution);
+const TOO_COMPLEX: Condition = Condition::new("FAILED_TO_PARSE_TOO_COMPLEX", "54001", Analysis);
 const INVALID_PLAN: Condition = Condition::new("CONNECT_INVALID_PLAN", "56K00", IllegalArgument);
 
 pub fn invalid_plan(problem: impl Display) -> Error {
     INVALID_PLAN.error(format!("The request is invalid: {problem}."))
+}
+
+pub fn too_deep() -> Error {
+    TOO_COMPLEX.error(format!(
+        "A plan may nest {MAX_DEPTH} relations and expressions deep. Cut a longer chain with localCheckpoint()."
+    ))
+}
+
+pub fn no_streaming() -> Error {
+    Error::unsupported("Structured Streaming; read with spark.read, and run the job on a schedule")
+}
+
+pub fn no_mllib() -> Error {
+    Error::unsupported("MLlib; train with a Python library on toPandas() or in applyInPandas()")
+}
+
+pub fn no_jvm_functions() -> Error {
+    Error::unsupported("Scala and Java functions, because it has no JVM; write the function in Python or SQL")
 }
 
 /// A field that protobuf lets a client leave out, but that the protocol needs.

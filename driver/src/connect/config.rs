@@ -14,7 +14,11 @@ const NOT_FOUND: Condition = Condition::new("SQL_CONF_NOT_FOUND", "42K0I", NoSuc
 const CLIENT_DEFAULTS: &[(&str, &str)] = &[
     ("spark.connect.session.planCompression.defaultAlgorithm", "NONE"),
     ("spark.connect.session.planCompression.threshold", "-1"),
+    ("spark.sql.adaptive.coalescePartitions.enabled", "true"),
+    ("spark.sql.adaptive.enabled", "true"),
     ("spark.sql.connect.serverStacktrace.enabled", "false"),
+    ("spark.sql.execution.arrow.pyspark.enabled", "true"),
+    ("spark.sql.execution.arrow.pyspark.fallback.enabled", "true"),
     ("spark.sql.execution.arrow.pyspark.selfDestruct.enabled", "false"),
     ("spark.sql.execution.arrow.useLargeVarTypes", "false"),
     ("spark.sql.execution.pandas.convertToArrowArraySafely", "true"),
@@ -24,6 +28,7 @@ const CLIENT_DEFAULTS: &[(&str, &str)] = &[
     ("spark.sql.execution.pythonUDF.arrow.enabled", "true"),
     ("spark.sql.execution.pythonUDTF.arrow.enabled", "true"),
     ("spark.sql.pyspark.inferNestedDictAsStruct.enabled", "false"),
+    ("spark.sql.pyspark.plotting.max_rows", "1000"),
     ("spark.sql.pyspark.jvmStacktrace.enabled", "false"),
     ("spark.sql.pyspark.legacy.inferArrayTypeFromFirstElement.enabled", "false"),
     ("spark.sql.pyspark.legacy.inferMapTypeFromFirstPair.enabled", "false"),
@@ -31,12 +36,11 @@ const CLIENT_DEFAULTS: &[(&str, &str)] = &[
     ("spark.sql.repl.eagerEval.maxNumRows", "20"),
     ("spark.sql.repl.eagerEval.truncate", "20"),
     ("spark.sql.session.localRelationBatchOfChunksSizeBytes", "1073741824"),
-    // Local data below this size travels inside the plan, which must fit in one message.
-    ("spark.sql.session.localRelationCacheThreshold", "100000000"),
+    // Larger local data is sent once, as artifacts, instead of inside every plan.
+    ("spark.sql.session.localRelationCacheThreshold", "1048576"),
     ("spark.sql.session.localRelationChunkSizeBytes", "16777216"),
     ("spark.sql.session.localRelationChunkSizeRows", "10000"),
     ("spark.sql.session.localRelationSizeLimit", "3221225472"),
-    ("spark.sql.timestampType", "TIMESTAMP_LTZ"),
 ];
 
 #[derive(Default)]

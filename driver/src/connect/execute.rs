@@ -8,24 +8,19 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use fulmen_common::settings::TIME_ZONE;
-use fulmen_common::{DataType, Error, Field, Result};
-use fulmen_plan::Value;
-use fulmen_session::show::Layout;
-use fulmen_session::{Batches, Outcome, Query, Session, catch_panics, off_thread};
+use fulmen_common::{Error, Field, Result};
+use fulmen_session::{Batches, catch_panics, off_thread};
 use futures::TryStreamExt;
 use tokio::time::{Instant, timeout_at};
-use tokio_util::sync::CancellationToken;
 
 use super::batches::{Encoder, split};
-use super::conditions::{required, unsupported_variant};
+use super::commands::{self, Answer};
 use super::operation::Operation;
-use super::proto::command::CommandType;
 use super::proto::execute_plan_response::{ArrowBatch, ResponseType, ResultComplete, SqlCommandResult};
 use super::proto::plan::OpType;
-use super::proto::relation::RelType;
 use super::sessions::Client;
 use super::types::schema_to_proto;
-use super::{MAX_MESSAGE_BYTES, catalog, lower, proto};
+use super::{MAX_MESSAGE_BYTES, proto};
 
 /// Small batches are joined and large ones cut to about this size.
 const TARGET_BATCH_BYTES: usize = 2 << 20;
@@ -44,15 +39,6 @@ pub struct Execution {
     pub keeps_queries: bool,
 }
 
-enum Answer {
-    Nothing,
-    /// A SQL query that is free of errors, as it came.
-    Checked(Box<proto::Relation>),
-    /// The rows of a SQL command, as local data.
-    CommandResult(Box<proto::Relation>),
-    Rows(Vec<Field>, Batches),
-}
-
 impl Execution {
     pub async fn run(self, plan: OpType) {
         let work = self.operation.cancel.run_until_cancelled(catch_panics(self.respond(plan)));
@@ -65,14 +51,24 @@ impl Execution {
     }
 
     async fn respond(&self, plan: OpType) -> Result<()> {
-        let (session, cancel) = (self.client.session.clone(), self.operation.cancel.clone());
-        match off_thread(move || start(&session, plan, &cancel)).await? {
+        let (client, cancel) = (self.client.clone(), self.operation.cancel.clone());
+        let start = move || {
+            let context = client.context(&cancel);
+            let context = if commands::is_action(&plan) { context.observing() } else { context };
+            Ok((commands::start(&context, plan)?, context.into_metrics()))
+        };
+        let (answer, observed_metrics) = off_thread(start).await?;
+        match answer {
             Answer::Nothing => {}
             Answer::Checked(_) if self.keeps_queries => {}
-            Answer::Checked(relation) | Answer::CommandResult(relation) => {
+            Answer::Checked(relation) => {
                 self.send(ResponseType::SqlCommandResult(SqlCommandResult { relation: Some(*relation) }), None).await;
             }
+            Answer::Response(response) => self.send(*response, None).await,
             Answer::Rows(fields, batches) => self.send_rows(&fields, batches).await?,
+        }
+        if !observed_metrics.is_empty() {
+            self.operation.push(proto::ExecutePlanResponse { observed_metrics, ..self.response() }).await;
         }
         if self.operation.reattachable {
             self.send(ResponseType::ResultComplete(ResultComplete {}), None).await;
@@ -81,14 +77,14 @@ impl Execution {
     }
 
     async fn send(&self, content: ResponseType, schema: Option<proto::DataType>) {
-        let response = proto::ExecutePlanResponse {
-            session_id: self.client.id.clone(),
-            server_side_session_id: self.client.server_id.clone(),
-            response_type: Some(content),
-            schema,
-            ..Default::default()
-        };
-        self.operation.push(response).await;
+        self.operation
+            .push(proto::ExecutePlanResponse { response_type: Some(content), schema, ..self.response() })
+            .await;
+    }
+
+    fn response(&self) -> proto::ExecutePlanResponse {
+        let (session_id, server_side_session_id) = (self.client.id.clone(), self.client.server_id.clone());
+        proto::ExecutePlanResponse { session_id, server_side_session_id, ..Default::default() }
     }
 
     async fn send_rows(&self, fields: &[Field], mut batches: Batches) -> Result<()> {
@@ -166,70 +162,4 @@ impl RowSender<'_> {
         self.sent_rows += row_count;
         Ok(())
     }
-}
-
-fn start(session: &Session, plan: OpType, cancel: &CancellationToken) -> Result<Answer> {
-    match plan {
-        OpType::Root(relation) => {
-            let query = root_query(session, &relation, cancel)?;
-            Ok(Answer::Rows(query.fields(), query.start(cancel)?))
-        }
-        OpType::Command(command) => match required(command.command_type, "command")? {
-            CommandType::SqlCommand(command) => sql_command(session, command, cancel),
-            CommandType::CreateDataframeView(view) => {
-                let relation = lower::relation(required(view.input.as_ref(), "input")?, &session.settings())?;
-                session.create_view(&lower::view_name(&view.name)?, &relation, view.is_global, view.replace)?;
-                Ok(Answer::Nothing)
-            }
-            other => Err(unsupported_variant("command", &other)),
-        },
-        OpType::CompressedOperation(_) => Err(Error::unsupported("compressed plans")),
-    }
-}
-
-/// The relations that act when they are run can only be the whole plan.
-fn root_query(session: &Session, relation: &proto::Relation, cancel: &CancellationToken) -> Result<Query> {
-    match &relation.rel_type {
-        Some(RelType::Sql(sql)) => {
-            let text = lower::sql_text(sql)?;
-            session.take_checked(text).map_or_else(|| session.sql(text, cancel).map(Outcome::into_query), Ok)
-        }
-        Some(RelType::ShowString(show)) => {
-            let (max_rows, truncate) = (show.num_rows.max(0) as usize, show.truncate.max(0) as usize);
-            let input = root_query(session, required(show.input.as_deref(), "input")?, cancel)?;
-            let text = input.show(Layout { max_rows, truncate, vertical: show.vertical }, cancel)?;
-            let field = Field::new("show_string", DataType::String, false);
-            Ok(Query::constant(&[field], vec![vec![Value::String(text.into())]]))
-        }
-        Some(RelType::Catalog(request)) => catalog::answer(session, request),
-        _ => session.analyze(&lower::relation(relation, &session.settings())?),
-    }
-}
-
-fn sql_command(session: &Session, mut command: proto::SqlCommand, cancel: &CancellationToken) -> Result<Answer> {
-    let input = command.input.take().unwrap_or_else(|| {
-        #[expect(deprecated, reason = "Spark 3.5 clients send the statement this way")]
-        let proto::SqlCommand { sql: query, args, pos_args, named_arguments, pos_arguments, .. } = command;
-        #[expect(deprecated)]
-        relation_of(RelType::Sql(proto::Sql { query, args, pos_args, named_arguments, pos_arguments }))
-    });
-    let Some(RelType::Sql(sql)) = &input.rel_type else {
-        session.analyze(&lower::relation(&input, &session.settings())?)?;
-        return Ok(Answer::Checked(input.into()));
-    };
-    match session.sql(lower::sql_text(sql)?, cancel)? {
-        Outcome::Query(query) => {
-            session.keep_checked(sql.query.clone(), query);
-            Ok(Answer::Checked(input.into()))
-        }
-        Outcome::Command(result) => {
-            let data = Encoder::new(&result.fields(), "UTC").encode(&result.collect(cancel)?)?;
-            let local = proto::LocalRelation { data: Some(data.into()), schema: None };
-            Ok(Answer::CommandResult(relation_of(RelType::LocalRelation(local)).into()))
-        }
-    }
-}
-
-fn relation_of(kind: RelType) -> proto::Relation {
-    proto::Relation { common: None, rel_type: Some(kind) }
 }

@@ -1,12 +1,15 @@
 //! The Spark Connect server.
 //!
 //! ```text
-//! request ─ service ─ sessions ─ execute ─ lower ─► fulmen_session ─ batches ─ operation ─► response stream
+//! request ─ service ─ sessions ─ execute ─ commands ─ lower ─► fulmen_session ─ batches ─ operation ─► response stream
 //! ```
 
 mod analyze;
+mod artifacts;
 pub mod batches;
 mod catalog;
+mod codec;
+mod commands;
 mod conditions;
 mod config;
 mod execute;
@@ -38,7 +41,8 @@ mod generated {
 /// The limit that Spark's clients put on messages in both directions.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
-/// Serves clients until the future is dropped. Each new session starts as a copy of `template`.
+/// Serves clients until the future is dropped. Each new session starts as a copy of `template`. The runtime's threads
+/// need stacks of 64 MB, on which requests are decoded.
 pub async fn serve(listener: TcpListener, template: Arc<Session>) -> Result<()> {
     let sessions = Arc::new(Sessions::new(template));
     let service =

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fulmen_common::{Error, Result};
+use fulmen_session::off_thread;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -18,7 +19,7 @@ use super::proto::interrupt_request::{Interrupt, InterruptType};
 use super::proto::release_execute_request::Release;
 use super::sessions::{Client, SessionKey, Sessions, check_uuid};
 use super::status::{to_details, to_status};
-use super::{analyze, config, execute, proto};
+use super::{analyze, artifacts, config, execute, proto};
 
 /// How PySpark introduces itself.
 const PYSPARK: &str = "_SPARK_CONNECT_PYTHON";
@@ -150,7 +151,7 @@ impl SparkConnectService for Service {
         let request = request.into_inner();
         let client = client!(self.find_or_open(request));
         let question = required(request.analyze, "analysis").map_err(refuse)?;
-        let answer = analyze::answer(&client.session, question).await.map_err(|error| client.status_of(&error))?;
+        let answer = analyze::answer(client.clone(), question).await.map_err(|error| client.status_of(&error))?;
         reply!(client, AnalyzePlanResponse { result: Some(answer) })
     }
 
@@ -227,19 +228,30 @@ impl SparkConnectService for Service {
 
     async fn add_artifacts(
         &self,
-        _: Request<Streaming<proto::AddArtifactsRequest>>,
+        request: Request<Streaming<proto::AddArtifactsRequest>>,
     ) -> Reply<proto::AddArtifactsResponse> {
-        Err(no_artifacts())
+        let (mut messages, mut receiver) = (request.into_inner(), artifacts::Receiver::default());
+        let first = required(messages.message().await?, "artifact").map_err(refuse)?;
+        let (client, mut next) = (client!(self.find_or_open(first)), Some(first));
+        while let Some(message) = next {
+            let session = client.session.clone();
+            let receive = move || receiver.receive(&session, message.payload).map(|()| receiver);
+            receiver = off_thread(receive).await.map_err(refuse)?;
+            next = messages.message().await?;
+        }
+        reply!(client, AddArtifactsResponse { artifacts: receiver.finish().map_err(refuse)? })
     }
 
     async fn artifact_status(
         &self,
-        _: Request<proto::ArtifactStatusesRequest>,
+        request: Request<proto::ArtifactStatusesRequest>,
     ) -> Reply<proto::ArtifactStatusesResponse> {
-        Err(no_artifacts())
+        let request = request.into_inner();
+        let client = client!(self.find_or_open(request));
+        let status = |name: String| {
+            let exists = client.session.artifact(&name).is_some();
+            (name, proto::artifact_statuses_response::ArtifactStatus { exists })
+        };
+        reply!(client, ArtifactStatusesResponse { statuses: request.names.into_iter().map(status).collect() })
     }
-}
-
-fn no_artifacts() -> Status {
-    refuse(Error::unsupported("artifacts, which carry files and local data too large for one message"))
 }

@@ -7,14 +7,17 @@ use std::time::{Duration, Instant};
 
 use fulmen_common::settings::{DETACHED_TIMEOUT, SESSION_TIMEOUT};
 use fulmen_common::{Error, Result};
+use fulmen_plan::fingerprint::hash_of;
 use fulmen_session::Session;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use uuid::Uuid;
 
 use super::conditions::{
     CLONE_TARGET_EXISTS, INVALID_FORMAT, OPERATION_EXISTS, SESSION_CHANGED, SESSION_CLOSED, SESSION_NOT_FOUND,
 };
+use super::lower::Context;
 use super::operation::Operation;
 use super::proto::UserContext;
 use super::proto::get_status_response::operation_status::OperationState;
@@ -82,6 +85,10 @@ impl Client {
             long_errors: Recent::new(),
         };
         Arc::new(Self { session, id, server_id: Uuid::new_v4().to_string(), state: Mutex::new(state) })
+    }
+
+    pub fn context<'a>(&'a self, cancel: &'a CancellationToken) -> Context<'a> {
+        Context::new(&self.session, hash_of(&self.server_id) as i64, cancel)
     }
 
     pub fn register(&self, operation: Arc<Operation>) -> Result<()> {

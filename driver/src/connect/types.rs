@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
-use fulmen_common::{DataType, DayTimeField, Error, Field, MAX_DECIMAL_PRECISION, Result, YearMonthField};
+use fulmen_common::{
+    Collation, DataType, DayTimeField, Field, MAX_DECIMAL_PRECISION, Metadata, Result, YearMonthField,
+};
 
 use super::conditions::{invalid_plan, required, unsupported_variant};
 use super::proto;
 use super::proto::data_type::{self as message, Kind};
+
+const MAX_TYPE_DEPTH: usize = 128;
 
 /// In the order of their numbers on the wire.
 const YEAR_MONTH_FIELDS: [YearMonthField; 2] = [YearMonthField::Year, YearMonthField::Month];
@@ -18,7 +22,7 @@ pub fn schema_to_proto(fields: &[Field]) -> proto::DataType {
         name: field.name.to_string(),
         data_type: Some(to_proto(&field.data_type)),
         nullable: field.nullable,
-        metadata: None,
+        metadata: field.metadata.0.as_deref().map(str::to_owned),
     };
     let fields = fields.iter().map(field).collect();
     proto::DataType { kind: Some(Kind::Struct(message::Struct { fields, ..Default::default() })) }
@@ -80,7 +84,13 @@ pub fn to_proto(data_type: &DataType) -> proto::DataType {
 }
 
 pub fn from_proto(data_type: &proto::DataType) -> Result<DataType> {
-    let nested = |data_type: Option<&proto::DataType>| from_proto(required(data_type, "data type")?);
+    from_proto_within(data_type, MAX_TYPE_DEPTH)
+}
+
+fn from_proto_within(data_type: &proto::DataType, levels: usize) -> Result<DataType> {
+    let levels =
+        levels.checked_sub(1).ok_or_else(|| invalid_plan(format_args!("a type nests over {MAX_TYPE_DEPTH} deep")))?;
+    let nested = |data_type: Option<&proto::DataType>| from_proto_within(required(data_type, "data type")?, levels);
     Ok(match required(data_type.kind.as_ref(), "data type")? {
         Kind::Null(_) => DataType::Null,
         Kind::Boolean(_) => DataType::Boolean,
@@ -91,8 +101,12 @@ pub fn from_proto(data_type: &proto::DataType) -> Result<DataType> {
         Kind::Float(_) => DataType::Float,
         Kind::Double(_) => DataType::Double,
         Kind::Decimal(decimal) => checked_decimal(decimal.precision.unwrap_or(10), decimal.scale.unwrap_or(0))?,
-        Kind::String(string) if matches!(string.collation.as_str(), "" | "UTF8_BINARY") => DataType::String,
-        Kind::String(string) => return Err(Error::unsupported(format_args!("the collation {}", string.collation))),
+        Kind::String(string) if string.collation.is_empty() => DataType::String,
+        Kind::String(string) => Collation::parse(&string.collation)?.data_type(),
+        Kind::Char(text) => DataType::Char(text.length.max(0) as u32),
+        Kind::VarChar(text) => DataType::Varchar(text.length.max(0) as u32),
+        Kind::Variant(_) => DataType::Variant,
+        Kind::Udt(defined) => nested(defined.sql_type.as_deref())?,
         Kind::Binary(_) => DataType::Binary,
         Kind::Date(_) => DataType::Date,
         Kind::Time(time) => DataType::Time(time.precision.unwrap_or(6).clamp(0, 9) as u8),
@@ -118,7 +132,12 @@ pub fn from_proto(data_type: &proto::DataType) -> Result<DataType> {
         },
         Kind::Struct(message) => {
             let field = |field: &message::StructField| {
-                Ok(Field::new(field.name.as_str(), nested(field.data_type.as_ref())?, field.nullable))
+                let metadata =
+                    Metadata(field.metadata.as_deref().filter(|json| !matches!(*json, "" | "{}")).map(Arc::from));
+                Ok(Field {
+                    metadata,
+                    ..Field::new(field.name.as_str(), nested(field.data_type.as_ref())?, field.nullable)
+                })
             };
             DataType::Struct(message.fields.iter().map(field).collect::<Result<_>>()?)
         }
@@ -145,7 +164,7 @@ fn interval_fields<F: Copy>(all: &[F], start: Option<i32>, end: Option<i32>) -> 
 /// Reads a type in JSON or in DDL, or a DDL list of fields.
 pub(super) fn parse_type(text: &str) -> Result<DataType> {
     if text.trim_start().starts_with(['{', '"']) {
-        return fulmen_storage::spark_json::parse_type(text);
+        return fulmen_records::spark_json::parse_type(text);
     }
     fulmen_parser::parse_data_type(text)
 }

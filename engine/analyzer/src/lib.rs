@@ -49,5 +49,10 @@ pub fn embed_plan(plan: Plan) -> ast::Relation {
 
 /// A literal of any type.
 pub fn embed_literal(value: Value, data_type: DataType) -> ast::Expr {
-    ast::Literal::Analyzed(Arc::new(Expr::literal(value, data_type))).into()
+    embed_expr(Expr::literal(value, data_type))
+}
+
+/// Lets a typed expression stand in an unresolved one.
+fn embed_expr(expr: Expr) -> ast::Expr {
+    ast::Literal::Analyzed(Arc::new(expr)).into()
 }

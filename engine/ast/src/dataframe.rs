@@ -2,7 +2,7 @@
 
 use fulmen_common::Field;
 
-use crate::{Expr, ExprKind, JoinKind, Literal, Relation, RelationKind, SortOrder};
+use crate::{Expr, ExprKind, JoinKind, Literal, Pivot, Relation, RelationKind, SortOrder};
 
 const BROADCAST_HINTS: [&str; 3] = ["broadcast", "broadcastjoin", "mapjoin"];
 const PARTITIONING_HINTS: [&str; 4] = ["coalesce", "rebalance", "repartition", "repartition_by_range"];
@@ -56,6 +56,11 @@ pub enum Transformation {
     Summary {
         columns: Vec<String>,
         statistics: Vec<String>,
+    },
+    /// The pivot's own input is not read.
+    GroupedPivot {
+        groups: Vec<Expr>,
+        pivot: Box<Pivot>,
     },
     Melt(Melt),
     AsOfJoin(Box<AsOfJoin>),

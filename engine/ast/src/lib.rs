@@ -3,6 +3,7 @@
 
 mod dataframe;
 mod expr;
+mod names;
 mod origin;
 mod relation;
 mod statement;
@@ -12,6 +13,7 @@ pub use expr::{
     Call, Expr, ExprKind, Frame, FrameBound, FrameUnits, Literal, ROW, SortOrder, Star, Subquery, TableArgument,
     WindowSpec,
 };
+pub use names::dotted_name;
 pub use origin::Origin;
 pub use relation::{
     AsOf, Cte, Grouping, GroupingElement, Join, JoinCondition, JoinKind, LateralView, Nearest, Pipe, PipeOperator,

@@ -5,6 +5,7 @@ use fulmen_plan::Value;
 use fulmen_plan::kernels::text::{value_sql, value_text};
 
 use crate::Typer;
+use crate::scalars::fields::edit_text;
 use crate::scalars::misc::CAST_FUNCTIONS;
 
 /// The text of a call to `name`, as the user spelled it, given the text of its arguments.
@@ -13,6 +14,12 @@ pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
     let list = args.join(", ");
     match (name.as_str(), args) {
         _ if let Some(text) = crate::scalars::datetime_naming::call_text(&name, args) => text,
+        (".with_field", [input, value, path @ ..]) => edit_text(input, path, format!("WithField({value})")),
+        (".drop_field", [input, path @ ..]) => edit_text(input, path, "dropfield()".to_owned()),
+        ("random", _) => format!("rand({list})"),
+        ("spark_partition_id", _) => "SPARK_PARTITION_ID()".to_owned(),
+        ("uuid", _) => "uuid()".to_owned(),
+        ("shuffle", [input, _]) => format!("shuffle({input})"),
         ("-", [input]) => format!("(- {input})"),
         ("+" | "positive", [input]) => format!("(+ {input})"),
         ("~", [input]) => format!("~{input}"),

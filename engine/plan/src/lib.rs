@@ -12,6 +12,7 @@ pub mod compact;
 mod display;
 pub mod eval;
 mod expr;
+pub mod fingerprint;
 mod group_join;
 pub mod hash;
 mod interop;

@@ -18,6 +18,9 @@ use crate::arrow_types::to_arrow;
 
 const INVALID_DATA: Condition = Condition::new("INVALID_ARROW_DATA", "22000", ErrorKind::IllegalArgument);
 
+/// The key in a field's metadata that tells a variant from a struct.
+const VARIANT_MARK: &str = "variant";
+
 fn invalid(cause: impl std::fmt::Display) -> Error {
     INVALID_DATA.error(format!("The Arrow data cannot be read: {cause}."))
 }
@@ -61,8 +64,13 @@ impl WireTypes<'_> {
 
     fn field(&self, name: &str, data_type: &DataType, nullable: bool) -> ArrowField {
         let arrow = match data_type {
-            DataType::String => Arrow::Utf8,
+            _ if data_type.is_string() => Arrow::Utf8,
             DataType::Binary => Arrow::Binary,
+            DataType::Variant => {
+                let part = |name| self.field(name, &DataType::Binary, false);
+                let marked = part("metadata").with_metadata([(VARIANT_MARK.into(), "true".into())].into());
+                Arrow::Struct(vec![part("value"), marked].into())
+            }
             DataType::Timestamp => Arrow::Timestamp(TimeUnit::Microsecond, Some(self.time_zone.into())),
             DataType::Array { element, contains_null } => {
                 Arrow::List(self.field("element", element, *contains_null).into())
@@ -173,6 +181,7 @@ fn spark_type(arrow: &Arrow) -> Result<DataType> {
         }
         Arrow::Utf8 | Arrow::LargeUtf8 | Arrow::Utf8View => DataType::String,
         Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView => DataType::Binary,
+        Arrow::Time64(_) => DataType::Time(6),
         Arrow::Date32 => DataType::Date,
         Arrow::Timestamp(_, Some(_)) => DataType::Timestamp,
         Arrow::Timestamp(_, None) => DataType::TimestampNtz,
@@ -184,6 +193,9 @@ fn spark_type(arrow: &Arrow) -> Result<DataType> {
         Arrow::Dictionary(_, values) => spark_type(values)?,
         Arrow::List(element) | Arrow::LargeList(element) => {
             DataType::Array { element: spark_type(element.data_type())?.into(), contains_null: element.is_nullable() }
+        }
+        Arrow::Struct(fields) if fields.iter().any(|field| field.metadata().contains_key(VARIANT_MARK)) => {
+            DataType::Variant
         }
         Arrow::Struct(fields) => DataType::Struct(spark_fields(fields)?.into()),
         Arrow::Map(entry, _) => match spark_type(entry.data_type())? {

@@ -2,8 +2,11 @@
 //!
 //! Whatever parses, analyzes or plans may block and may recurse deeply, so async callers wrap it in [`off_thread`].
 
+mod artifacts;
+mod cache;
 mod catalog;
 mod commands;
+mod held;
 mod query;
 mod session;
 pub mod show;
@@ -11,6 +14,8 @@ pub mod text;
 mod threads;
 mod validation;
 
+pub use artifacts::Upload;
+pub use cache::StorageLevel;
 pub use catalog::{CURRENT_CATALOG, CURRENT_DATABASE, GLOBAL_NAMESPACE, ListedView};
 pub use commands::Outcome;
 pub use query::{Batches, Query, values};

@@ -10,7 +10,7 @@ use fulmen_common::settings::EXECUTION;
 use fulmen_common::{Condition, Error, ErrorKind, Field, Result, Settings};
 use fulmen_exec::QueryContext;
 use fulmen_plan::arrow_types::to_schema;
-use fulmen_plan::scalar::to_array;
+use fulmen_plan::scalar::{read, to_array};
 use fulmen_plan::{Column, Node, OrFulmen, Plan, Value, from_datafusion};
 use fulmen_planner::stages::{self, StageRunner, StagedPlan};
 use futures::stream::BoxStream;
@@ -19,6 +19,7 @@ use itertools::Itertools;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use crate::cache::CacheView;
 use crate::threads::drive;
 
 const NO_EXECUTORS: Condition = Condition::new("NO_EXECUTORS", "57P03", ErrorKind::Execution);
@@ -33,6 +34,7 @@ pub struct Query {
     pub(crate) stages: Option<Arc<dyn StageRunner>>,
     /// The count of changes to settings and views before it was analyzed.
     pub(crate) changes: u64,
+    pub(crate) cache: CacheView,
 }
 
 /// An optimised plan, and where it runs.
@@ -43,13 +45,24 @@ enum Planned {
 
 /// A plan of literal rows.
 pub fn values(fields: &[Field], rows: Vec<Vec<Value>>) -> Plan {
-    let column = |field: &Field| Column::new(field.name.clone(), field.data_type.clone(), field.nullable);
-    Node::Values { columns: fields.iter().map(column).collect(), rows: rows.into() }.into()
+    Node::Values { columns: fields.iter().map(Column::of).collect(), rows: rows.into() }.into()
 }
 
 impl Query {
     pub fn constant(fields: &[Field], rows: Vec<Vec<Value>>) -> Self {
-        Self { plan: values(fields, rows), settings: Settings::default(), stages: None, changes: 0 }
+        Self {
+            plan: values(fields, rows),
+            settings: Settings::default(),
+            stages: None,
+            changes: 0,
+            cache: CacheView::default(),
+        }
+    }
+
+    /// Another plan, to run as this one would.
+    pub(crate) fn with_plan(&self, plan: Plan) -> Self {
+        let (settings, stages, cache) = (self.settings.clone(), self.stages.clone(), self.cache.clone());
+        Self { plan, settings, stages, changes: self.changes, cache }
     }
 
     pub fn plan(&self) -> &Plan {
@@ -72,11 +85,12 @@ impl Query {
     }
 
     /// Plans the query, which then runs as fast as the stream is read.
-    pub fn start(self, cancel: &CancellationToken) -> Result<Batches> {
+    pub fn start(mut self, cancel: &CancellationToken) -> Result<Batches> {
         // These need no engine, so a command's result can be read whatever the settings are.
         if let Node::Values { columns, rows } = &self.plan.node {
             return Ok(futures::stream::iter([constant_batch(columns, rows)]).boxed());
         }
+        self.read_caches(Some(cancel))?;
         let context = self.context(cancel, false);
         self.optimize(&context)?.start(&context)
     }
@@ -86,7 +100,13 @@ impl Query {
         Handle::current().block_on(self.start(cancel)?.try_collect())
     }
 
-    pub fn explain(self, mode: ExplainMode, cancel: &CancellationToken) -> Result<String> {
+    /// As [`Self::collect`], for a few rows.
+    pub fn rows(self, cancel: &CancellationToken) -> Result<Vec<Vec<Value>>> {
+        let row = |batch: &RecordBatch, row| batch.columns().iter().map(|column| read(column, row)).collect();
+        self.collect(cancel)?.iter().flat_map(|batch| (0..batch.num_rows()).map(|index| row(batch, index))).collect()
+    }
+
+    pub fn explain(mut self, mode: ExplainMode, cancel: &CancellationToken) -> Result<String> {
         let context = self.context(cancel, mode == ExplainMode::Analyze);
         let mut text = String::new();
         if mode == ExplainMode::Extended {
@@ -94,6 +114,7 @@ impl Query {
             let plan = fulmen_planner::explain_logical(&self.plan);
             text = format!("== Analyzed Logical Plan ==\n{fields}\n{plan}\n");
         }
+        self.read_caches((mode == ExplainMode::Analyze).then_some(cancel))?;
         let began = Instant::now();
         let planned = self.optimize(&context)?;
         let planning = began.elapsed();

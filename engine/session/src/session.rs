@@ -23,6 +23,9 @@ pub struct Session {
     pub(crate) shared: Arc<Shared>,
     pub(crate) state: Mutex<State>,
     checked: Mutex<Option<CheckedQuery>>,
+    pub(crate) cache: crate::cache::Cache,
+    pub(crate) held: crate::held::Held,
+    pub(crate) artifacts: crate::artifacts::Artifacts,
 }
 
 /// What all sessions of a driver have in common.
@@ -52,13 +55,15 @@ impl Session {
         defaults.iter().try_for_each(|(key, value)| check_value(key, value))?;
         let state = State { settings: defaults.clone(), views: Views::default() };
         let shared = Shared { defaults, stages, global_views: Mutex::default(), changes: AtomicU64::new(0) };
-        Ok(Arc::new(Self { shared: Arc::new(shared), state: Mutex::new(state), checked: Mutex::default() }))
+        let (checked, cache, held, artifacts) = Default::default();
+        Ok(Arc::new(Self { shared: Arc::new(shared), state: Mutex::new(state), checked, cache, held, artifacts }))
     }
 
     /// A session that starts with this one's settings and views, and shares only global views with it.
     pub fn fork(&self) -> Arc<Self> {
         let state = Mutex::new(self.state.lock().clone());
-        Arc::new(Self { shared: self.shared.clone(), state, checked: Mutex::default() })
+        let (checked, cache, held) = Default::default();
+        Arc::new(Self { shared: self.shared.clone(), state, checked, cache, held, artifacts: self.artifacts.copy() })
     }
 
     pub fn settings(&self) -> Settings {
@@ -99,11 +104,12 @@ impl Session {
     /// `defining` is the view that `relation` is about to become, and so may not refer to.
     pub(crate) fn analyze_with(&self, relation: &ast::Relation, defining: Option<&[String]>) -> Result<Query> {
         let changes = self.shared.changes.load(Ordering::SeqCst);
+        let cache = self.cache.view();
         let State { settings, views } = self.state.lock().clone();
         let global_views = self.shared.global_views.lock().clone();
         let names = Names { settings: &settings, views: &views, global_views: &global_views, defining };
         let plan = fulmen_analyzer::analyze(relation, &names, &settings)?;
-        Ok(Query { plan, settings, stages: self.shared.stages.clone(), changes })
+        Ok(Query { plan, settings, stages: self.shared.stages.clone(), changes, cache })
     }
 
     /// Holds the analysis of `text` for [`Self::take_checked`]. A client sends each query twice: once to learn of

@@ -22,27 +22,49 @@ pub struct Layout {
 impl Query {
     /// Runs as much of the query as `layout` shows, blocking the thread.
     pub fn show(self, layout: Layout, cancel: &CancellationToken) -> Result<String> {
+        Ok(layout.render(&self.fields(), self.shown_rows(layout, cancel)?))
+    }
+
+    /// As [`Self::show`], for notebooks.
+    pub fn show_html(self, layout: Layout, cancel: &CancellationToken) -> Result<String> {
+        let (fields, rows) = (self.fields(), self.shown_rows(layout, cancel)?);
+        let footer = if rows.len() > layout.max_rows { footer(layout.max_rows) + "\n" } else { String::new() };
+        let (names, rows) = layout.cells(&fields, rows);
+        let line = |tag: &str, cells: &[String]| {
+            format!(
+                "<tr><{tag}>{}</{tag}></tr>\n",
+                cells.iter().map(|cell| escape_html(cell)).join(&format!("</{tag}><{tag}>"))
+            )
+        };
+        let body = rows.iter().map(|row| line("td", row)).join("");
+        Ok(format!("<table border='1'>\n{}{body}</table>\n{footer}", line("th", &names)))
+    }
+
+    /// One row more than is shown tells that there are more.
+    fn shown_rows(self, layout: Layout, cancel: &CancellationToken) -> Result<Vec<Cells>> {
         let (fields, settings) = (self.fields(), self.settings.clone());
         let batches = self.limit(layout.max_rows as u64 + 1).collect(cancel)?;
-        let rows = batches.iter().map(|batch| text::rows(batch, &fields, &settings)).flatten_ok().try_collect()?;
-        Ok(layout.render(&fields, rows))
+        batches.iter().map(|batch| text::rows(batch, &fields, &settings)).flatten_ok().try_collect()
     }
 }
 
 impl Layout {
     pub fn render(self, fields: &[Field], rows: Vec<Cells>) -> String {
         let more = rows.len() > self.max_rows;
-        let names = fields.iter().map(|field| escape(&field.name)).collect_vec();
-        let cells = |row: Cells| row.iter().map(|cell| self.shorten(escape(cell.as_deref().unwrap_or(NULL)))).collect();
-        let rows: Vec<Vec<String>> = rows.into_iter().take(self.max_rows).map(cells).collect();
+        let (names, rows) = self.cells(fields, rows);
         let body = if self.vertical { records(&names, &rows) } else { self.grid(&names, &rows) };
         match (self.vertical && rows.is_empty(), more) {
             (true, _) => body + "(0 rows)",
-            (false, true) => {
-                format!("{body}only showing top {} {}", rows.len(), if rows.len() == 1 { "row" } else { "rows" })
-            }
+            (false, true) => body + &footer(rows.len()),
             (false, false) => body,
         }
+    }
+
+    /// The names and the rows that are shown.
+    fn cells(self, fields: &[Field], rows: Vec<Cells>) -> (Vec<String>, Vec<Vec<String>>) {
+        let cells = |row: Cells| row.iter().map(|cell| self.shorten(escape(cell.as_deref().unwrap_or(NULL)))).collect();
+        let names = fields.iter().map(|field| escape(&field.name)).collect();
+        (names, rows.into_iter().take(self.max_rows).map(cells).collect())
     }
 
     /// Lengths are in UTF-16 units, as Java counts them.
@@ -78,6 +100,29 @@ fn records(names: &[String], rows: &[Vec<String>]) -> String {
         format!("{title}{dashes}\n{}\n", names.iter().zip(row).map(line).format("\n"))
     };
     rows.iter().enumerate().map(record).collect()
+}
+
+fn footer(rows: usize) -> String {
+    format!("only showing top {rows} {}", if rows == 1 { "row" } else { "rows" })
+}
+
+fn escape_html(text: &str) -> String {
+    /// The names of the characters from U+00A0 on.
+    const LATIN_1: &str = "nbsp iexcl cent pound curren yen brvbar sect uml copy ordf laquo not shy reg macr deg plusmn \
+        sup2 sup3 acute micro para middot cedil sup1 ordm raquo frac14 frac12 frac34 iquest Agrave Aacute Acirc Atilde \
+        Auml Aring AElig Ccedil Egrave Eacute Ecirc Euml Igrave Iacute Icirc Iuml ETH Ntilde Ograve Oacute Ocirc Otilde \
+        Ouml times Oslash Ugrave Uacute Ucirc Uuml Yacute THORN szlig agrave aacute acirc atilde auml aring aelig ccedil \
+        egrave eacute ecirc euml igrave iacute icirc iuml eth ntilde ograve oacute ocirc otilde ouml divide oslash \
+        ugrave uacute ucirc uuml yacute thorn yuml";
+    let entity = |character: char| match character {
+        '"' => Some("quot"),
+        '&' => Some("amp"),
+        '<' => Some("lt"),
+        '>' => Some("gt"),
+        '\u{a0}'..='\u{ff}' => LATIN_1.split(' ').nth(character as usize - 0xa0),
+        _ => None,
+    };
+    text.chars().map(|each| entity(each).map_or_else(|| each.to_string(), |name| format!("&{name};"))).collect()
 }
 
 fn escape(text: &str) -> String {

@@ -26,7 +26,6 @@ const FIXED: &[(&str, &str)] = &[
     ("legacy.typeCoercion.datetimeToString.enabled", "false"),
     ("mapKeyDedupPolicy", "EXCEPTION"),
     ("parser.quotedRegexColumnNames", "false"),
-    ("retainGroupColumns", "true"),
 ];
 
 pub fn check_value(key: &str, value: &str) -> Result<()> {

@@ -1,12 +1,12 @@
 //! Expressions.
 
-use fulmen_ast::{self as ast, ExprKind, FrameBound, FrameUnits};
-use fulmen_common::{Condition, Error, ErrorKind, Result};
-use itertools::Itertools;
+use fulmen_ast::{self as ast, ExprKind, FrameBound, FrameUnits, dotted_name};
+use fulmen_common::{Error, Result};
 
 use super::Lowering;
+use super::functions::function;
 use super::literals::literal;
-use crate::connect::conditions::{invalid_plan, required, unsupported_variant};
+use crate::connect::conditions::{invalid_plan, no_jvm_functions, required, unsupported_variant};
 use crate::connect::proto;
 use crate::connect::proto::expression::cast::{CastToType, EvalMode};
 use crate::connect::proto::expression::sort_order::{NullOrdering, SortDirection};
@@ -15,8 +15,6 @@ use crate::connect::proto::expression::window::window_frame::{FrameBoundary, Fra
 use crate::connect::proto::expression::{self, ExprType};
 use crate::connect::proto::subquery_expression::SubqueryType;
 use crate::connect::types::from_proto;
-
-const INVALID_NAME: Condition = Condition::new("INVALID_ATTRIBUTE_NAME_SYNTAX", "42601", ErrorKind::Analysis);
 
 impl Lowering<'_> {
     pub(super) fn exprs(&self, exprs: &[proto::Expression]) -> Result<Vec<ast::Expr>> {
@@ -27,34 +25,63 @@ impl Lowering<'_> {
         self.expr(required(expr, "expression")?)
     }
 
+    pub(super) fn optional(&self, expr: Option<&proto::Expression>) -> Result<Option<ast::Expr>> {
+        expr.map(|expr| self.expr(expr)).transpose()
+    }
+
     pub(super) fn expr(&self, expr: &proto::Expression) -> Result<ast::Expr> {
-        let kind = match required(expr.expr_type.as_ref(), "expression")? {
+        self.context.nested(|| self.expr_kind(required(expr.expr_type.as_ref(), "expression")?))
+    }
+
+    fn expr_kind(&self, kind: &ExprType) -> Result<ast::Expr> {
+        let context = self.context;
+        let kind = match kind {
             ExprType::Literal(value) => return literal(value),
             ExprType::ExpressionString(text) => {
-                return fulmen_parser::parse_expression(&text.expression, self.settings);
+                return fulmen_parser::parse_expression(&text.expression, &context.settings);
             }
-            ExprType::UnresolvedAttribute(column) if column.is_metadata_column() => {
-                return Err(Error::unsupported("metadata columns"));
-            }
-            ExprType::UnresolvedAttribute(column) => {
-                ExprKind::Column { name: attribute_name(&column.unparsed_identifier)?, plan_id: column.plan_id }
-            }
+            ExprType::UnresolvedAttribute(column) => ExprKind::Column {
+                name: dotted_name(&column.unparsed_identifier)?,
+                plan_id: context.plan_id(column.plan_id),
+            },
             ExprType::UnresolvedStar(star) => {
                 let target = star.unparsed_target.as_deref().map(|target| target.trim_end_matches(".*"));
-                let qualifier = target.map(attribute_name).transpose()?.unwrap_or_default();
-                ExprKind::Star(ast::Star { qualifier, plan_id: star.plan_id, ..ast::Star::default() })
+                let qualifier = target.map(dotted_name).transpose()?.unwrap_or_default();
+                ExprKind::Star(ast::Star { qualifier, plan_id: context.plan_id(star.plan_id), ..ast::Star::default() })
             }
-            ExprType::UnresolvedFunction(call) => ExprKind::Call(ast::Call {
-                name: call.function_name.clone(),
-                args: self.exprs(&call.arguments)?,
-                distinct: call.is_distinct,
-                ..Default::default()
-            }),
-            ExprType::CallFunction(call) => ast::Expr::call(&call.function_name, self.exprs(&call.arguments)?).kind,
+            ExprType::UnresolvedRegex(regex) => columns_matching(&regex.col_name, context.plan_id(regex.plan_id))?,
+            ExprType::UnresolvedFunction(call) => {
+                return Ok(function(&call.function_name, self.exprs(&call.arguments)?, call.is_distinct));
+            }
+            ExprType::CallFunction(call) => {
+                let name = super::table_name(&call.function_name)?.join(".");
+                return Ok(ast::Expr::call(name, self.exprs(&call.arguments)?));
+            }
+            ExprType::NamedArgumentExpression(argument) => {
+                ExprKind::Named { name: argument.key.clone(), value: self.operand(argument.value.as_deref())?.into() }
+            }
+            ExprType::LambdaFunction(lambda) => ExprKind::Lambda {
+                parameters: lambda.arguments.iter().map(|variable| variable.name_parts.join(".")).collect(),
+                body: self.operand(lambda.function.as_deref())?.into(),
+            },
+            ExprType::UnresolvedNamedLambdaVariable(variable) => {
+                ExprKind::Column { name: variable.name_parts.clone(), plan_id: None }
+            }
+            ExprType::UpdateFields(update) => {
+                let path = dotted_name(&update.field_name)?.into_iter().map(|name| ast::Literal::String(name).into());
+                let value = self.optional(update.value_expression.as_deref())?;
+                let name = if value.is_some() { ".with_field" } else { ".drop_field" };
+                let operands = [self.operand(update.struct_expression.as_deref())?].into_iter().chain(value);
+                return Ok(ast::Expr::call(name, operands.chain(path).collect()));
+            }
             ExprType::Alias(alias) => {
-                let (name, input) = self.named(alias)?;
-                input.alias(name).kind
+                let input = self.operand(alias.expr.as_deref())?.into();
+                match &alias.name[..] {
+                    [name] => ExprKind::Alias { input, name: name.clone() },
+                    names => ExprKind::MultiAlias { input, names: names.to_vec() },
+                }
             }
+            ExprType::TypedAggregateExpression(_) => return Err(no_jvm_functions()),
             ExprType::Cast(cast) => ExprKind::Cast {
                 input: self.operand(cast.expr.as_deref())?.into(),
                 to: match required(cast.cast_to_type.as_ref(), "type to cast to")? {
@@ -82,10 +109,9 @@ impl Lowering<'_> {
     }
 
     pub(super) fn named(&self, alias: &expression::Alias) -> Result<(String, ast::Expr)> {
-        match (&alias.name[..], alias.metadata()) {
-            ([name], "" | "{}") => Ok((name.clone(), self.operand(alias.expr.as_deref())?)),
-            ([_], _) => Err(Error::unsupported("metadata on a column")),
-            _ => Err(Error::unsupported("an alias with several names")),
+        match &alias.name[..] {
+            [name] => Ok((name.clone(), self.operand(alias.expr.as_deref())?)),
+            _ => Err(invalid_plan("a new column needs exactly one name")),
         }
     }
 
@@ -127,60 +153,36 @@ impl Lowering<'_> {
     }
 
     fn subquery(&self, subquery: &proto::SubqueryExpression) -> Result<ExprKind> {
+        let body = self.references.iter().find(|relation| super::plan_id_of(relation) == Some(subquery.plan_id));
+        // A body sees only the references inside itself, so no chain of them is deeper than the message.
+        let query = self.context.relation(required(body, "subquery")?)?;
         let kind = match subquery.subquery_type() {
             SubqueryType::Scalar => ast::Subquery::Scalar,
             SubqueryType::Exists => ast::Subquery::Exists,
             SubqueryType::In => ast::Subquery::In(self.exprs(&subquery.in_subquery_values)?),
-            SubqueryType::TableArg | SubqueryType::Unknown => return Err(Error::unsupported("table arguments")),
+            SubqueryType::TableArg => {
+                let options = subquery.table_arg_options.clone().unwrap_or_default();
+                let (partition_by, order_by) =
+                    (self.exprs(&options.partition_spec)?, self.sort_orders(&options.order_spec)?);
+                let single_partition = options.with_single_partition();
+                return Ok(ExprKind::Table(
+                    ast::TableArgument { query, single_partition, partition_by, order_by }.into(),
+                ));
+            }
+            SubqueryType::Unknown => return Err(invalid_plan("a subquery is of no kind")),
         };
-        let has_id = |relation: &&proto::Relation| {
-            relation.common.as_ref().and_then(|common| common.plan_id) == Some(subquery.plan_id)
-        };
-        let body = required(self.references.iter().find(has_id), "subquery")?;
-        // A body sees only the references inside itself, so no chain of them is deeper than the message.
-        Ok(ExprKind::Subquery { kind, query: super::relation(body, self.settings)?.into() })
+        Ok(ExprKind::Subquery { kind, query: query.into() })
     }
 }
 
-/// Splits a DataFrame's column name at dots outside backquotes. Unlike in SQL, any other character is part of a name.
-fn attribute_name(text: &str) -> Result<ast::Name> {
-    let invalid = || INVALID_NAME.error(format!("The column name {text} has a misplaced dot or backquote."));
-    let mut parts = Vec::new();
-    let mut characters = text.chars().peekable();
-    loop {
-        let mut part = String::new();
-        if characters.next_if_eq(&'`').is_some() {
-            loop {
-                match characters.next().ok_or_else(invalid)? {
-                    '`' if characters.next_if_eq(&'`').is_none() => break,
-                    character => part.push(character),
-                }
-            }
-        } else {
-            part = characters.peeking_take_while(|character| !matches!(character, '.' | '`')).collect();
-            if part.is_empty() && !text.is_empty() {
-                return Err(invalid());
-            }
-        }
-        parts.push(part);
-        match characters.next() {
-            None => return Ok(parts),
-            Some('.') => {}
-            Some(_) => return Err(invalid()),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn column_names_split_at_unquoted_dots() {
-        assert_eq!(attribute_name("sum(a b)").unwrap(), ["sum(a b)"]);
-        assert_eq!(attribute_name("t.`a.``b`.c").unwrap(), ["t", "a.`b", "c"]);
-        for invalid in [".a", "a.", "a..b", "`a", "a`b`", "`a`b"] {
-            assert_eq!(*attribute_name(invalid).unwrap_err().condition(), INVALID_NAME, "{invalid}");
-        }
-    }
+/// A pattern stands in backquotes, after an optional qualifier. Any other text is a column's name.
+fn columns_matching(text: &str, plan_id: Option<ast::PlanId>) -> Result<ExprKind> {
+    let quoted = text.strip_suffix('`');
+    let (qualifier, pattern) =
+        match (quoted.and_then(|rest| rest.strip_prefix('`')), quoted.and_then(|rest| rest.rsplit_once(".`"))) {
+            (Some(pattern), _) => (Vec::new(), pattern),
+            (None, Some((qualifier, pattern))) => (vec![qualifier.to_owned()], pattern),
+            (None, None) => return Ok(ExprKind::Column { name: dotted_name(text)?, plan_id }),
+        };
+    Ok(ExprKind::Star(ast::Star { qualifier, pattern: Some(pattern.to_owned()), ..ast::Star::default() }))
 }

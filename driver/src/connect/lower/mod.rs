@@ -1,24 +1,94 @@
-//! Connect's relations and expressions as the unresolved plan. Protobuf's decoder has bounded their depth.
+//! Connect's relations and expressions as the unresolved plan.
 
+mod aggregates;
 mod expressions;
-mod literals;
+mod functions;
+mod joins;
+pub mod literals;
+mod local;
 mod relations;
+mod statistics;
 
-use fulmen_ast as ast;
+use std::cell::{Cell, RefCell};
+
+use fulmen_ast::{self as ast, MAX_DEPTH, PlanId};
 use fulmen_common::{Condition, Error, ErrorKind, Result, Settings};
+use fulmen_session::{Query, Session};
+use tokio_util::sync::CancellationToken;
 
+use super::conditions::too_deep;
 use super::proto;
+use super::proto::execute_plan_response::ObservedMetrics;
 
 const QUALIFIED_VIEW: Condition = Condition::new("TEMP_VIEW_NAME_TOO_MANY_NAME_PARTS", "428EK", ErrorKind::Analysis);
 
-/// The relations that subqueries refer to by plan id.
-struct Lowering<'a> {
-    references: &'a [proto::Relation],
-    settings: &'a Settings,
+/// What lowering one request needs. It runs queries where their results decide a relation's columns.
+pub struct Context<'a> {
+    pub session: &'a Session,
+    pub cancel: &'a CancellationToken,
+    pub settings: Settings,
+    /// Added to plan ids, which every client counts from zero, so that sessions draw different random numbers.
+    salt: PlanId,
+    /// The metrics of `observe`, if the request is one that computes them.
+    observed: Option<RefCell<Vec<ObservedMetrics>>>,
+    depth: Cell<usize>,
 }
 
-pub fn relation(relation: &proto::Relation, settings: &Settings) -> Result<ast::Relation> {
-    Lowering { references: &[], settings }.relation(relation)
+#[derive(Clone, Copy)]
+struct Lowering<'a> {
+    context: &'a Context<'a>,
+    /// The relations that subqueries refer to by plan id.
+    references: &'a [proto::Relation],
+}
+
+impl<'a> Context<'a> {
+    pub fn new(session: &'a Session, salt: PlanId, cancel: &'a CancellationToken) -> Self {
+        Self { session, cancel, settings: session.settings(), salt, observed: None, depth: Cell::new(0) }
+    }
+
+    /// Has lowering compute the metrics that the plan observes.
+    pub fn observing(self) -> Self {
+        Self { observed: Some(RefCell::default()), ..self }
+    }
+
+    pub fn into_metrics(self) -> Vec<ObservedMetrics> {
+        self.observed.map(RefCell::into_inner).unwrap_or_default()
+    }
+
+    pub fn relation(&self, relation: &proto::Relation) -> Result<ast::Relation> {
+        Lowering { context: self, references: &[] }.relation(relation)
+    }
+
+    pub fn analyze(&self, relation: &proto::Relation) -> Result<Query> {
+        self.session.analyze(&self.relation(relation)?)
+    }
+
+    pub fn statement(&self, sql: &proto::Sql) -> Result<ast::Statement> {
+        fulmen_parser::parse_statement(sql_text(sql)?, &self.settings)
+    }
+
+    /// Gives `lowered` the plan id of the DataFrame that it stands for.
+    pub fn identified(&self, mut lowered: ast::Relation, relation: &proto::Relation) -> ast::Relation {
+        if lowered.plan_id.is_some() {
+            lowered = ast::RelationKind::Identity(lowered.into()).into();
+        }
+        ast::Relation { plan_id: self.plan_id(plan_id_of(relation)), ..lowered }
+    }
+
+    fn plan_id(&self, id: Option<i64>) -> Option<PlanId> {
+        id.map(|id| id.wrapping_add(self.salt))
+    }
+
+    fn nested<T>(&self, lower: impl FnOnce() -> Result<T>) -> Result<T> {
+        let depth = self.depth.replace(self.depth.get() + 1);
+        let lowered = if depth < MAX_DEPTH { lower() } else { Err(too_deep()) };
+        self.depth.set(depth);
+        lowered
+    }
+}
+
+pub fn plan_id_of(relation: &proto::Relation) -> Option<i64> {
+    relation.common.as_ref().and_then(|common| common.plan_id)
 }
 
 pub fn sql_text(sql: &proto::Sql) -> Result<&str> {

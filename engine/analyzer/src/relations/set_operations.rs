@@ -2,7 +2,7 @@
 
 use fulmen_ast::SetOperator;
 use fulmen_common::{DataType, Result};
-use fulmen_plan::{Column, Expr, JoinKind, NamedExpr, Node, Plan};
+use fulmen_plan::{Column, JoinKind, NamedExpr, Node, Plan};
 use itertools::Itertools;
 
 use crate::analyzer::Analyzer;
@@ -117,65 +117,6 @@ impl Analyzer<'_> {
             Bound { plan: extend(plan, casts), scope }.into_plan()
         };
         Ok(inputs.into_iter().enumerate().map(cast).collect())
-    }
-
-    /// Puts every input's columns in the order of their first appearance, with nulls for those that it lacks.
-    pub(super) fn align_by_name(&self, inputs: Vec<Bound>, allow_missing: bool) -> Result<Vec<Bound>> {
-        let mut all: Vec<Column> = Vec::new();
-        for input in &inputs {
-            if let Some(name) = self.matcher.duplicate(input.scope.columns().map(|column| &*column.name)) {
-                return Err(errors::COLUMN_ALREADY_EXISTS.error(format!("An input has two columns named `{name}`.")));
-            }
-            for column in input.scope.columns() {
-                match all.iter().find(|known| self.matcher.same(&known.name, &column.name)) {
-                    Some(known) if field_names(&known.data_type) != field_names(&column.data_type) => {
-                        return Err(fulmen_common::Error::unsupported(
-                            "a union by name of structs with different fields",
-                        ));
-                    }
-                    Some(_) => {}
-                    None => all.push(column.clone()),
-                }
-            }
-        }
-        let align = |input: Bound| {
-            let (mut visible, mut nulls) = (Vec::new(), Vec::new());
-            for wanted in &all {
-                visible.push(
-                    match input
-                        .scope
-                        .visible
-                        .iter()
-                        .find(|attribute| self.matcher.same(&attribute.column.name, &wanted.name))
-                    {
-                        Some(attribute) => attribute.clone(),
-                        None if allow_missing => {
-                            let null = NamedExpr::new(wanted.name.clone(), Expr::null(wanted.data_type.clone()));
-                            nulls.push(null.clone());
-                            null.column.into()
-                        }
-                        None => {
-                            return Err(errors::UNRESOLVED_AMONG_FIELDS
-                                .error(format!("An input of the union has no column named `{}`.", wanted.name)));
-                        }
-                    },
-                );
-            }
-            Ok(Bound { plan: extend(input.plan, nulls), scope: Scope { visible, ..Scope::default() } })
-        };
-        inputs.into_iter().map(align).collect()
-    }
-}
-
-/// The names of the struct fields in a type, at any depth.
-fn field_names(data_type: &DataType) -> Vec<String> {
-    match data_type {
-        DataType::Array { element: inner, .. } | DataType::Map { value: inner, .. } => field_names(inner),
-        DataType::Struct(fields) => fields
-            .iter()
-            .flat_map(|field| [vec![field.name.to_lowercase()], field_names(&field.data_type)].concat())
-            .collect(),
-        _ => Vec::new(),
     }
 }
 

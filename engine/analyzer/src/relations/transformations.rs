@@ -1,11 +1,12 @@
 //! Finds the analysis of each [`Transformation`].
 
 use fulmen_ast::{self as ast, Transformation};
-use fulmen_common::{Error, Result};
+use fulmen_common::Result;
 use fulmen_plan::Operation;
 use fulmen_plan::partitions::{Arrangement, Step};
 
 use super::partitions::{arranged, partition_count, partitioning_hint};
+use super::schemas::with_metadata;
 use crate::analyzer::{Analyzer, Environment};
 use crate::scope::Bound;
 
@@ -35,7 +36,16 @@ impl Analyzer<'_> {
                 let tail = Step::Tail(self.row_count("TAIL", &ast::Literal::Int(*rows).into())?);
                 Ok(Bound { plan: input.plan.apply(Operation::Partitionwise(tail), Vec::new(), Vec::new()), ..input })
             }
-            _ => Err(Error::unsupported("this DataFrame operation")),
+            T::Metadata(metadata) => Ok(with_metadata(input, metadata)),
+            T::ToSchema(fields) => self.conform(input, fields),
+            T::FillNulls { columns, values } => self.fill_nulls(input, columns, values),
+            T::DropNulls { columns, least } => self.drop_nulls(input, columns, *least),
+            T::Replace { columns, replacements } => self.replace(input, columns, replacements),
+            T::Summary { columns, statistics } => self.summary(input, columns, statistics),
+            T::GroupedPivot { groups, pivot } => self.grouped_pivot(input, groups, pivot, environment),
+            T::Melt(melt) => self.melt(input, melt, environment),
+            T::AsOfJoin(join) => self.as_of_join(input, join, environment),
+            T::Zip(other) => self.zip(input, self.relation(other, environment)?),
         }
     }
 }

@@ -12,6 +12,7 @@ mod datetime_makers;
 pub mod datetime_naming;
 mod datetime_patterns;
 mod datetime_units;
+pub mod fields;
 mod generators;
 mod interval;
 mod java_regex;
@@ -48,6 +49,7 @@ pub fn register(registry: &mut Registry) {
         math::register,
         misc::register,
         nested::register,
+        fields::register,
         partitioned::register,
         pattern::register,
         rounding::register,
