@@ -13,6 +13,18 @@ pub(crate) const EXISTS_COUNT_BUG: Switch =
 pub(crate) const SCALAR_COUNT_BUG: Switch =
     Switch("spark.sql.optimizer.decorrelateSubqueryLegacyIncorrectCountHandling.enabled", "false");
 
+/// These change casts, coercions or string functions, which almost any query may hold.
+pub(crate) const EXPRESSIONS: &[Switch] = &[
+    Switch("spark.sql.icu.caseMappings.enabled", "true"),
+    Switch("spark.sql.legacy.allowCastNumericToTimestamp", "true"),
+    Switch("spark.sql.legacy.allowNegativeScaleOfDecimal", "false"),
+    Switch("spark.sql.legacy.castComplexTypesToString.enabled", "false"),
+    Switch("spark.sql.legacy.decimal.retainFractionDigitsOnTruncate", "false"),
+    Switch("spark.sql.legacy.literal.pickMinimumPrecision", "true"),
+    Switch("spark.sql.legacy.truncateForEmptyRegexSplit", "false"),
+    Switch("spark.sql.legacy.typeCoercion.datetimeToString.enabled", "false"),
+];
+
 impl Switch {
     pub fn is_default(self, settings: &Settings) -> bool {
         settings.get(self.0).is_none_or(|value| value.trim().eq_ignore_ascii_case(self.1))

@@ -5,6 +5,7 @@
 //! a join beneath the operator that reads the placeholder.
 
 mod analyzer;
+mod collations;
 mod dialect;
 mod errors;
 mod expressions;
@@ -39,7 +40,11 @@ pub trait Catalog {
 
 /// The plan's output columns have the names, types and nullability that Spark reports.
 pub fn analyze(relation: &ast::Relation, catalog: &dyn Catalog, settings: &Settings) -> Result<Plan> {
-    Ok(Analyzer::new(catalog, settings).relation(relation, Environment::default())?.into_plan())
+    dialect::EXPRESSIONS.iter().try_for_each(|switch| switch.require_default(settings))?;
+    let analyzer = Analyzer::new(catalog, settings);
+    let mut plan = analyzer.relation(relation, Environment::default())?.into_plan();
+    collations::use_keys(&mut plan, &analyzer.typer)?;
+    Ok(plan)
 }
 
 /// Lets an analyzed plan, or a `Node::Values` of local data, stand in an unresolved one any number of times.

@@ -107,6 +107,20 @@ settings! {
         "An integer in `GROUP BY` is a position in the select list.";
     ORDER_BY_ORDINAL: "spark.sql.orderByOrdinal", Kind::Boolean, "true",
         "An integer in `ORDER BY` is a position in the select list.";
+    CONCAT_BINARY_AS_STRING: "spark.sql.function.concatBinaryAsString", Kind::Boolean, "false",
+        "`concat` of binary values gives a string.";
+    ELT_AS_STRING: "spark.sql.function.eltOutputAsString", Kind::Boolean, "false",
+        "`elt` of binary values gives a string.";
+    PAD_ALWAYS_STRING: "spark.sql.legacy.lpadRpadAlwaysReturnString", Kind::Boolean, "false",
+        "`lpad` and `rpad` of binary values give a string.";
+    CHUNK_BASE64: "spark.sql.chunkBase64String.enabled", Kind::Boolean, "true",
+        "`base64` breaks its result into lines of 76 characters.";
+    JAVA_CHARSETS: "spark.sql.legacy.javaCharsets", Kind::Boolean, "false",
+        "`encode` and `decode` take character sets beyond the seven standard ones.";
+    REPLACE_CODING_ERRORS: "spark.sql.legacy.codingErrorAction", Kind::Boolean, "false",
+        "`encode` and `decode` replace what the character set lacks instead of failing.";
+    HASH_MAPS: "spark.sql.legacy.allowHashOnMapType", Kind::Boolean, "false",
+        "`hash` and `xxhash64` take maps.";
     CASE_SENSITIVE: "spark.sql.caseSensitive", Kind::Boolean, "false",
         "Names of columns and tables match by exact letter case.";
     TIME_ZONE: "spark.sql.session.timeZone", Kind::Text, "UTC",

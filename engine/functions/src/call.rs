@@ -79,6 +79,7 @@ impl<'a> Call<'a> {
 
     /// Casts the arguments at these positions to their wider type, and returns it.
     pub fn unify(&mut self, positions: impl Iterator<Item = usize> + Clone, mix_strings: bool) -> Result<DataType> {
+        self.share_collation(positions.clone())?;
         let types = || positions.clone().map(|index| self.data_type(index));
         let wider = coercion::wider_of_all(self.typer, types(), mix_strings).ok_or_else(|| {
             mismatch(

@@ -1,18 +1,14 @@
-//! What a scalar kernel is given, and the bridge to DataFusion's kernels.
+//! What a scalar kernel is given.
 
 use std::cell::Cell;
 use std::fmt;
 use std::ops::Deref;
-use std::sync::{Arc, LazyLock};
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::Field;
-use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
 use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::arrow_types::to_arrow;
 use fulmen_plan::kernels::{Batch, Zone, broadcast};
-use fulmen_plan::{EvalMode, Expr, Function, OrFulmen, ScalarKernel};
+use fulmen_plan::{EvalMode, Expr, Function, ScalarKernel};
 
 use crate::higher_order::PreparedLambda;
 use crate::prepared::{Prepared, Slot};
@@ -67,22 +63,6 @@ impl Invocation<'_> {
             return Err(Error::unsupported(format_args!("over 1 GiB of results from `{}` in one batch", self.name)));
         }
         Ok(())
-    }
-
-    /// Runs one of DataFusion's functions on the arguments.
-    pub fn delegate(&self, function: &ScalarUDF) -> Result<ArrayRef> {
-        static OPTIONS: LazyLock<Arc<ConfigOptions>> = LazyLock::new(Arc::default);
-        let types: Vec<_> = self.types.iter().map(to_arrow).collect();
-        let field = |data_type| Arc::new(Field::new("", data_type, true));
-        let args = ScalarFunctionArgs {
-            args: self.columns()?.into_iter().map(ColumnarValue::Array).collect(),
-            return_field: field(function.return_type(&types).or_fulmen()?),
-            arg_fields: types.into_iter().map(field).collect(),
-            number_rows: self.rows,
-            config_options: OPTIONS.clone(),
-        };
-        let result = function.invoke_with_args(args).and_then(|result| result.into_array(self.rows)).or_fulmen()?;
-        arrow::compute::cast(&result, &to_arrow(self.result)).or_fulmen()
     }
 }
 

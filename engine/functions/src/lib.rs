@@ -23,4 +23,5 @@ pub use parameters::{arrange_arguments, assign_arguments};
 pub use registry::{FunctionKind, kind_of, library, names, suggestions};
 pub use scalars::collections::generators::{Generator, is_generator};
 pub use scalars::collections::higher_order;
+pub use scalars::java_regex::JavaRegex;
 pub use typer::{Aggregation, Modifiers, Typer, Windowing, fold};

@@ -133,6 +133,9 @@ pub fn parameters_of(name: &str) -> Option<&'static [Parameter]> {
 
 pub fn type_scalar(typer: &Typer, name: &str, args: Vec<Expr>) -> Result<Expr> {
     match lookup(typer, name, args)? {
+        (Rule::Scalar(rule), call) if call.types().any(DataType::has_collations) => {
+            crate::collation::type_call(call, rule)
+        }
         (Rule::Scalar(rule), call) => rule(call),
         _ => Err(Error::internal(format_args!("`{name}` is not a scalar function"))),
     }

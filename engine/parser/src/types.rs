@@ -68,7 +68,7 @@ impl Parser<'_> {
     /// A string type, with the collation that may follow it.
     fn collated(&mut self, plain: DataType) -> Result<DataType> {
         Ok(match self.after("COLLATE", Self::name)? {
-            Some(name) => DataType::Collated(name.join(".").into()),
+            Some(name) => fulmen_common::Collation::parse(&name.join("."))?.data_type(),
             None => plain,
         })
     }

@@ -98,6 +98,9 @@ impl Binder<'_> {
 
     /// The arguments and clauses of an aggregate or window function.
     pub(super) fn call_parts(&self, call: &ast::Call) -> Result<(Vec<Expr>, Modifiers)> {
+        if let Some(call) = super::named_arguments::by_position(call)? {
+            return self.call_parts(&call);
+        }
         let args = match call.args.as_slice() {
             [ast::Expr { kind: ExprKind::Star(star), .. }]
                 if call.name.eq_ignore_ascii_case("count") && !call.distinct =>

@@ -6,8 +6,10 @@ mod equivalence;
 mod generators;
 mod lambdas;
 mod literals;
+mod named_arguments;
 mod naming;
 mod stars;
+mod string_names;
 mod windows;
 
 use std::cell::RefCell;
@@ -208,6 +210,9 @@ impl<'a> Binder<'a> {
     }
 
     fn call(&self, call: &ast::Call) -> Result<Expr> {
+        if let Some(call) = named_arguments::by_position(call)? {
+            return self.call(&call);
+        }
         let name = call.name.to_ascii_lowercase();
         match (name.as_str(), kind_of(&name)) {
             _ if let Some(window) = self.analyzer.name_parts.borrow().time_windows.get(&std::ptr::from_ref(call)) => {
@@ -244,6 +249,7 @@ impl<'a> Binder<'a> {
                         .operand_types
                         .insert(call, [left.data_type.clone(), right.data_type.clone()]);
                 }
+                self.note_arguments(call, &name, &args);
                 self.analyzer.typer.call(&name, self.analyzer.seeds.complete(&name, args))
             }
         }

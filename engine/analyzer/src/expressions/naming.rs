@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use fulmen_ast::{self as ast, ExprKind, FrameBound, FrameUnits, Subquery};
 use fulmen_common::{DataType, DayTimeField, Result};
-use fulmen_functions::{FunctionKind, call_text, kind_of, literal_text};
+use fulmen_functions::{FunctionKind, kind_of, literal_text};
 use itertools::Itertools;
 
 use super::columns::Source;
@@ -13,6 +13,7 @@ use super::{Binder, Clause, literals};
 /// What binding learns about nodes that their names depend on, by their addresses.
 #[derive(Default)]
 pub(crate) struct NameParts {
+    pub arguments: HashMap<*const ast::Call, super::string_names::Arguments>,
     /// The column that each call of `window` or `session_window` stands for.
     pub time_windows: HashMap<*const ast::Call, fulmen_plan::Expr>,
     pub fields: HashMap<*const ExprKind, String>,
@@ -149,6 +150,9 @@ impl Binder<'_> {
     }
 
     fn call_text(&self, call: &ast::Call) -> Result<String> {
+        if let Some(call) = super::named_arguments::by_position(call)? {
+            return self.call_text(&call);
+        }
         if let Some(text) = self.higher_order_text(call)? {
             return Ok(text);
         }
@@ -178,8 +182,7 @@ impl Binder<'_> {
         {
             return Ok(text);
         }
-        let text = call_text(&call.name, &args, call.distinct);
-        let text = self.aggregate_text(call, &args, text)?;
+        let text = self.aggregate_text(call, &args, self.text_by_arguments(call, args.clone()))?;
         Ok(match &call.filter {
             Some(filter) => format!("{text} FILTER (WHERE {})", self.text(filter)?),
             None => text,

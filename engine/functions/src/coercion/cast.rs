@@ -4,7 +4,7 @@ use fulmen_common::{DataType as T, Result};
 use fulmen_plan::kernels::{decimal, variant};
 use fulmen_plan::{EvalMode, Expr, ExprKind, Value};
 
-use super::{as_decimal, has_timestamps, is_ansi_interval, is_datetime, is_interval};
+use super::{as_decimal, has_timestamps, is_ansi_interval, is_datetime, is_interval, plain};
 use crate::errors::{mismatch, quoted};
 use crate::scalars::datetime::special_value;
 use crate::scalars::time_of_day;
@@ -59,6 +59,13 @@ pub fn cast_in(typer: &Typer, input: Expr, to: &T, mode: EvalMode) -> Expr {
     if input.data_type == *to {
         return input;
     }
+    // A string would lose the bytes that are not UTF-8, which Spark keeps.
+    if let ExprKind::Cast { input: bytes, .. } = &input.kind
+        && input.data_type.is_string()
+        && (&bytes.data_type, to) == (&T::Binary, &T::Binary)
+    {
+        return (**bytes).clone();
+    }
     if let Some(Value::String(text)) = input.as_literal()
         && let Some(special) = special_value(typer, text, to)
     {
@@ -73,7 +80,7 @@ pub fn cast_in(typer: &Typer, input: Expr, to: &T, mode: EvalMode) -> Expr {
 
 #[recursive::recursive]
 fn can_cast(from: &T, to: &T, mode: EvalMode) -> bool {
-    let legacy = mode == EvalMode::Legacy;
+    let (from, to, legacy) = (plain(from), plain(to), mode == EvalMode::Legacy);
     let part = |from: &T, from_nullable: bool, to: &T, to_nullable: bool| {
         let gives_null = from_nullable || (mode != EvalMode::Ansi && may_give_null(from, to));
         can_cast(from, to, mode) && (to_nullable || !gives_null)
@@ -109,6 +116,7 @@ fn can_cast(from: &T, to: &T, mode: EvalMode) -> bool {
 
 /// Whether Spark takes a cast to be nullable even for an input that is not.
 pub(super) fn may_give_null(from: &T, to: &T) -> bool {
+    let (from, to) = (plain(from), plain(to));
     match (from, to) {
         _ if from == to => false,
         (T::Variant, _) => true,
@@ -127,7 +135,7 @@ pub(super) fn may_give_null(from: &T, to: &T) -> bool {
 /// Whether every value has a counterpart.
 fn is_widening(from: &T, to: &T) -> bool {
     match (as_decimal(from), as_decimal(to)) {
-        _ if *to == T::String => true,
+        _ if to.is_string() => true,
         (Some(_), Some(_)) if to.is_floating() => !from.is_decimal() && (*from != T::Double),
         (Some((p1, s1)), Some((p2, s2))) if from.is_integral() || (from.is_decimal() && to.is_decimal()) => {
             p2 - s2 >= p1 - s1 && s2 >= s1

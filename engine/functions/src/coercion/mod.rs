@@ -28,6 +28,11 @@ pub fn bounded_decimal(precision: u8, scale: u8) -> DataType {
     DataType::Decimal(precision.min(MAX_DECIMAL_PRECISION), scale.min(MAX_DECIMAL_PRECISION))
 }
 
+/// A collated string converts as any string does.
+fn plain(data_type: &DataType) -> &DataType {
+    if data_type.is_string() { &DataType::String } else { data_type }
+}
+
 pub fn is_datetime(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Date | DataType::Timestamp | DataType::TimestampNtz)
 }

@@ -6,7 +6,7 @@ use fulmen_common::DataType as T;
 use fulmen_plan::Expr;
 use itertools::Itertools;
 
-use super::{is_atomic, is_datetime, is_interval};
+use super::{is_atomic, is_datetime, is_interval, plain};
 use crate::Typer;
 
 #[derive(Clone, Debug)]
@@ -52,19 +52,19 @@ impl Param {
         let reach = |to: &T| casts_implicitly(typer, given, to).then(|| to.clone());
         match self {
             Self::Is(to) | Self::Optional(Expr { data_type: to, .. }) => reach(to),
-            Self::OneOf(choices) if choices.contains(given) => Some(given.clone()),
+            Self::OneOf(choices) if choices.contains(plain(given)) => Some(plain(given).clone()),
             Self::OneOf(choices) => choices.iter().find_map(reach),
             Self::Family { test, .. } if test(given) => Some(given.clone()),
             Self::Family { default, .. } => {
-                default.clone().filter(|default| *given == T::Null || (*given == T::String && *default == T::Double))
+                default.clone().filter(|default| *given == T::Null || (given.is_string() && *default == T::Double))
             }
         }
     }
 }
 
 fn casts_implicitly(typer: &Typer, from: &T, to: &T) -> bool {
-    match (from, to) {
-        _ if from == to => true,
+    match (plain(from), plain(to)) {
+        (from, to) if from == to => true,
         (T::Null, _) => true,
         (T::String, _) if typer.ansi => is_atomic(to),
         (T::String, _) => to.is_numeric() || is_datetime(to) || *to == T::Binary,

@@ -5,7 +5,7 @@ use fulmen_plan::kernels::decimal;
 use fulmen_plan::{Expr, Value};
 
 use super::cast::may_give_null;
-use super::{as_decimal, contains, is_ansi_interval, is_atomic, is_datetime};
+use super::{as_decimal, contains, is_ansi_interval, is_atomic, is_datetime, plain};
 use crate::Typer;
 
 /// How far a type may change to meet another.
@@ -21,7 +21,7 @@ pub fn wider_of_all<'a>(typer: &Typer, types: impl IntoIterator<Item = &'a T>, m
     let mut types: Vec<_> = types.into_iter().collect();
     if !typer.ansi {
         // A string joins types that do not join each other, so it must come first.
-        types.sort_by_key(|data_type| !contains(data_type, &|part| *part == T::String));
+        types.sort_by_key(|data_type| !contains(data_type, &T::is_string));
     }
     types.into_iter().try_fold(T::Null, |wider, next| wider_of_two(typer, &wider, next, mix_strings))
 }
@@ -50,11 +50,17 @@ fn meet(typer: &Typer, left: &T, right: &T, reach: Reach) -> Option<T> {
         _ if is_datetime(left) && is_datetime(right) => Some(T::TimestampNtz),
         (T::YearMonthInterval(a, b), T::YearMonthInterval(c, d)) => Some(T::YearMonthInterval(*a.min(c), *b.max(d))),
         (T::DayTimeInterval(a, b), T::DayTimeInterval(c, d)) => Some(T::DayTimeInterval(*a.min(c), *b.max(d))),
-        (T::String, other) | (other, T::String) if reach == Reach::Strings => match other {
-            _ if typer.ansi => ansi_string_partner(other),
-            T::Binary | T::Boolean => None,
-            _ => is_atomic(other).then_some(T::String),
-        },
+        (T::Time(a), T::Time(b)) => Some(T::Time(*a.max(b))),
+        (string @ (T::String | T::Collated(_)), other) | (other, string @ (T::String | T::Collated(_)))
+            if reach == Reach::Strings =>
+        {
+            match other {
+                _ if other.is_string() => None,
+                _ if typer.ansi => ansi_string_partner(other),
+                T::Binary | T::Boolean => None,
+                _ => is_atomic(other).then(|| string.clone()),
+            }
+        }
         (T::Array { element: a, contains_null: x }, T::Array { element: b, contains_null: y }) => {
             part(a, b, x | y).map(|(element, contains_null)| T::Array { element: element.into(), contains_null })
         }
@@ -114,7 +120,10 @@ pub fn operand_types(typer: &Typer, left: &Expr, right: &Expr, is_comparison: bo
         }
         _ => as_decimal(&operand.data_type).map(|(precision, scale)| T::Decimal(precision, scale)),
     };
-    match (&left.data_type, &right.data_type) {
+    if is_comparison && left.data_type.is_string() && right.data_type.is_string() {
+        return both(tightest(typer, &left.data_type, &right.data_type));
+    }
+    match (plain(&left.data_type), plain(&right.data_type)) {
         (T::String, other) | (other, T::String) if typer.ansi && !matches!(other, T::Null | T::String) => {
             both(ansi_string_partner(other))
         }

@@ -6,13 +6,14 @@ use fulmen_common::collation::{INDETERMINATE, Order};
 use fulmen_common::{Collation, Condition, DataType as T, Error, Result};
 use fulmen_plan::kernels::{Batch, Bytes};
 use fulmen_plan::scalar::{list_array, map_array, struct_array};
-use fulmen_plan::{EvalMode, Expr, ExprKind, Function};
+use fulmen_plan::{EvalMode, Expr, ExprKind, Function, Value};
 use icu_collator::options::{CaseLevel, CollatorOptions, Strength};
 use icu_collator::{Collator, CollatorBorrowed};
 use icu_locale_core::Locale;
 
 use super::map_strings;
 use crate::coercion::contains;
+use crate::fold;
 
 pub(super) const KERNEL: &str = "collation_key";
 
@@ -47,6 +48,23 @@ pub fn key(value: Expr) -> Result<Expr> {
     };
     let (data_type, nullable) = (key_type(&value.data_type), value.nullable);
     Ok(Expr::new(ExprKind::Call { function, args: vec![value] }, data_type, nullable))
+}
+
+/// If this very node compares collated strings, makes it compare their keys.
+pub fn compare_by_keys(expr: &mut Expr) -> Result<()> {
+    let operands = match &mut expr.kind {
+        ExprKind::Compare { left, right, .. } if left.data_type.has_collations() => vec![left, right],
+        ExprKind::InList { input, values } if input.data_type.has_collations() => {
+            let key_of = |value: &Value| fold(&key(Expr::literal(value.clone(), input.data_type.clone()))?);
+            *values = values.iter().filter_map(|value| key_of(value).transpose()).collect::<Result<_>>()?;
+            vec![input]
+        }
+        _ => return Ok(()),
+    };
+    for operand in operands {
+        **operand = key(std::mem::replace(operand, Expr::null(T::Null)))?;
+    }
+    Ok(())
 }
 
 /// As [`key`], for a kernel that has an array of values.
@@ -89,7 +107,7 @@ pub fn key_array(array: &ArrayRef, data_type: &T) -> Result<ArrayRef> {
 /// Makes the keys of one collation.
 pub(super) struct Keys {
     pub collation: Collation,
-    collator: Option<CollatorBorrowed<'static>>,
+    pub collator: Option<CollatorBorrowed<'static>>,
 }
 
 impl Keys {

@@ -1,14 +1,20 @@
 //! Collations. Runtimes know only bytes, so whatever compares collated strings is given their keys instead.
 
 mod keys;
+mod precedence;
+mod search;
+mod typing;
 
 use fulmen_common::{DataType as T, Field};
 
-pub use self::keys::{key, key_array};
+pub use self::keys::{compare_by_keys, key, key_array};
+pub(crate) use self::search::{Matcher, translate, trim};
+pub(crate) use self::typing::type_call;
 use crate::registry::Registry;
 
 pub(crate) fn register(registry: &mut Registry) {
     registry.kernel(keys::KERNEL, |call| key_array(call.arg(0)?, &call.types[0]));
+    typing::register(registry);
 }
 
 /// The type, with what `replace` gives for each string in it.

@@ -39,9 +39,9 @@ pub fn register(registry: &mut Registry) {
         Ok(call.finish("abs", result, behaviour))
     });
     registry.kernel("abs", |call| match call.result {
-        T::Float => call.map(f32::abs),
-        T::Double => call.map(f64::abs),
-        T::Decimal(..) => call.map(i128::wrapping_abs),
+        T::Float => call.map_all(f32::abs),
+        T::Double => call.map_all(f64::abs),
+        T::Decimal(..) => call.map_all(i128::wrapping_abs),
         result => with_integer!(result, N => call.try_map(|value: N| match value.overflowing_abs() {
             (_, true) if call.mode == EvalMode::Ansi => Err(ARITHMETIC_OVERFLOW.error("The absolute value overflows.")),
             (magnitude, _) => Ok(Some(magnitude)),

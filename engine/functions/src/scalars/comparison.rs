@@ -7,6 +7,7 @@ use fulmen_plan::{Expr, ExprKind};
 use super::arithmetic::different_types;
 use crate::call::Call;
 use crate::coercion::{BOOLEAN, operand_types, wider_of_two};
+use crate::collation::compare_by_keys;
 use crate::errors::{mismatch, quoted};
 use crate::fold;
 use crate::registry::{MANY, Registry};
@@ -38,6 +39,7 @@ pub fn register(registry: &mut Registry) {
 }
 
 pub fn compare(op: CompareOp, mut call: Call) -> Result<Expr> {
+    call.share_collation(0..2)?;
     let is_equality = matches!(op, Eq | NotEq | NullSafeEq);
     let common = match (call.data_type(0), call.data_type(1)) {
         (T::Boolean, number) | (number, T::Boolean) if number.is_numeric() && is_equality && !call.typer.ansi => {
@@ -50,7 +52,11 @@ pub fn compare(op: CompareOp, mut call: Call) -> Result<Expr> {
     let common = common.ok_or_else(|| different_types(&call))?;
     (0..2).for_each(|index| call.convert(index, &common));
     call.require_order(0)?;
-    call.take().map(|[left, right]| Expr::compare(op, left, right))
+    call.take().and_then(|[left, right]| by_keys(Expr::compare(op, left, right)))
+}
+
+fn by_keys(mut test: Expr) -> Result<Expr> {
+    compare_by_keys(&mut test).map(|()| test)
 }
 
 /// Structs compare by position, so their fields' names may differ.
@@ -99,5 +105,5 @@ fn in_list(mut call: Call) -> Result<Expr> {
     let [input] = call.take()?;
     let listed = (!values.is_empty())
         .then(|| Expr::new(ExprKind::InList { input: input.into(), values: values.into() }, T::Boolean, nullable));
-    Ok(Expr::or(listed.into_iter().chain(tests)))
+    listed.into_iter().chain(tests).map(by_keys).collect::<Result<Vec<_>>>().map(Expr::or)
 }

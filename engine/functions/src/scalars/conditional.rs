@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::comparison::compare;
 use crate::call::{Behaviour, Call, choose, int};
 use crate::coercion::Param;
+use crate::collation::key_array;
 use crate::kernel::Invocation;
 use crate::registry::{MANY, Registry};
 
@@ -77,7 +78,7 @@ fn null_if(call: Call) -> Result<Expr> {
 fn extreme(call: &Invocation, op: CompareOp) -> Result<ArrayRef> {
     let columns = call.columns()?;
     columns[1..].iter().try_fold(columns[0].clone(), |best, next| {
-        let better = kernels::compare(op, next, &best, call.rows)?;
+        let better = kernels::compare(op, &key_array(next, call.result)?, &key_array(&best, call.result)?, call.rows)?;
         let replace = or_kleene(better.as_boolean(), &is_null(&best).or_fulmen()?).or_fulmen()?;
         zip(&replace, next, &best).or_fulmen()
     })

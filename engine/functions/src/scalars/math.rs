@@ -1,12 +1,14 @@
-//! Functions of real numbers.
+//! Functions of real numbers. Where Java promises the digits of fdlibm, they come from `libm`, its descendant.
 
-use std::f64::consts::{E, LN_2, PI};
+use std::f64::consts::{E, LN_2, LOG10_E, PI};
 
 use fulmen_common::DataType as T;
 use fulmen_plan::{Expr, Value};
+use itertools::Itertools;
 
 use crate::call::Behaviour::{HandlesNulls, Partial, Total};
 use crate::coercion::{ANY, DOUBLE, INT, LONG, is_ansi_interval};
+use crate::errors::mismatch;
 use crate::registry::Registry;
 
 type Unary = fn(f64) -> f64;
@@ -14,38 +16,38 @@ type Binary = fn(f64, f64) -> f64;
 
 pub fn register(registry: &mut Registry) {
     let unary: [(_, Unary); _] = [
-        ("sqrt", f64::sqrt),
-        ("cbrt", f64::cbrt),
-        ("exp", f64::exp),
-        ("expm1", f64::exp_m1),
+        ("cbrt", libm::cbrt),
+        ("exp", libm::exp),
+        ("expm1", libm::expm1),
         ("sin", f64::sin),
         ("cos", f64::cos),
         ("tan", f64::tan),
         ("cot", |x| 1.0 / x.tan()),
         ("sec", |x| 1.0 / x.cos()),
         ("csc", |x| 1.0 / x.sin()),
-        ("asin", f64::asin),
-        ("acos", f64::acos),
-        ("atan", f64::atan),
-        ("sinh", f64::sinh),
-        ("cosh", f64::cosh),
-        ("tanh", f64::tanh),
-        ("asinh", f64::asinh),
-        ("acosh", f64::acosh),
-        ("atanh", f64::atanh),
-        ("degrees", f64::to_degrees),
-        ("radians", f64::to_radians),
-        ("rint", f64::round_ties_even),
+        ("asin", libm::asin),
+        ("acos", libm::acos),
+        ("atan", libm::atan),
+        ("sinh", libm::sinh),
+        ("cosh", libm::cosh),
+        ("tanh", libm::tanh),
+        ("asinh", libm::asinh),
+        ("acosh", libm::acosh),
+        ("atanh", libm::atanh),
     ];
     for (names, function) in unary {
         registry.function(names, (&[DOUBLE], T::Double), Partial, move |call| call.map(function));
     }
+    registry.function("sqrt", (&[DOUBLE], T::Double), Partial, |call| call.map_all(f64::sqrt));
+    registry.function("degrees", (&[DOUBLE], T::Double), Partial, |call| call.map_all(f64::to_degrees));
+    registry.function("radians", (&[DOUBLE], T::Double), Partial, |call| call.map_all(f64::to_radians));
+    registry.function("rint", (&[DOUBLE], T::Double), Partial, |call| call.map_all(f64::round_ties_even));
 
     let logarithms: [(_, f64, Unary); _] = [
-        ("ln", 0.0, f64::ln),
-        ("log10", 0.0, f64::log10),
-        ("log2", 0.0, |x| x.ln() / LN_2),
-        ("log1p", -1.0, f64::ln_1p),
+        ("ln", 0.0, libm::log),
+        ("log10", 0.0, log10),
+        ("log2", 0.0, |x| libm::log(x) / LN_2),
+        ("log1p", -1.0, libm::log1p),
     ];
     for (name, asymptote, function) in logarithms {
         registry.function(name, (&[DOUBLE], T::Double), Partial, move |call| {
@@ -57,14 +59,16 @@ pub fn register(registry: &mut Registry) {
         _ => Ok(call.expecting(&[DOUBLE])?.finish("log", T::Double, Partial)),
     });
     registry.kernel("log", |call| {
-        call.try_map(|(base, x): (f64, f64)| Ok(if base <= 0.0 || x <= 0.0 { None } else { Some(x.ln() / base.ln()) }))
+        call.try_map(|(base, x): (f64, f64)| {
+            Ok(if base <= 0.0 || x <= 0.0 { None } else { Some(libm::log(x) / libm::log(base)) })
+        })
     });
 
     let binary: [(_, Binary); _] = [
         // Unlike C, Java gives NaN for 1 to the power of NaN or infinity.
-        ("power pow", |x, y| if x.abs() == 1.0 && !y.is_finite() { f64::NAN } else { x.powf(y) }),
-        ("atan2", |y, x| (y + 0.0).atan2(x + 0.0)),
-        ("hypot", f64::hypot),
+        ("power pow", |x, y| if x.abs() == 1.0 && !y.is_finite() { f64::NAN } else { libm::pow(x, y) }),
+        ("atan2", |y, x| libm::atan2(y + 0.0, x + 0.0)),
+        ("hypot", libm::hypot),
     ];
     for (names, function) in binary {
         registry.function(names, (&[DOUBLE, DOUBLE], T::Double), Total, move |call| call.map(|(a, b)| function(a, b)));
@@ -77,7 +81,7 @@ pub fn register(registry: &mut Registry) {
     registry.kernel("signum", |call| match call.types[0] {
         T::YearMonthInterval(..) => call.map(|months: i32| f64::from(months.signum())),
         T::DayTimeInterval(..) => call.map(|micros: i64| micros.signum() as f64),
-        _ => call.map(|x: f64| if x == 0.0 { x } else { x.signum() }),
+        _ => call.map_all(|x: f64| if x == 0.0 { x } else { x.signum() }),
     });
 
     registry.rule("pi", 0..=0, |_| Ok(Expr::literal(Value::float(PI), T::Double)));
@@ -89,5 +93,48 @@ pub fn register(registry: &mut Registry) {
     registry.function("factorial", (&[INT], T::Long), Partial, |call| {
         call.try_map(|n: i32| Ok((0..=20).contains(&n).then(|| (1..=i64::from(n)).product::<i64>())))
     });
-    registry.function("bin", (&[LONG], T::String), Total, |call| call.map(|value: i64| format!("{value:b}")));
+    registry.rule("width_bucket", 4..=4, |call| {
+        let params: Vec<_> =
+            (0..3).map(|index| if is_ansi_interval(call.data_type(index)) { ANY } else { DOUBLE }).collect();
+        let call = call.expecting(&[&params[..], &[LONG]].concat())?;
+        if !call.types().take(3).map(std::mem::discriminant).all_equal() {
+            return Err(mismatch(
+                "DATA_DIFF_TYPES",
+                "`width_bucket` takes three numbers, or three intervals of one kind.",
+            ));
+        }
+        Ok(call.finish("width_bucket", T::Long, Partial))
+    });
+    registry.kernel("width_bucket", |call| match call.types[0] {
+        T::Double => {
+            call.try_map(|(x, start, end, count): (f64, f64, f64, i64)| Ok(width_bucket([x, start, end], count)))
+        }
+        T::YearMonthInterval(..) => call.try_map(|(x, start, end, count): (i32, i32, i32, i64)| {
+            Ok(width_bucket([x, start, end].map(f64::from), count))
+        }),
+        _ => call.try_map(|(x, start, end, count): (i64, i64, i64, i64)| {
+            Ok(width_bucket([x, start, end].map(|micros| micros as f64), count))
+        }),
+    });
+}
+
+/// Computed as fdlibm does, from the binary exponent and the natural logarithm of the rest.
+fn log10(x: f64) -> f64 {
+    const LOG10_2_PARTS: [u64; 2] = [0x3fd3_4413_509f_6000, 0x3d59_fef3_11f1_2b36];
+    let ([high, low], (fraction, exponent)) = (LOG10_2_PARTS.map(f64::from_bits), libm::frexp(x));
+    let (rest, exponent) = if exponent > 0 { (fraction * 2.0, exponent - 1) } else { (fraction, exponent) };
+    f64::from(exponent) * low + LOG10_E * libm::log(rest) + f64::from(exponent) * high
+}
+
+/// The range may descend. Values before it are in bucket 0, and values after it in one past the last.
+fn width_bucket([x, start, end]: [f64; 3], count: i64) -> Option<i64> {
+    if !(1..i64::MAX).contains(&count) || x.is_nan() || start == end || !start.is_finite() || !end.is_finite() {
+        return None;
+    }
+    let [x, start, end] = [x, start, end].map(|value| if start < end { value } else { -value });
+    Some(match () {
+        _ if x < start => 0,
+        _ if x >= end => count + 1,
+        _ => ((count as f64 * (x - start) / (end - start)) as i64).wrapping_add(1),
+    })
 }

@@ -1,15 +1,11 @@
-//! Hashes, assertions and type inspection.
+//! Assertions, casts by name, and facts about types and the server.
 
-use datafusion::functions::crypto;
 use fulmen_common::ErrorKind::Runtime;
 use fulmen_common::{Condition, DataType as T, Error};
-use fulmen_plan::kernels::primitive_array;
-use fulmen_plan::{EvalMode, Expr, ExprKind, Function, Value, hash};
+use fulmen_plan::{EvalMode, Expr, ExprKind, Function, Value};
 
-use crate::call::Behaviour::{HandlesNulls, Total};
 use crate::call::{choose, string};
-use crate::coercion::{BINARY, BOOLEAN, Param, STRING, has_maps};
-use crate::errors::mismatch;
+use crate::coercion::{BOOLEAN, Param, STRING};
 use crate::registry::{MANY, Registry};
 
 const USER_RAISED: Condition = Condition::new("USER_RAISED_EXCEPTION", "P0001", Runtime);
@@ -31,17 +27,13 @@ pub const CAST_FUNCTIONS: [(&str, T); 12] = [
 ];
 
 pub fn register(registry: &mut Registry) {
-    registry.rule("hash", 1..=MANY, |call| {
-        if call.types().any(has_maps) {
-            return Err(mismatch("HASH_MAP_TYPE", "A map cannot be hashed, because equal maps may differ in order."));
-        }
-        Ok(call.finish("hash", T::Int, HandlesNulls { nullable: false, fallible: false }))
+    registry.rule("version", 0..=0, |_| Ok(string(concat!("4.3.0 fulmen-", env!("CARGO_PKG_VERSION")))));
+    registry.rule("current_user user session_user", 0..=0, |_| {
+        let user = ["SPARK_USER", "USER", "LOGNAME"].into_iter().find_map(|variable| std::env::var(variable).ok());
+        Ok(string(user.as_deref().unwrap_or("spark")))
     });
-    registry
-        .kernel("hash", |call| primitive_array(hash::hash_columns(&call.columns()?, call.rows)?, None, call.result));
-    registry.function("md5", (&[BINARY], T::String), Total, |call| call.delegate(&crypto::md5()));
-    registry.function("crc32", (&[BINARY], T::Long), Total, |call| {
-        call.map(|bytes: &[u8]| i64::from(crc32fast::hash(bytes)))
+    registry.rule("reflect java_method try_reflect", 2..=MANY, |call| {
+        Err(Error::unsupported(format_args!("`{}`, which calls Java methods", call.name)))
     });
 
     for (name, to) in CAST_FUNCTIONS {

@@ -2,6 +2,8 @@
 
 pub mod arithmetic;
 mod bitwise;
+mod charsets;
+mod ciphers;
 pub mod collections;
 mod comparison;
 mod conditional;
@@ -12,22 +14,31 @@ mod datetime_makers;
 pub mod datetime_naming;
 mod datetime_patterns;
 mod datetime_units;
+mod encodings;
 pub mod fields;
+mod formats;
 mod generators;
+mod hashes;
 mod interval;
-mod java_regex;
+pub mod java_regex;
+mod letters;
 mod map_order;
 mod math;
 pub mod misc;
 pub mod nested;
 pub mod partitioned;
 mod pattern;
+mod regexes;
 mod rounding;
+mod sentences;
+mod similarity;
 mod span;
 mod string;
+mod string_building;
 mod string_search;
 pub mod time_of_day;
 mod time_windows;
+mod url;
 
 use crate::registry::Registry;
 
@@ -54,6 +65,17 @@ pub fn register(registry: &mut Registry) {
         pattern::register,
         rounding::register,
         string::register,
+        charsets::register,
+        ciphers::register,
+        encodings::register,
+        formats::register,
+        hashes::register,
+        letters::register,
+        regexes::register,
+        sentences::register,
+        similarity::register,
+        string_building::register,
+        url::register,
         string_search::register,
         time_of_day::register,
         time_windows::register,

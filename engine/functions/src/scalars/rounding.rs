@@ -2,8 +2,8 @@
 
 use arrow::array::ArrayRef;
 use fulmen_common::{DataType as T, MAX_DECIMAL_PRECISION, Result};
-use fulmen_plan::kernels::decimal;
 use fulmen_plan::kernels::errors::{ARITHMETIC_OVERFLOW, overflow};
+use fulmen_plan::kernels::{Digits, decimal};
 use fulmen_plan::{EvalMode, Expr, Value};
 
 use super::with_integer;
@@ -90,7 +90,8 @@ impl Rounding {
         let (quotient, rest, half) = match u8::try_from(digits) {
             Ok(digits @ ..=MAX_DECIMAL_PRECISION) => {
                 let unit = decimal::pow10(digits);
-                (value / unit, value % unit, (unit + 1) / 2)
+                let quotient = decimal::truncated_quotient(value, unit);
+                (quotient, value - quotient * unit, (unit + 1) / 2)
             }
             _ => (0, value, i128::MAX),
         };
@@ -109,24 +110,36 @@ impl Rounding {
         decimal::shift(rounded, digits.saturating_neg().max(0))
     }
 
-    /// Rounds the shortest text of a double, as Java does.
+    /// Rounds the text of a double half up or to even, as Java does.
+    #[inline]
     fn double(self, value: f64, digits: i32) -> f64 {
-        let rounded = || {
-            let text = format!("{value:e}");
-            let (mantissa, exponent) = text.split_once('e')?;
-            let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-            let excess = fraction.len() as i64 - exponent.parse::<i64>().ok()? - i64::from(digits);
-            let significand = format!("{whole}{fraction}").parse().ok().filter(|_| excess > 0)?;
-            format!("{}e{}", self.drop_digits(significand, excess), -i64::from(digits)).parse().ok()
-        };
-        rounded().unwrap_or(value + 0.0)
+        if let Ok(digits @ ..=15) = u8::try_from(digits) {
+            let unit = decimal::pow10(digits) as i64 as f64;
+            let scaled = value * unit;
+            let nearest = (scaled + 0.5_f64.copysign(scaled)) as i64 as f64;
+            // Away from a tie, the error of the product cannot change the rounding.
+            if scaled.abs() < 1e12 && (scaled - nearest).abs() < 0.499 {
+                return nearest / unit;
+            }
+        }
+        let (significand, exponent) = Digits::of_double(value).significand();
+        let excess = -i64::from(exponent) - i64::from(digits);
+        if excess <= 0 || !value.is_finite() {
+            return value + 0.0;
+        }
+        decimal::scaled_to_f64(self.drop_digits(significand as i128, excess), digits.saturating_neg()).copysign(value)
+            + 0.0
     }
 }
 
 fn kernel(call: &Invocation, rounding: Rounding) -> Result<ArrayRef> {
     match (&call.types[0], call.result) {
-        (T::Double, T::Long) if rounding == Rounding::Ceiling => call.map(|value: f64| value.ceil() as i64),
-        (T::Double, T::Long) => call.map(|value: f64| value.floor() as i64),
+        (T::Double, T::Long) if rounding == Rounding::Ceiling => {
+            call.map_all(|value: f64| (value as i64).saturating_add((value > value as i64 as f64).into()))
+        }
+        (T::Double, T::Long) => {
+            call.map_all(|value: f64| (value as i64).saturating_sub((value < value as i64 as f64).into()))
+        }
         (T::Double, _) => call.map(|(value, digits): (f64, i32)| rounding.double(value, digits)),
         (T::Float, _) => call.map(|(value, digits): (f32, i32)| rounding.double(value.into(), digits) as f32),
         (_, &T::Decimal(precision, _)) => call.try_map(|(value, digits): (i128, i32)| {

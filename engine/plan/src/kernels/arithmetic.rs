@@ -5,9 +5,9 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::ArrowNativeType;
 use fulmen_common::{DataType, Error, Result};
 
+use super::Batch;
 use super::decimal::{self, Operation};
 use super::errors::{divide_by_zero, overflow, remainder_by_zero};
-use super::{Batch, primitive_array, primitive_values};
 use crate::ArithmeticOp::{self, Add, Divide, Multiply, Remainder, Subtract};
 use crate::EvalMode;
 
@@ -79,20 +79,13 @@ fn alternative(op: ArithmeticOp) -> &'static str {
 
 /// Applies `function` to every row, null or not, and says whether it flagged any.
 fn whole_batch<T: ArrowNativeType>(batch: &Batch, function: impl Fn(T, T) -> (T, bool)) -> Result<(ArrayRef, bool)> {
-    let (left, right) = (primitive_values::<T>(batch.arg(0)?)?, primitive_values::<T>(batch.arg(1)?)?);
     let mut flagged = false;
-    let mut apply = |left, right| {
+    let array = batch.zip_all(|left, right| {
         let (result, flag) = function(left, right);
         flagged |= flag;
         result
-    };
-    let values: Vec<T> = match (&*left, &*right) {
-        (&[left], &[right]) => vec![apply(left, right); batch.rows],
-        (&[left], right) => right.iter().map(|&right| apply(left, right)).collect(),
-        (left, &[right]) => left.iter().map(|&left| apply(left, right)).collect(),
-        (left, right) => left.iter().zip(right).map(|(&left, &right)| apply(left, right)).collect(),
-    };
-    Ok((primitive_array(values, batch.nulls(), batch.result)?, flagged))
+    })?;
+    Ok((array, flagged))
 }
 
 fn decimals(op: ArithmeticOp, batch: &Batch, precision: u8, scale: u8, mode: EvalMode) -> Result<ArrayRef> {

@@ -58,6 +58,37 @@ impl<'a> Batch<'a> {
         Ok(Reader { source: I::open(array)?, nulls: array.logical_nulls(), mask })
     }
 
+    /// An argument's value, if one that is not null holds for every row.
+    pub fn constant<I: Input<'a>>(&self, index: usize) -> Result<Option<I>> {
+        Ok(if self.arg(index)?.len() == 1 { self.reader(index)?.get(0) } else { None })
+    }
+
+    /// As [`Self::map`] on one argument of fixed width, for a function that is cheap and takes any value: it also runs
+    /// under nulls, so that the loop has no branch.
+    pub fn map_all<I: ArrowNativeType, O: ArrowNativeType>(&self, function: impl Fn(I) -> O) -> Result<ArrayRef> {
+        let input = broadcast(self.arg(0)?, self.rows)?;
+        primitive_array(
+            primitive_values(&input)?.iter().map(|&value| function(value)).collect(),
+            self.nulls(),
+            self.result,
+        )
+    }
+
+    /// As [`Self::map_all`], on two arguments.
+    pub fn zip_all<A: ArrowNativeType, B: ArrowNativeType, O: ArrowNativeType>(
+        &self,
+        mut function: impl FnMut(A, B) -> O,
+    ) -> Result<ArrayRef> {
+        let (left, right) = (primitive_values(self.arg(0)?)?, primitive_values(self.arg(1)?)?);
+        let values = match (&*left, &*right) {
+            (&[left], &[right]) => vec![function(left, right); self.rows],
+            (&[left], right) => right.iter().map(|&right| function(left, right)).collect(),
+            (left, &[right]) => left.iter().map(|&left| function(left, right)).collect(),
+            (left, right) => left.iter().zip(right).map(|(&left, &right)| function(left, right)).collect(),
+        };
+        primitive_array(values, self.nulls(), self.result)
+    }
+
     /// Readers of the arguments from `first` on.
     pub fn readers<I: Input<'a>>(&self, first: usize) -> Result<Vec<Reader<'a, I>>> {
         (first..self.args.len()).map(|index| self.reader(index)).collect()

@@ -3,7 +3,7 @@
 use arrow::datatypes::i256;
 use fulmen_common::MAX_DECIMAL_PRECISION;
 
-use super::parse;
+use super::Digits;
 use crate::ArithmeticOp;
 
 const POWERS: [i128; MAX_DECIMAL_PRECISION as usize + 1] = {
@@ -32,10 +32,19 @@ pub fn digits(value: i128) -> u8 {
     value.unsigned_abs().checked_ilog10().map_or(1, |log| log as u8 + 1)
 }
 
+/// The quotient rounded toward zero, by the processor's own division where the operands fit it.
+#[inline]
+pub fn truncated_quotient(dividend: i128, divisor: i128) -> i128 {
+    match (i64::try_from(dividend), i64::try_from(divisor)) {
+        (Ok(dividend), Ok(divisor @ 1..)) => (dividend / divisor).into(),
+        _ => dividend.wrapping_div(divisor),
+    }
+}
+
 /// The quotient rounded half up. The divisor is not zero.
 #[inline]
 pub fn divide_rounding(dividend: i128, divisor: i128) -> i128 {
-    let quotient = dividend.wrapping_div(divisor);
+    let quotient = truncated_quotient(dividend, divisor);
     let remainder = dividend.wrapping_sub(quotient.wrapping_mul(divisor)).unsigned_abs();
     let away = if (dividend < 0) == (divisor < 0) { 1 } else { -1 };
     if remainder >= divisor.unsigned_abs() - remainder { quotient + away } else { quotient }
@@ -64,7 +73,18 @@ pub fn to_f64(value: i128, scale: u8) -> f64 {
     if value.unsigned_abs() < 1 << 53 && scale <= 18 {
         return value as i64 as f64 / pow10(scale) as i64 as f64;
     }
-    format!("{value}e-{scale}").parse().unwrap_or(f64::NAN)
+    scaled_to_f64(value, -i32::from(scale))
+}
+
+/// The nearest double to `value` times ten to the power of `exponent`.
+pub fn scaled_to_f64(value: i128, exponent: i32) -> f64 {
+    let (mut digits, mut power) = (itoa::Buffer::new(), itoa::Buffer::new());
+    let (mut text, mut length) = ([0; 56], 0);
+    for part in [digits.format(value), "e", power.format(exponent)] {
+        text[length..length + part.len()].copy_from_slice(part.as_bytes());
+        length += part.len();
+    }
+    lexical_core::parse(&text[..length]).unwrap_or(f64::NAN)
 }
 
 /// The nearest float.
@@ -75,14 +95,16 @@ pub fn to_f32(value: i128, scale: u8) -> f32 {
     format!("{value}e-{scale}").parse().unwrap_or(f32::NAN)
 }
 
-/// Rounds the shortest text of a finite double, as Java's `BigDecimal.valueOf` does.
+/// Rounds the text of a finite double, as Java's `BigDecimal.valueOf` does.
 pub fn from_f64(value: f64, scale: u8) -> Option<i128> {
     // Away from a tie, the error of this product cannot change the rounding.
     let scaled = value * pow10(scale) as f64;
     if scaled.abs() < 1e12 && (scaled.fract().abs() - 0.5).abs() > 0.01 {
         return Some((scaled.round() as i64).into());
     }
-    parse::decimal(&format!("{value:e}"))?.unscaled(scale)
+    let (significand, exponent) = Digits::of_double(value).significand();
+    shift(significand as i128, exponent + i32::from(scale))
+        .map(|magnitude| if value < 0.0 { -magnitude } else { magnitude })
 }
 
 /// One operation on decimals of fixed scales.

@@ -1,14 +1,15 @@
 //! Values as text, in the forms that Spark and Java use.
 
-use std::fmt::{self, Display, LowerExp, Write};
+use std::fmt::{self, Display, Write};
 
 use fulmen_common::{DataType, DayTimeField, YearMonthField};
+use lexical_core::ToLexical;
 
-use super::Zone;
 use super::calendar::{
     Civil, MICROS_PER_HOUR, MICROS_PER_MINUTE, MICROS_PER_SECOND, NANOS_PER_SECOND, day_time_fields, micros_in,
     months_in,
 };
+use super::{Digits, Zone};
 use crate::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,7 +101,7 @@ pub fn value_sql(value: &Value, data_type: &DataType, zone: &str) -> String {
     match (value, data_type) {
         (Value::Null, _) => "NULL".to_owned(),
         (Value::Binary(bytes), _) => format!("X'{}'", hexadecimal(bytes)),
-        (_, DataType::String) => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'")),
+        _ if data_type.is_string() => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'")),
         (_, DataType::Time(_)) => format!("TIME '{text}'"),
         (_, DataType::Date | DataType::Timestamp | DataType::TimestampNtz | DataType::CalendarInterval) => {
             format!("{} '{text}'", data_type.sql())
@@ -118,31 +119,51 @@ pub fn hexadecimal(bytes: &[u8]) -> String {
         .collect()
 }
 
-/// Java's `Double.toString`: the shortest digits, but at least two, with an exponent outside 0.001 to 10^7.
-pub fn write_float<T: LowerExp + Display + Into<f64> + Copy>(f: &mut impl Write, value: T) -> fmt::Result {
-    let wide: f64 = value.into();
+/// Java's `Double.toString` and `Float.toString`, which have an exponent outside 0.001 to 10^7.
+pub fn write_float<T: ToLexical + Into<f64>>(f: &mut impl Write, value: T) -> fmt::Result {
+    let (wide, mut text): (f64, _) = (value.into(), [0; lexical_core::BUFFER_SIZE]);
     if !wide.is_finite() {
         return f.write_str(if wide.is_nan() { "NaN" } else { ["-Infinity", "Infinity"][usize::from(wide > 0.0)] });
     }
-    if wide == 0.0 || (1e-3..1e7).contains(&wide.abs()) {
-        return if wide.fract() == 0.0 { write!(f, "{value}.0") } else { write!(f, "{value}") };
+    if wide == 0.0 {
+        return f.write_str(if wide.is_sign_negative() { "-0.0" } else { "0.0" });
     }
-    let shortest = format!("{value:e}");
-    let digits = if shortest.contains('.') { shortest } else { format!("{value:.1e}") };
-    f.write_str(&digits.replace('e', "E"))
+    if (1e-3..1e7).contains(&wide.abs()) {
+        return write_ascii(f, lexical_core::write(value, &mut text));
+    }
+    let digits =
+        if size_of::<T>() == size_of::<f32>() { Digits::of_float(wide as f32) } else { Digits::of_double(wide) };
+    let end = digits.count().max(2) as usize + 2;
+    text[..3].copy_from_slice(&[b'-', digits.at(0), b'.']);
+    text[3..end].iter_mut().zip(1..).for_each(|(digit, index)| *digit = digits.at(index));
+    text[end] = b'E';
+    write_ascii(f, &text[usize::from(wide > 0.0)..=end])?;
+    f.write_str(itoa::Buffer::new().format(digits.point - 1))
 }
 
 pub fn write_decimal(f: &mut impl Write, value: i128, scale: u8, allow_exponent: bool) -> fmt::Result {
-    let (sign, digits, scale) =
-        (if value < 0 { "-" } else { "" }, value.unsigned_abs().to_string(), usize::from(scale));
+    let (mut buffer, scale) = (itoa::Buffer::new(), usize::from(scale));
+    let digits = match u64::try_from(value.unsigned_abs()) {
+        Ok(narrow) => buffer.format(narrow),
+        Err(_) => buffer.format(value.unsigned_abs()),
+    };
+    if value < 0 {
+        f.write_char('-')?;
+    }
     match digits.len().checked_sub(scale) {
-        _ if scale == 0 => write!(f, "{sign}{digits}"),
-        Some(whole @ 1..) => write!(f, "{sign}{}.{}", &digits[..whole], &digits[whole..]),
+        _ if scale == 0 => f.write_str(digits),
+        Some(whole @ 1..) => {
+            [&digits[..whole], ".", &digits[whole..]].into_iter().try_for_each(|part| f.write_str(part))
+        }
         _ if allow_exponent && scale >= digits.len() + 6 => {
             let point = if digits.len() > 1 { "." } else { "" };
-            write!(f, "{sign}{}{point}{}E-{}", &digits[..1], &digits[1..], scale + 1 - digits.len())
+            write!(f, "{}{point}{}E-{}", &digits[..1], &digits[1..], scale + 1 - digits.len())
         }
-        _ => write!(f, "{sign}0.{digits:0>scale$}"),
+        _ => {
+            f.write_str("0.")?;
+            (digits.len()..scale).try_for_each(|_| f.write_char('0'))?;
+            f.write_str(digits)
+        }
     }
 }
 
@@ -158,7 +179,7 @@ fn fill(digits: &mut [u8], mut value: u32) {
 #[inline]
 fn write_ascii(f: &mut impl Write, text: &[u8]) -> fmt::Result {
     debug_assert!(text.is_ascii());
-    // SAFETY: the callers below write only digits and punctuation.
+    // SAFETY: the callers in this file write only digits and punctuation.
     f.write_str(unsafe { std::str::from_utf8_unchecked(text) })
 }
 

@@ -22,6 +22,8 @@ pub fn cast(array: &ArrayRef, from: &DataType, to: &DataType, mode: EvalMode, zo
     let job = Cast { array, batch, from, to, mode, zone };
     match (from, to) {
         _ if from == to => Ok(array.clone()),
+        (T::Collated(_), _) => cast(array, &T::String, to, mode, zone),
+        (_, T::Collated(_)) => cast(array, from, &T::String, mode, zone),
         (T::Null, _) => Ok(new_null_array(&to_arrow(to), array.len())),
         (T::Variant, _) | (_, T::Variant) => super::variant::cast(array, from, to, mode, zone),
         (T::Date | T::Timestamp | T::TimestampNtz | T::Time(_), T::String) | (_, T::Time(_)) => job.temporal(),

@@ -157,7 +157,7 @@ impl<'a> Cast<'a> {
             T::Float => self.batch.map(|value: i128| decimal::to_f32(value, scale)),
             T::Boolean => self.batch.map(|value: i128| value != 0),
             T::Byte | T::Short | T::Int | T::Long => self.integral(|value: i128| {
-                let whole = value / decimal::pow10(scale);
+                let whole = decimal::truncated_quotient(value, decimal::pow10(scale));
                 match self.mode {
                     EvalMode::Legacy => Ok(Some(whole as i64)),
                     mode => mode.require(self.in_range(whole), || self.overflow(Value::Decimal(value))),

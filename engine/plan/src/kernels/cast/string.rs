@@ -1,31 +1,41 @@
 //! Casts from and to strings.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringViewBuilder};
+use arrow::array::{ArrayRef, AsArray};
 use fulmen_common::{DataType as T, Error, MAX_DECIMAL_PRECISION, Result};
 
 use super::Cast;
 use crate::kernels::errors::{
     INVALID_INTERVAL_FORMAT, NUMERIC_OUT_OF_SUPPORTED_RANGE, cast_invalid_input, decimal_out_of_range,
 };
-use crate::kernels::text::{Style, Text};
-use crate::kernels::{Output, decimal, parse};
+use crate::kernels::text::{Style, Text, write_decimal, write_float};
+use crate::kernels::{Bytes, Output, decimal, parse};
 use crate::{EvalMode, scalar};
 
 impl Cast<'_> {
     pub(super) fn format(&self) -> Result<ArrayRef> {
-        let style = if self.mode == EvalMode::Legacy { Style::LegacyCast } else { Style::Cast };
-        let (mut builder, mut text) = (StringViewBuilder::with_capacity(self.array.len()), String::new());
-        for row in 0..self.array.len() {
-            let value = scalar::read(self.array, row)?;
-            text.clear();
-            write!(text, "{}", Text { value: &value, data_type: self.from, zone: self.zone, style })
-                .map_err(Error::internal)?;
-            builder.append_option((!value.is_null()).then_some(&text));
+        let (batch, is_legacy) = (self.batch, self.mode == EvalMode::Legacy);
+        let written = |outcome: std::fmt::Result| outcome.map(Some).map_err(Error::internal);
+        match *self.from {
+            T::Boolean => batch.map(|value: bool| if value { "true" } else { "false" }),
+            T::Byte => batch.write(write_integer::<i8>),
+            T::Short => batch.write(write_integer::<i16>),
+            T::Int => batch.write(write_integer::<i32>),
+            T::Long => batch.write(write_integer::<i64>),
+            T::Float => batch.try_write(|value: f32, output| written(write_float(output, value))),
+            T::Double => batch.try_write(|value: f64, output| written(write_float(output, value))),
+            T::Decimal(_, scale) => {
+                batch.try_write(|value: i128, output| written(write_decimal(output, value, scale, is_legacy)))
+            }
+            T::Binary => batch.write(|bytes: &[u8], output| output.push_str(&String::from_utf8_lossy(bytes))),
+            _ => batch.write_rows(|row, output| {
+                let (value, style) =
+                    (scalar::read(self.array, row)?, if is_legacy { Style::LegacyCast } else { Style::Cast });
+                let text = Text { value: &value, data_type: self.from, zone: self.zone, style };
+                Ok((!value.is_null()).then(|| output.push_display(text)))
+            }),
         }
-        Ok(Arc::new(builder.finish()))
     }
 
     pub(super) fn parse(&self) -> Result<ArrayRef> {
@@ -75,4 +85,9 @@ impl Cast<'_> {
             decimal_out_of_range(text, self.to)
         })
     }
+}
+
+#[inline]
+fn write_integer<N: itoa::Integer>(value: N, output: &mut Bytes) {
+    output.push_str(itoa::Buffer::new().format(value));
 }

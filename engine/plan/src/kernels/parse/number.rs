@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use super::{all_digits, split_digits, split_sign, trim};
+use crate::kernels::decimal::shift;
 
 pub fn boolean(text: &str) -> Option<bool> {
     let is_one_of = |words: [&str; 5]| words.iter().any(|word| word.eq_ignore_ascii_case(trim(text)));
@@ -14,6 +15,9 @@ pub fn boolean(text: &str) -> Option<bool> {
 
 /// With `allow_fraction`, digits after a decimal point are dropped.
 pub fn integer(text: &str, allow_fraction: bool) -> Option<i64> {
+    if let Ok(value) = text.parse() {
+        return Some(value);
+    }
     let text = trim(text);
     match text.split_once('.').filter(|_| allow_fraction) {
         Some((whole, fraction)) if all_digits(fraction) && split_sign(whole).1.is_empty() => Some(0),
@@ -24,6 +28,11 @@ pub fn integer(text: &str, allow_fraction: bool) -> Option<i64> {
 
 /// Java's syntax, which allows a final `d` or `f`, and Spark's names for infinity and NaN.
 pub fn float<T: FromStr>(text: &str) -> Option<T> {
+    if text.ends_with(|last: char| last.is_ascii_digit())
+        && let Ok(value) = text.parse()
+    {
+        return Some(value);
+    }
     let text = trim(text);
     let (_, unsigned) = split_sign(text);
     if unsigned.starts_with(|first: char| first.is_ascii_alphabetic()) {
@@ -77,6 +86,14 @@ impl DecimalText<'_> {
 
     /// The unscaled value at a scale, rounded half up; `None` if it exceeds 128 bits.
     pub fn unscaled(&self, scale: u8) -> Option<i128> {
+        if self.exponent == 0 && self.whole.len() + self.fraction.len() <= 18 {
+            let append = |value: i64, digit: u8| value * 10 + i64::from(digit - b'0');
+            let value = self.fraction.bytes().fold(self.whole.bytes().fold(0, append), append);
+            return shift(
+                (if self.negative { -value } else { value }).into(),
+                i32::from(scale) - self.fraction.len() as i32,
+            );
+        }
         let Ok(kept) = usize::try_from(self.whole_digits() + i64::from(scale)) else { return Some(0) };
         if self.significant_digits().next().is_none() {
             return Some(0);

@@ -1,0 +1,70 @@
+//! `sentences`, by the default rules of Java's `BreakIterator`.
+
+use std::sync::LazyLock;
+
+use arrow::array::{ArrayRef, NullBufferBuilder};
+use arrow::buffer::OffsetBuffer;
+use fulmen_common::{DataType as T, Error, Result};
+use fulmen_plan::kernels::Slicer;
+use fulmen_plan::scalar::list_array;
+use regex::Regex;
+
+use crate::call::Behaviour::HandlesNulls;
+use crate::call::string;
+use crate::coercion::{Param, STRING};
+use crate::kernel::Invocation;
+use crate::registry::Registry;
+
+/// Matches the end of a sentence. The one group that takes part, if any does, already belongs to the next sentence.
+const SENTENCE_END: &str = r#"(?x)
+    \x{2029} | [।॥]\s* | [!?。！？] [!?。！？.．\p{Pe}\p{Pf}"']* \s*
+    | [.．] [.．\p{Pe}\p{Pf}"']* (?:
+        \s\s+ ([^\s\p{Ll}]) | \s ([\p{L}--\p{Ll}])
+        | \s* ([^\p{L}\p{N}\p{M}\s\p{Pe}\p{Pf}"'!?。！？.．,]+ \p{L}) )"#;
+
+/// Matches words and numbers, joined or with their signs, and runs of one Japanese or Chinese script.
+fn token_pattern() -> String {
+    let letter = r"(?:[[\p{L}\p{Mc}]--[\p{Han}\p{Hiragana}\p{Katakana}ー]][\p{Mn}\p{Me}\p{Cf}]*)";
+    let word = format!(r#"(?:{letter}+(?:[\p{{Pd}}\p{{Pc}}\x{{2027}}"'.]{letter}+)*[।॥]?)"#);
+    let number = r#"(?:\p{N}+(?:["',٫.]\p{N}+)*)"#;
+    let numbers = format!("{number}(?:{word}{number})*(?:{word}|[%&¢٪‰‱])?");
+    format!(r"{word}(?:{numbers})?|[[\p{{Sc}}#.]--¢]?{numbers}|\p{{Han}}+|[\p{{Katakana}}ー]+|[\p{{Hiragana}}ー]+")
+}
+
+pub fn register(registry: &mut Registry) {
+    let array_of = |element: T| T::Array { element: element.into(), contains_null: false };
+    let params = [STRING, Param::Optional(string("")), Param::Optional(string(""))];
+    let behaviour = HandlesNulls { nullable: true, fallible: true };
+    registry.function("sentences", (&params, array_of(array_of(T::String))), behaviour, sentences);
+}
+
+fn sentences(call: &Invocation) -> Result<ArrayRef> {
+    static RULES: LazyLock<Result<(Regex, Regex), regex::Error>> =
+        LazyLock::new(|| Ok((Regex::new(SENTENCE_END)?, Regex::new(&token_pattern())?)));
+    let (sentence_end, token) = RULES.as_ref().map_err(Error::internal)?;
+    let T::Array { element: sentence_type, .. } = call.result else { return Err(Error::internal("Not an array")) };
+    let (texts, languages) = (call.reader::<&str>(0)?, call.reader::<&str>(1)?);
+    let (mut words, mut nulls) = (Slicer::new(call.arg(0)?, call.rows)?, NullBufferBuilder::new(call.rows));
+    let (mut text_offsets, mut sentence_offsets) = (vec![0], vec![0]);
+    for row in 0..call.rows {
+        if languages.get(row).is_some_and(|language| language.eq_ignore_ascii_case("th")) {
+            return Err(Error::unsupported("`sentences` in Thai, which needs a dictionary"));
+        }
+        nulls.append(texts.get(row).is_some());
+        let mut rest = texts.get(row).unwrap_or("");
+        while !rest.is_empty() {
+            let end = sentence_end.captures(rest).map_or(rest.len(), |found| {
+                found.iter().skip(1).flatten().next().map_or(found.get_match().end(), |next| next.start())
+            });
+            let tokens = token.find_iter(&rest[..end]).map(|token| token.as_str());
+            tokens
+                .filter(|token| token.starts_with(char::is_alphanumeric))
+                .for_each(|word| words.push(row, Some(word)));
+            sentence_offsets.push(words.count() as i32);
+            rest = &rest[end..];
+        }
+        text_offsets.push(sentence_offsets.len() as i32 - 1);
+    }
+    let sentences = list_array(sentence_type, OffsetBuffer::new(sentence_offsets.into()), words.finish()?, None)?;
+    list_array(call.result, OffsetBuffer::new(text_offsets.into()), sentences, nulls.finish())
+}
