@@ -14,7 +14,7 @@ use super::proto::command::CommandType;
 use super::proto::execute_plan_response::{ResponseType, SqlCommandResult};
 use super::proto::plan::OpType;
 use super::proto::relation::RelType;
-use super::{catalog, proto};
+use super::{catalog, proto, writes};
 
 pub enum Answer {
     Nothing,
@@ -48,6 +48,17 @@ fn run(context: &Context, command: CommandType) -> Result<Answer> {
         CommandType::CreateDataframeView(view) => {
             let relation = context.relation(required(view.input.as_ref(), "input")?)?;
             session.create_view(&lower::view_name(&view.name)?, &relation, view.is_global, view.replace)?;
+        }
+        CommandType::WriteOperation(call) => {
+            writes::write(session, context.relation(required(call.input.as_ref(), "input")?)?, call, context.cancel)?;
+        }
+        CommandType::WriteOperationV2(call) => {
+            writes::write_to(
+                session,
+                context.relation(required(call.input.as_ref(), "input")?)?,
+                call,
+                context.cancel,
+            )?;
         }
         CommandType::CheckpointCommand(checkpoint) => {
             let (query, id) = (context.analyze(required(checkpoint.relation.as_ref(), "input")?)?, Uuid::new_v4());
@@ -94,7 +105,7 @@ pub fn root_query(context: &Context, relation: &proto::Relation) -> Result<Query
             let layout = layout(show.num_rows, show.truncate, false);
             Ok(text("html_string", input(&show.input)?.show_html(layout, context.cancel)?))
         }
-        Some(RelType::Catalog(request)) => catalog::answer(context.session, request),
+        Some(RelType::Catalog(request)) => catalog::answer(context.session, request, context.cancel),
         _ => context.analyze(relation),
     }
 }
@@ -129,7 +140,7 @@ fn command_with_views(context: &Context, with: &proto::WithRelations) -> Result<
     });
     let outcome = defined.and_then(|()| sql_outcome(context, root, sql));
     for view in views {
-        context.session.drop_view(&[view]);
+        context.session.drop_view(&view, false)?;
     }
     outcome.map(Some)
 }

@@ -19,6 +19,7 @@ mod service;
 mod sessions;
 pub mod status;
 pub mod types;
+mod writes;
 
 use std::sync::Arc;
 

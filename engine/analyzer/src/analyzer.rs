@@ -52,7 +52,7 @@ impl<'a> Analyzer<'a> {
         Self {
             catalog,
             settings,
-            typer: Typer::new(settings),
+            typer: catalog.statement().into_iter().fold(Typer::new(settings), Typer::in_statement),
             matcher: Matcher { case_sensitive: settings.flag(&settings::CASE_SENSITIVE) },
             subqueries: RefCell::default(),
             frames: RefCell::default(),

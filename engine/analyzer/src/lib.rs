@@ -31,6 +31,16 @@ pub trait Catalog {
     /// The definition of a view or table: a query, which is analyzed anew, or the result of [`embed_plan`].
     fn relation(&self, name: &[String]) -> Result<Option<Arc<ast::Relation>>>;
 
+    /// The parts that may qualify the columns of a view or table, which include its database's name.
+    fn qualifier(&self, name: &[String]) -> Result<ast::Name> {
+        Ok(name.to_vec())
+    }
+
+    /// When the statement began, and the current database. All the views that it reads see the same.
+    fn statement(&self) -> Option<(i64, &str)> {
+        None
+    }
+
     /// The names to suggest for one that is unknown.
     fn relation_names(&self) -> Vec<String>;
 

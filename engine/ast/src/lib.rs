@@ -7,6 +7,7 @@ mod names;
 mod origin;
 mod relation;
 mod statement;
+mod tables;
 
 pub use dataframe::{AsOfDirection, AsOfJoin, Melt, Sample, Transformation};
 pub use expr::{
@@ -19,7 +20,14 @@ pub use relation::{
     AsOf, Cte, Grouping, GroupingElement, Join, JoinCondition, JoinKind, LateralView, Nearest, Pipe, PipeOperator,
     Pivot, Read, Relation, RelationKind, Select, SetOperator, TableOptions, Unpivot,
 };
-pub use statement::{CreateView, ExplainMode, Statement, ViewSource};
+pub use statement::{
+    AnalyzeScope, CacheStatement, DatabaseAttributes, DatabaseStatement, Describe, ExplainMode, Properties, Show,
+    Statement,
+};
+pub use tables::{
+    AlterTable, Buckets, ColumnChange, ColumnDefinition, CreateTable, CreateView, Insert, InsertTable, InsertTarget,
+    PartitionSpec, SchemaMode, TableClauses, TableContents, ViewQuery, ViewScope,
+};
 
 /// The parts of a dotted name, without quotes.
 pub type Name = Vec<String>;

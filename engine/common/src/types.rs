@@ -123,6 +123,22 @@ impl DataType {
         matches!(self, Self::Array { .. } | Self::Map { .. } | Self::Struct(_))
     }
 
+    /// The same nesting, with `leaf`'s result in place of each type that is not nested.
+    pub fn with_leaves(&self, leaf: &dyn Fn(&Self) -> Self) -> Self {
+        let part = |part: &Self| Arc::new(part.with_leaves(leaf));
+        match *self {
+            Self::Array { ref element, contains_null } => Self::Array { element: part(element), contains_null },
+            Self::Map { ref key, ref value, value_contains_null } => {
+                Self::Map { key: part(key), value: part(value), value_contains_null }
+            }
+            Self::Struct(ref fields) => {
+                let field = |field: &Field| Field { data_type: field.data_type.with_leaves(leaf), ..field.clone() };
+                Self::Struct(fields.iter().map(field).collect())
+            }
+            _ => leaf(self),
+        }
+    }
+
     /// The spelling in Spark's error messages, such as `DECIMAL(10,2)`.
     pub fn sql(&self) -> String {
         match self {

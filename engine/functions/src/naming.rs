@@ -22,6 +22,7 @@ pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
         ("shuffle", [input, _]) => format!("shuffle({input})"),
         ("-", [input]) => format!("(- {input})"),
         ("+" | "positive", [input]) => format!("(+ {input})"),
+        ("current_database", []) => "current_schema()".into(),
         ("~", [input]) => format!("~{input}"),
         ("not" | "!", [input]) => format!("(NOT {input})"),
         ("isnull", [input]) => format!("({input} IS NULL)"),

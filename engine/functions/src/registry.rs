@@ -51,6 +51,7 @@ pub struct Registry {
 
 static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     let mut registry = Registry::default();
+    crate::stored::register(&mut registry);
     scalars::register(&mut registry);
     aggregates::register(&mut registry);
     windows::register(&mut registry);

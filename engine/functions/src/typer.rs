@@ -15,6 +15,7 @@ pub struct Typer {
     pub(crate) ansi: bool,
     pub(crate) case_sensitive: bool,
     pub(crate) allow_precision_loss: bool,
+    pub(crate) database: Arc<str>,
     pub(crate) time_zone: Arc<str>,
     pub(crate) now_micros: i64,
     pub settings: Settings,
@@ -55,6 +56,7 @@ impl Typer {
             ansi: settings.flag(&settings::ANSI),
             case_sensitive: settings.flag(&settings::CASE_SENSITIVE),
             allow_precision_loss: settings.flag(&settings::DECIMAL_PRECISION_LOSS),
+            database: "default".into(),
             time_zone: settings.text(&settings::TIME_ZONE).into(),
             now_micros: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64),
         }

@@ -8,6 +8,7 @@ use fulmen_common::Result;
 use crate::errors;
 use crate::parser::Parser;
 
+#[derive(Clone)]
 pub(crate) struct WithClause(Vec<Cte>);
 
 impl WithClause {

@@ -1,4 +1,4 @@
-use fulmen_ast::{Expr, ExprKind, Literal, RelationKind, Statement, ViewSource};
+use fulmen_ast::{Expr, ExprKind, Literal, RelationKind, Statement};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -94,10 +94,9 @@ fn session_statements() {
     let Ok(Statement::Set { key, value }) = parse_statement("SET a.b = America/Los_Angeles ;") else { panic!() };
     assert_eq!((key.as_str(), value.as_str()), ("a.b", "America/Los_Angeles"));
     let text = "CREATE OR REPLACE TEMP VIEW v USING parquet OPTIONS (PATH '/p', 'x' 'y')";
-    let Ok(Statement::CreateView(view)) = parse_statement(text) else { panic!() };
-    let ViewSource::Read(read) = view.source else { panic!() };
-    assert_eq!((read.paths, &*read.options["x"]), (vec!["/p".to_owned()], "y"));
-    assert!(parse_statement("insert into t values (1)").unwrap_err().message().contains("INSERT INTO"));
+    let Ok(Statement::CreateFileView { options, .. }) = parse_statement(text) else { panic!() };
+    assert_eq!((&*options["PATH"], &*options["x"]), ("/p", "y"));
+    assert!(parse_statement("add jar x").unwrap_err().message().contains("the statement ADD"));
     assert_eq!(
         parse_data_type("a int, b: map<string, long>").unwrap().to_string(),
         "struct<a:int,b:map<string,bigint>>"

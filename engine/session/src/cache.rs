@@ -99,6 +99,10 @@ fn now_micros() -> i64 {
 }
 
 impl Cache {
+    pub fn is_used(&self) -> bool {
+        !self.0.lock().is_empty()
+    }
+
     /// Call this before the query is analyzed.
     pub fn view(&self) -> CacheView {
         CacheView { entries: self.0.lock().clone(), began: now_micros() }

@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use fulmen_ast as ast;
-use fulmen_common::settings::{DETACHED_TIMEOUT, DRIVER_MEMORY, EXECUTOR_MEMORY, SESSION_TIMEOUT};
+use fulmen_common::settings::{DETACHED_TIMEOUT, DRIVER_MEMORY, EXECUTOR_MEMORY, SESSION_TIMEOUT, WAREHOUSE};
 use fulmen_common::{Condition, ErrorKind, Result, Settings};
 use fulmen_planner::stages::StageRunner;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use crate::Query;
-use crate::catalog::{Names, Views};
+use crate::catalog::{Views, Warehouse};
 use crate::validation::check_value;
 
 const STATIC_SETTING: Condition = Condition::new("CANNOT_MODIFY_CONFIG", "46110", ErrorKind::Analysis);
@@ -33,7 +34,8 @@ pub(crate) struct Shared {
     defaults: Settings,
     pub stages: Option<Arc<dyn StageRunner>>,
     pub global_views: Mutex<Views>,
-    /// Counts the changes to any setting or view.
+    pub warehouse: Warehouse,
+    /// Counts the changes to any setting, view or table.
     changes: AtomicU64,
 }
 
@@ -41,6 +43,7 @@ pub(crate) struct Shared {
 pub(crate) struct State {
     pub settings: Settings,
     pub views: Views,
+    pub database: String,
 }
 
 struct CheckedQuery {
@@ -53,8 +56,13 @@ impl Session {
     /// `RESET` returns to `defaults`. Without `stages`, queries run in this process.
     pub fn new(defaults: Settings, stages: Option<Arc<dyn StageRunner>>) -> Result<Arc<Self>> {
         defaults.iter().try_for_each(|(key, value)| check_value(key, value))?;
-        let state = State { settings: defaults.clone(), views: Views::default() };
-        let shared = Shared { defaults, stages, global_views: Mutex::default(), changes: AtomicU64::new(0) };
+        let state = State {
+            settings: defaults.clone(),
+            views: Views::default(),
+            database: fulmen_catalog::DEFAULT_DATABASE.into(),
+        };
+        let warehouse = Warehouse::new(&defaults)?;
+        let shared = Shared { defaults, stages, warehouse, global_views: Mutex::default(), changes: AtomicU64::new(0) };
         let (checked, cache, held, artifacts) = Default::default();
         Ok(Arc::new(Self { shared: Arc::new(shared), state: Mutex::new(state), checked, cache, held, artifacts }))
     }
@@ -72,7 +80,8 @@ impl Session {
 
     /// Whether a setting is read only at start-up.
     pub fn is_static(key: &str) -> bool {
-        [DRIVER_MEMORY.key, EXECUTOR_MEMORY.key, SESSION_TIMEOUT.key, DETACHED_TIMEOUT.key].contains(&key)
+        [DRIVER_MEMORY.key, EXECUTOR_MEMORY.key, SESSION_TIMEOUT.key, DETACHED_TIMEOUT.key, WAREHOUSE.key]
+            .contains(&key)
     }
 
     pub fn set(&self, key: &str, value: &str) -> Result<()> {
@@ -98,18 +107,15 @@ impl Session {
     }
 
     pub fn analyze(&self, relation: &ast::Relation) -> Result<Query> {
-        self.analyze_with(relation, None)
+        let context = self.context(&CancellationToken::new());
+        context.plan(relation).map(|plan| context.query(plan))
     }
 
-    /// `defining` is the view that `relation` is about to become, and so may not refer to.
-    pub(crate) fn analyze_with(&self, relation: &ast::Relation, defining: Option<&[String]>) -> Result<Query> {
+    /// A query without a plan, which fixes all else that one takes from the session. Make it before analyzing.
+    pub(crate) fn blank_query(&self) -> Query {
         let changes = self.shared.changes.load(Ordering::SeqCst);
-        let cache = self.cache.view();
-        let State { settings, views } = self.state.lock().clone();
-        let global_views = self.shared.global_views.lock().clone();
-        let names = Names { settings: &settings, views: &views, global_views: &global_views, defining };
-        let plan = fulmen_analyzer::analyze(relation, &names, &settings)?;
-        Ok(Query { plan, settings, stages: self.shared.stages.clone(), changes, cache })
+        let (settings, stages, cache) = (self.settings(), self.shared.stages.clone(), self.cache.view());
+        Query { plan: fulmen_plan::Plan::one_row(), settings, stages, changes, cache }
     }
 
     /// Holds the analysis of `text` for [`Self::take_checked`]. A client sends each query twice: once to learn of

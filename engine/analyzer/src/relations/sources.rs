@@ -26,7 +26,7 @@ impl Analyzer<'_> {
                 .error(format!("The view {} nests views more than {MAX_VIEW_DEPTH} deep.", quoted(name)))),
             (Some(view), _) => {
                 let inside = Environment { views: environment.views + 1, ..Environment::default() };
-                Ok(alias(self.relation(&view, inside)?, name))
+                Ok(alias(self.relation(&view, inside)?, &self.catalog.qualifier(name)?))
             }
             (None, [format, path]) if FORMATS.contains(&format.to_lowercase().as_str()) => self.read(&ast::Read {
                 format: format.to_lowercase(),
