@@ -6,6 +6,7 @@ mod interrupt;
 mod options;
 mod serve;
 mod sql;
+mod submit;
 
 use std::process::ExitCode;
 
@@ -51,6 +52,13 @@ Examples:
   fulmen serve --port 0 --tables data/tpch
   fulmen serve --executors 2 --conf spark.fulmen.execution=staged")]
     Serve(serve::Serve),
+    /// Run a PySpark script or a file of SQL, and exit with its status
+    #[command(after_help = "\
+Examples:
+  fulmen submit job.py -- 2024-01-31
+  fulmen submit job.py --py-files helpers.zip --conf spark.sql.ansi.enabled=false
+  fulmen submit report.sql --remote sc://localhost:15002")]
+    Submit(submit::Submit),
     /// Write the TPC-H or TPC-DS tables as Parquet
     #[command(after_help = "\
 Examples:
@@ -63,6 +71,7 @@ pub fn main() -> ExitCode {
     exit_code(match Fulmen::parse().command {
         Command::Sql(sql) => block_on(sql.run()),
         Command::Serve(serve) => block_on(serve.run()),
+        Command::Submit(submit) => block_on(submit.run()),
         Command::Datagen(datagen) => block_on(datagen.run()),
     })
 }
@@ -80,6 +89,7 @@ fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<(
     fulmen_common::logging::init("warn,ballista_scheduler=off");
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let outcome = runtime.block_on(runtime.spawn(work));
+    fulmen_python::shut_down();
     // Nothing that still runs matters, and a thread that reads standard input may never return.
     runtime.shutdown_background();
     outcome?
@@ -87,6 +97,9 @@ fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<(
 
 fn exit_code(outcome: Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if let Some(submit::JobFailed(status)) = error.downcast_ref() {
+        return ExitCode::from(*status);
+    }
     // A reader such as `head` has had all that it wants.
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;

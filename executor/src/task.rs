@@ -34,12 +34,12 @@ impl Resources {
     ) -> Result<(MapOutput, Written)> {
         let Task { plan, inputs, partitioning, settings, profiled } = Task::decode(&task)?;
         let context = Arc::new(QueryContext {
-            settings,
-            library: fulmen_functions::library(),
             memory: self.memory.clone(),
             threads: 1,
             profile: profiled.then(Arc::default),
             cancel,
+            python_slots: Arc::new(tokio::sync::Semaphore::new(1)),
+            ..QueryContext::new(settings, fulmen_functions::library())
         });
         let inputs = inputs.into_iter().map(|source| reader(job.clone(), source, self.fetcher.clone(), blame.clone()));
         let lowered = fulmen_planner::lower(&plan, &inputs.collect::<Result<Vec<_>>>()?, &context)?;

@@ -54,6 +54,10 @@ enum Engine {
 }
 
 impl Sql {
+    pub fn of_file(file: PathBuf, remote: Option<String>, session: SessionOptions) -> Self {
+        Self { execute: None, file: Some(file), remote, format: Format::Table, session }
+    }
+
     pub async fn run(self) -> Result<()> {
         let script = match (self.execute, &self.file) {
             (Some(text), _) => Some(text),

@@ -28,6 +28,8 @@ pub(crate) struct Analyzer<'a> {
     pub successors: RefCell<HashMap<ColumnId, ColumnId>>,
     pub seeds: crate::seeds::Seeds,
     pub name_parts: RefCell<NameParts>,
+    /// The calls that markers stand for.
+    pub python_calls: RefCell<Vec<fulmen_plan::python::PythonCall>>,
     /// How many relations enclose the current one.
     pub depth: Cell<usize>,
 }
@@ -59,6 +61,7 @@ impl<'a> Analyzer<'a> {
             successors: RefCell::default(),
             seeds: Default::default(),
             name_parts: RefCell::default(),
+            python_calls: RefCell::default(),
             depth: Cell::new(0),
         }
     }

@@ -10,6 +10,7 @@ mod dialect;
 mod errors;
 mod expressions;
 mod plans;
+mod python;
 mod relations;
 mod scope;
 mod seeds;
@@ -25,6 +26,7 @@ use fulmen_plan::{Expr, Plan, Table, Value};
 
 use analyzer::{Analyzer, Environment};
 pub use plans::scan;
+pub use python::{PythonHost, TableAnalysis, embed_python};
 
 /// What a session knows by name.
 pub trait Catalog {
@@ -46,6 +48,10 @@ pub trait Catalog {
 
     /// Lists the files and finds their schema.
     fn read(&self, read: &ast::Read) -> Result<Arc<Table>>;
+
+    fn python(&self) -> Option<&dyn PythonHost> {
+        None
+    }
 }
 
 /// The plan's output columns have the names, types and nullability that Spark reports.
@@ -54,6 +60,7 @@ pub fn analyze(relation: &ast::Relation, catalog: &dyn Catalog, settings: &Setti
     let analyzer = Analyzer::new(catalog, settings);
     let mut plan = analyzer.relation(relation, Environment::default())?.into_plan();
     collations::use_keys(&mut plan, &analyzer.typer)?;
+    analyzer.extract_python(&mut plan)?;
     Ok(plan)
 }
 

@@ -134,6 +134,8 @@ pub struct Call {
     pub filter: Option<Box<Expr>>,
     /// `IGNORE NULLS` or `RESPECT NULLS`.
     pub ignore_nulls: Option<bool>,
+    /// A Python function that the call carries; see `fulmen_analyzer::embed_python`.
+    pub python: Option<Analyzed>,
     /// `WITHIN GROUP (ORDER BY ..)`.
     pub order_by: Vec<SortOrder>,
 }

@@ -5,6 +5,7 @@ mod dataframe;
 mod expr;
 mod names;
 mod origin;
+mod python;
 mod relation;
 mod statement;
 mod tables;
@@ -16,6 +17,7 @@ pub use expr::{
 };
 pub use names::dotted_name;
 pub use origin::Origin;
+pub use python::PythonRelation;
 pub use relation::{
     AsOf, Cte, Grouping, GroupingElement, Join, JoinCondition, JoinKind, LateralView, Nearest, Pipe, PipeOperator,
     Pivot, Read, Relation, RelationKind, Select, SetOperator, TableOptions, Unpivot,

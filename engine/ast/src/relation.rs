@@ -105,6 +105,7 @@ pub enum RelationKind {
         columns: Vec<Expr>,
     },
     Pipe(Box<Pipe>),
+    Python(Box<crate::PythonRelation>),
     Pivot(Box<Pivot>),
     Unpivot(Box<Unpivot>),
     Transform {

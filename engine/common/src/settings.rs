@@ -43,6 +43,9 @@ pub struct Setting {
     pub doc: &'static str,
 }
 
+/// The settings that start with this are environment variables of Python workers.
+pub const WORKER_ENVIRONMENT: &str = "spark.executorEnv.";
+
 macro_rules! settings {
     ($($name:ident: $key:literal, $kind:expr, $default:literal, $doc:literal;)*) => {
         $(#[doc = $doc] pub const $name: Setting = Setting { key: $key, kind: $kind, default: $default, doc: $doc };)*
@@ -59,6 +62,16 @@ settings! {
         "Whether queries run in the driver or as stages on executors; `auto` stages large inputs.";
     STAGED_MIN_BYTES: "spark.fulmen.execution.stagedMinBytes", Kind::Bytes, "256m",
         "The input size from which `auto` uses executors.";
+    PYTHON: "spark.pyspark.python", Kind::Text, "",
+        "The Python that runs functions; by default `PYSPARK_PYTHON`, or `python3`.";
+    PYTHON_MEMORY: "spark.executor.pyspark.memory", Kind::Bytes, "0",
+        "The most memory that one Python worker may take; 0 means no limit.";
+    ARROW_BATCH_ROWS: "spark.sql.execution.arrow.maxRecordsPerBatch", Kind::Integer { minimum: -1 }, "10000",
+        "The most rows that a Python function is given at once, unless it takes whole groups.";
+    PYTHON_SAFE_CASTS: "spark.sql.execution.pandas.convertToArrowArraySafely", Kind::Boolean, "true",
+        "Whether a Python result that its type cannot hold is an error.";
+    PYTHON_COLUMNS_BY_NAME: "spark.sql.legacy.execution.pandas.groupedMap.assignColumnsByName", Kind::Boolean, "true",
+        "Whether the columns that a Python function returns are matched by name.";
     THREADS: "spark.fulmen.threads", Kind::Integer { minimum: 0 }, "0",
         "Cores for a query that runs in the driver; 0 means all.";
     DISABLED_RULES: "spark.fulmen.optimizer.disabledRules", Kind::Text, "",

@@ -8,6 +8,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use fulmen_common::conditions::OPERATION_CANCELED;
 use fulmen_common::{Result, Settings};
 use fulmen_plan::{FunctionLibrary, OrFulmen, Profile};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Debug)]
@@ -21,6 +22,8 @@ pub struct QueryContext {
     /// Set for `EXPLAIN ANALYZE`.
     pub profile: Option<Arc<Profile>>,
     pub cancel: CancellationToken,
+    /// Keeps the busy Python workers to one for each thread.
+    pub python_slots: Arc<Semaphore>,
 }
 
 impl QueryContext {
@@ -34,6 +37,7 @@ impl QueryContext {
             threads,
             profile: None,
             cancel: CancellationToken::new(),
+            python_slots: Arc::new(Semaphore::new(threads)),
         }
     }
 

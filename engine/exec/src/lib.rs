@@ -13,6 +13,7 @@ mod keys;
 pub mod memory;
 mod operator;
 mod partitions;
+mod python;
 mod recursion;
 mod relation;
 mod runtime;

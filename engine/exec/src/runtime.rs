@@ -115,6 +115,7 @@ fn apply(input: Relation, node: &Apply, output: Vec<Column>) -> Result<Relation>
         Operation::Write { target, task } => crate::write::write(input, target, *task, &node.args, output),
         Operation::Discard => crate::write::discard(input, &node.args),
         Operation::Partitionwise(step) => crate::partitions::step(input, step, &node.args, output),
+        Operation::Python(call) => crate::python::python(input, call, node, output),
         Operation::Unnest { position, outer } => unnest::unnest(input, &node.args[0], *position, *outer, output),
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::partitions::{Arrangement, Step};
+use crate::python::PythonCall;
 use crate::{Column, Expr, Node, Plan, WriteTarget};
 
 /// Outputs the input's columns, if the operation keeps them, and then `columns`.
@@ -25,6 +26,7 @@ pub enum Operation {
     Arrange(Arrangement),
     Partitionwise(Step),
     Recurse(Box<crate::Recursion>),
+    Python(PythonCall),
     /// Writes the arguments, which are the target's fields and then perhaps the number of the row's partition. Each
     /// partition, or else each stream of each `task`, makes files of its own. The one column is their manifests.
     Write {
@@ -47,6 +49,7 @@ impl Operation {
         match self {
             Self::Arrange(_) | Self::Partitionwise(_) => true,
             Self::Recurse(_) => false,
+            Self::Python(call) => call.keeps_input(),
             Self::Write { .. } | Self::Discard => false,
             Self::Unnest { .. } => true,
         }
@@ -59,6 +62,7 @@ impl Operation {
             Self::Recurse(_) => false,
             Self::Arrange(_) | Self::Discard => true,
             Self::Write { .. } => false,
+            Self::Python(call) => call.is_row_wise(),
             Self::Partitionwise(step) => matches!(step, Step::Align { .. } | Step::Regroup { .. }),
             Self::Unnest { .. } => true,
         }
@@ -71,6 +75,7 @@ impl fmt::Display for Operation {
             Self::Arrange(arrangement) => arrangement.fmt(f),
             Self::Partitionwise(step) => step.fmt(f),
             Self::Recurse(_) => f.write_str("Recurse"),
+            Self::Python(call) => call.fmt(f),
             Self::Write { target, .. } => write!(f, "Write {} {}", target.format, target.root),
             Self::Discard => f.write_str("Discard"),
             Self::Unnest { outer: true, .. } => f.write_str("OuterUnnest"),

@@ -111,11 +111,26 @@ pub enum PythonArgument {
     /// The first and the last row of a window frame, counted from 1 within the group.
     FrameStart,
     FrameEnd,
+    /// The number of the row's partition. It comes last.
+    Partition,
     /// An array of structs that hold a group's arguments, which have these keywords.
     Group(Vec<Option<String>>),
 }
 
 impl PythonCall {
+    pub fn new(
+        function: Arc<PythonFunction>,
+        environment: Arc<PythonEnvironment>,
+        arguments: Vec<PythonArgument>,
+    ) -> Self {
+        Self { function, environment, group_keys: None, order: Vec::new(), arguments, analysis: None }
+    }
+
+    /// Whether it gives exactly one row for each, in order.
+    pub fn is_one_to_one(&self) -> bool {
+        matches!(self.function.shape, PythonShape::Scalar | PythonShape::Aggregate) && self.group_keys.is_none()
+    }
+
     pub fn keeps_input(&self) -> bool {
         matches!(self.function.shape, PythonShape::Scalar | PythonShape::Aggregate | PythonShape::Table)
     }
@@ -130,9 +145,7 @@ impl PythonCall {
     }
 
     pub fn is_row_wise(&self) -> bool {
-        matches!(self.function.shape, PythonShape::Scalar | PythonShape::Aggregate)
-            && self.group_keys.is_none()
-            && self.function.deterministic
+        self.is_one_to_one() && self.function.deterministic
     }
 }
 

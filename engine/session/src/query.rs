@@ -132,12 +132,9 @@ impl Query {
 
     fn context(&self, cancel: &CancellationToken, profiled: bool) -> Arc<QueryContext> {
         Arc::new(QueryContext {
-            settings: self.settings.clone(),
-            library: fulmen_functions::library(),
-            memory: fulmen_exec::memory::pool(),
-            threads: self.settings.threads(),
             profile: profiled.then(Arc::default),
             cancel: cancel.child_token(),
+            ..QueryContext::new(self.settings.clone(), fulmen_functions::library())
         })
     }
 

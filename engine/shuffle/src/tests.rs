@@ -72,12 +72,9 @@ impl Fixture {
 
     fn write(&self, task: u32, partitioning: &Partitioning, batches: Vec<RecordBatch>) -> Location {
         let context = QueryContext {
-            settings: Default::default(),
-            library: &NoFunctions,
             memory: self.memory.clone(),
             threads: 1,
-            profile: None,
-            cancel: Default::default(),
+            ..QueryContext::new(Default::default(), &NoFunctions)
         };
         let mut writer = Writer::new(&self.columns, partitioning, self.store.folder(), &context).unwrap();
         batches.into_iter().for_each(|batch| writer.write(batch).unwrap());

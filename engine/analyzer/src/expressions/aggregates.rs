@@ -3,10 +3,12 @@
 use fulmen_ast::{self as ast, ExprKind};
 use fulmen_common::{Condition, DataType, Error, ErrorKind, Result};
 use fulmen_functions::{Aggregation, FunctionKind, Modifiers, kind_of};
+use fulmen_plan::python::PythonShape;
 use fulmen_plan::{AggregateCall, Column, ColumnSet, Expr, Value};
 use itertools::Itertools;
 
 use super::{Binder, Calls, Clause, Within, sort_key};
+use crate::analyzer::Analyzer;
 use crate::errors;
 
 const FILTER_VARIES: Condition =
@@ -14,14 +16,18 @@ const FILTER_VARIES: Condition =
 
 /// Whether the expression aggregates its query's rows, which a window's own function does not.
 #[recursive::recursive]
-pub(crate) fn contains_aggregate(expr: &ast::Expr) -> bool {
+pub(crate) fn contains_aggregate(analyzer: &Analyzer, expr: &ast::Expr) -> bool {
+    let is_aggregate = |call: &ast::Call| match analyzer.python_function(call) {
+        Some(function) => function.shape == PythonShape::Aggregate,
+        None => kind_of(&call.name) == Some(FunctionKind::Aggregate),
+    };
     let mut children = expr.children();
     match &expr.kind {
-        ExprKind::Call(call) if kind_of(&call.name) == Some(FunctionKind::Aggregate) => return true,
+        ExprKind::Call(call) if is_aggregate(call) => return true,
         ExprKind::Window { function, .. } => drop(children.splice(..1, function.children())),
         _ => {}
     }
-    children.into_iter().any(contains_aggregate)
+    children.into_iter().any(|child| contains_aggregate(analyzer, child))
 }
 
 impl Calls {

@@ -8,6 +8,7 @@ mod lambdas;
 mod literals;
 mod named_arguments;
 mod naming;
+mod python;
 mod stars;
 mod string_names;
 mod windows;
@@ -25,6 +26,7 @@ pub(crate) use aggregates::contains_aggregate;
 pub(crate) use equivalence::equivalent;
 pub(crate) use generators::{as_generator, positional};
 pub(crate) use naming::NameParts;
+pub(crate) use python::check_keywords;
 pub(crate) use stars::Expanded;
 pub(crate) use windows::WindowGroup;
 
@@ -218,6 +220,7 @@ impl<'a> Binder<'a> {
             _ if let Some(window) = self.analyzer.name_parts.borrow().time_windows.get(&std::ptr::from_ref(call)) => {
                 Ok(window.clone())
             }
+            _ if let Some(function) = self.analyzer.python_function(call) => self.python(function, call),
             ("grouping" | "grouping_id", _) => self.grouping(&name, &call.args),
             (_, Some(FunctionKind::Aggregate)) => self.aggregate(call),
             (_, Some(FunctionKind::Window)) => {

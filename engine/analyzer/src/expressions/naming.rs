@@ -150,6 +150,9 @@ impl Binder<'_> {
     }
 
     fn call_text(&self, call: &ast::Call) -> Result<String> {
+        if let Some(function) = self.analyzer.python_function(call) {
+            return self.python_text(&function, call);
+        }
         if let Some(call) = super::named_arguments::by_position(call)? {
             return self.call_text(&call);
         }

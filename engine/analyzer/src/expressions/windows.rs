@@ -25,7 +25,7 @@ pub(crate) struct WindowGroup {
 
 impl Calls {
     /// The function's value. Equal calls are computed once.
-    fn add_window(&self, partition_by: Vec<Expr>, order_by: Vec<SortKey>, windowing: Windowing) -> Expr {
+    pub(super) fn add_window(&self, partition_by: Vec<Expr>, order_by: Vec<SortKey>, windowing: Windowing) -> Expr {
         let Windowing { calls, mut result } = windowing;
         let mut groups = self.windows.borrow_mut();
         let operands = || {
@@ -99,6 +99,9 @@ impl<'a> Binder<'a> {
             .map(|order| sort_key(inside.bind_grouped(&order.expr)?, order))
             .collect::<Result<Vec<_>>>()?;
         let frame = self.frame(spec.frame.as_ref(), &order_by)?;
+        if let Some(function) = self.analyzer.python_function(call) {
+            return inside.python_window(function, call, (partition_by, order_by, frame), calls);
+        }
         let (args, modifiers) = inside.call_parts(call)?;
         let args = args.into_iter().map(|arg| self.grouped(arg)).collect::<Result<_>>()?;
         let windowing = self.analyzer.typer.window(&call.name, args, modifiers, &frame)?;

@@ -104,7 +104,7 @@ impl Analyzer<'_> {
         environment: Environment<'_>,
     ) -> Result<Bound> {
         check_stack_of("generators", items.iter().filter(|item| item.generates()).count())?;
-        if query.grouping.is_some() || query.having.is_some() || items.iter().any(Item::aggregates) {
+        if query.grouping.is_some() || query.having.is_some() || items.iter().any(|item| item.aggregates(self)) {
             return self.generate_from_groups(input, items, query, environment);
         }
         let (Bound { mut plan, mut scope }, mut plain) = (input, Vec::new());

@@ -113,7 +113,7 @@ impl Groups {
         let Analyzer { matcher, settings, .. } = binder.analyzer;
         if let Some(position) = ordinal(key).filter(|_| settings.flag(&GROUP_BY_ORDINAL)) {
             let error = match at_ordinal(items, position) {
-                Some((index, item)) if !item.aggregates() => return self.add_item(index, items, binder),
+                Some((index, item)) if !item.aggregates(binder.analyzer) => return self.add_item(index, items, binder),
                 Some(_) => {
                     errors::GROUP_BY_POSITION_AGGREGATE.error(format!("GROUP BY {position} points at an aggregate."))
                 }
@@ -210,7 +210,7 @@ impl Analyzer<'_> {
             && is_all(only, &binder.with_aliases(items))
         {
             groups.inferred = true;
-            for index in items.iter().positions(|item| !item.aggregates()) {
+            for index in items.iter().positions(|item| !item.aggregates(binder.analyzer)) {
                 groups.add_item(index, items, binder)?;
             }
         } else {

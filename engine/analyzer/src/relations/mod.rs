@@ -70,14 +70,18 @@ impl Analyzer<'_> {
             }
             RelationKind::Values(rows) => self.values(rows, environment),
             RelationKind::Range { start, end, step } => sources::range(*start, *end, *step),
+            RelationKind::TableFunction { name, args } if let Some(function) = self.registered_python_table(name) => {
+                self.python_table(function, args, environment)
+            }
             RelationKind::TableFunction { name, args } => self.table_function(name, args, environment),
             RelationKind::LateralView(view) => self.lateral_view(view, environment),
             RelationKind::Select(select) => self.select(select, Query::default(), environment),
             RelationKind::Filter { input, condition } => match &input.kind {
                 RelationKind::Select(select)
                     if select.having.is_none()
-                        && contains_aggregate(condition)
-                        && (select.grouping.is_some() || select.items.iter().any(contains_aggregate)) =>
+                        && contains_aggregate(self, condition)
+                        && (select.grouping.is_some()
+                            || select.items.iter().any(|expr| contains_aggregate(self, expr))) =>
                 {
                     self.select(
                         select,
@@ -124,6 +128,7 @@ impl Analyzer<'_> {
             RelationKind::TableOptions(table) => self.table_with_options(table, environment),
             RelationKind::Unnest { arrays, ordinality } => self.unnest(arrays, *ordinality, environment),
             RelationKind::Nearest(nearest) => self.nearest(nearest, environment),
+            RelationKind::Python(python) => self.python_relation(python, environment),
             RelationKind::Pivot(pivot) => self.pivot(analyzed(&pivot.input)?, pivot, environment),
             RelationKind::Unpivot(unpivot) => self.unpivot(analyzed(&unpivot.input)?, unpivot),
             RelationKind::Transform { input, transformation } => {

@@ -10,8 +10,8 @@ use crate::errors;
 use crate::expressions::{Binder, Clause, contains_aggregate};
 use crate::scope::{Bound, Scope};
 
-fn refuse_aggregates(operator: &str, exprs: &[ast::Expr]) -> Result<()> {
-    match exprs.iter().find(|expr| contains_aggregate(expr)) {
+fn refuse_aggregates(analyzer: &Analyzer, operator: &str, exprs: &[ast::Expr]) -> Result<()> {
+    match exprs.iter().find(|expr| contains_aggregate(analyzer, expr)) {
         Some(expr) => {
             let message = format!("|> {operator} cannot hold an aggregate function. Use |> AGGREGATE.");
             Err(errors::locate(&expr.origin, errors::PIPE_HOLDS_AGGREGATE.error(message)))
@@ -27,11 +27,11 @@ impl Analyzer<'_> {
         match operator {
             PipeOperator::Seal => return Ok(Bound { plan: input.plan, scope: Scope { beneath: None, ..input.scope } }),
             PipeOperator::Extend(added) => {
-                refuse_aggregates("EXTEND", added)?;
+                refuse_aggregates(self, "EXTEND", added)?;
                 items.extend(binder.items(added)?);
             }
             PipeOperator::Set { name, value } => {
-                refuse_aggregates("SET", std::slice::from_ref(value))?;
+                refuse_aggregates(self, "SET", std::slice::from_ref(value))?;
                 let replaced = binder.without_outer().bind(&ast::Expr::column(name))?.as_column();
                 for (item, attribute) in items.iter_mut().zip(&input.scope.visible) {
                     if replaced == Some(attribute.column.id) {
@@ -57,7 +57,7 @@ impl Analyzer<'_> {
         keys: &[ast::Expr],
         environment: Environment<'_>,
     ) -> Result<Bound> {
-        if let Some(plain) = aggregates.iter().find(|expr| !contains_aggregate(expr)) {
+        if let Some(plain) = aggregates.iter().find(|expr| !contains_aggregate(self, expr)) {
             let error = errors::PIPE_LACKS_AGGREGATE.error("Each item of |> AGGREGATE needs an aggregate function.");
             return Err(errors::locate(&plain.origin, error));
         }

@@ -99,7 +99,8 @@ impl Analyzer<'_> {
         for (column, (first, next)) in columns.iter_mut().zip(first.iter().zip(&next)) {
             column.nullable = first.nullable || next.nullable;
         }
-        let step = step.plan.project(next.into_iter().map(|expr| NamedExpr::new("next", expr)).collect());
+        let mut step = step.plan.project(next.into_iter().map(|expr| NamedExpr::new("next", expr)).collect());
+        self.extract_python(&mut step)?;
         let setting = |setting| u64::try_from(self.settings.number(setting)).ok();
         let recursion = Recursion {
             step: closed(step, id, environment)?,

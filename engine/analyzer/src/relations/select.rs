@@ -54,8 +54,8 @@ impl Item<'_> {
         }
     }
 
-    pub fn aggregates(&self) -> bool {
-        matches!(self, Self::Written { expr, .. } if contains_aggregate(expr))
+    pub fn aggregates(&self, analyzer: &Analyzer) -> bool {
+        matches!(self, Self::Written { expr, .. } if contains_aggregate(analyzer, expr))
     }
 }
 
@@ -138,7 +138,8 @@ impl Analyzer<'_> {
         }
         let Bound { mut plan, scope } = self.with_time_window(input, &items, query, environment)?;
         let binder = Binder::new(self, environment, &scope, Clause::GroupBy);
-        let aggregating = query.grouping.is_some() || query.having.is_some() || items.iter().any(Item::aggregates);
+        let aggregating =
+            query.grouping.is_some() || query.having.is_some() || items.iter().any(|item| item.aggregates(self));
         let groups = aggregating.then(|| self.groups(query.grouping, &items, &binder)).transpose()?;
 
         let calls = Calls::default();
@@ -245,7 +246,7 @@ impl Analyzer<'_> {
                 errors::QUALIFY_WITHOUT_WINDOW.error("QUALIFY needs a window function in itself or in an item.")
             );
         }
-        if binder.groups.is_none() && contains_aggregate(condition) {
+        if binder.groups.is_none() && contains_aggregate(self, condition) {
             return Err(errors::QUALIFY_AGGREGATE.error("QUALIFY cannot hold an aggregate function."));
         }
         let mut predicate = binder.predicate(condition, errors::FILTER_NOT_BOOLEAN)?;

@@ -84,7 +84,7 @@ impl Analyzer<'_> {
 
     pub(super) fn values(&self, rows: &[Vec<ast::Expr>], environment: Environment<'_>) -> Result<Bound> {
         let not_constant = || errors::VALUES_NOT_CONSTANT.error("VALUES takes only constants.");
-        if rows.iter().flatten().any(contains_aggregate) {
+        if rows.iter().flatten().any(|expr| contains_aggregate(self, expr)) {
             return Err(not_constant());
         }
         let bind_row = |row: &Vec<ast::Expr>| row.iter().map(|cell| self.constant(cell, environment)).collect();

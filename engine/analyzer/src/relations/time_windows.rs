@@ -150,7 +150,7 @@ fn other_keys(keys: &[&ast::Expr], items: &[Item<'_>], binder: &Binder<'_>) -> R
                 bound.push(expr);
                 continue;
             }
-            _ if named("all") => items.iter().filter(|item| !item.aggregates()).collect(),
+            _ if named("all") => items.iter().filter(|item| !item.aggregates(binder.analyzer)).collect(),
             // An alias of the session, or an error that binding the keys reports.
             _ => continue,
         };

@@ -24,6 +24,11 @@ pub(super) fn fits(mut inner: &Plan, kind: &JoinKind) -> bool {
                 passes_nulls = false;
                 input
             }
+            Node::Apply(Apply { input, operation: Operation::Python(_), .. })
+                if !keeps_unmatched && input.output().is_empty() =>
+            {
+                input
+            }
             _ => return false,
         };
     }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use fulmen_common::Result;
-use fulmen_plan::{Column, ColumnSet, CteId, Join, JoinKind, NamedExpr, Node, Plan};
+use fulmen_plan::{Apply, Column, ColumnSet, CteId, Join, JoinKind, NamedExpr, Node, Operation, Plan};
 
 use crate::Optimizer;
 use crate::expressions::columns_of;
@@ -96,6 +96,11 @@ fn prune_own(plan: &mut Plan, needed: &ColumnSet) -> Option<Plan> {
         Node::Aggregate(aggregate) => {
             aggregate.calls.retain(|call| needed.contains(&call.column.id));
             return (aggregate.calls.is_empty() && aggregate.keys.is_empty()).then(Plan::one_row);
+        }
+        Node::Apply(Apply { input, operation: Operation::Python(call), columns, .. })
+            if call.is_one_to_one() && !needed.contains(&columns[0].id) =>
+        {
+            return Some(input.take());
         }
         Node::Join(Join { kind: JoinKind::Mark(mark), left, .. }) if !needed.contains(&mark.id) => {
             return Some(left.take());

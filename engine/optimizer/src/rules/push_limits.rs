@@ -1,7 +1,7 @@
 //! Gives a limit to the sort below it, or to the inputs of a union or outer join.
 
 use fulmen_common::Result;
-use fulmen_plan::{JoinKind, Node, Plan};
+use fulmen_plan::{Apply, JoinKind, Node, Operation, Plan};
 
 use crate::Optimizer;
 use crate::plans::is_single_row;
@@ -30,6 +30,13 @@ fn bound(plan: &mut Plan, rows: u64) -> bool {
             return true;
         }
         Node::Project { input, .. } | Node::With { body: input, .. } => return bound(input, rows),
+        // A Python function is too slow to be given rows in vain.
+        Node::Apply(Apply { input, operation: Operation::Python(call), .. }) if call.is_one_to_one() => {
+            if !bound(input, rows) {
+                limit(input, rows);
+            }
+            return true;
+        }
         Node::Union { inputs, .. } => inputs.iter_mut().for_each(|input| limit(input, rows)),
         Node::Join(join) => match join.kind {
             JoinKind::Left | JoinKind::Mark(_) => limit(&mut join.left, rows),

@@ -123,6 +123,11 @@ impl Cutter {
             _ if runs_in_place(&plan, &input) => {}
             Node::Project { exprs, .. } => input.placement.define(exprs),
             Node::Expand(expand) => input.rows *= expand.projections.len() as f64,
+            Node::Apply(Apply { operation: Operation::Python(call), args, .. }) if let Some(keys) = call.group_keys => {
+                input = self.cluster(input, &args[..keys], reads);
+                input.placement = Placement::default();
+            }
+            Node::Apply(Apply { operation: Operation::Python(call), .. }) if call.keeps_input() => {}
             Node::Apply(apply) if !apply.operation.is_row_wise() => input = self.gather(input, reads),
             Node::Window(window) => {
                 if !input.is_clustered_by(&window.partition_by) {
