@@ -21,6 +21,7 @@ pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
         ("uuid", _) => "uuid()".to_owned(),
         ("shuffle", [input, _]) => format!("shuffle({input})"),
         ("-", [input]) => format!("(- {input})"),
+        _ if let Some(text) = crate::scalars::records::naming::call_text(&name, args) => text,
         ("+" | "positive", [input]) => format!("(+ {input})"),
         ("current_database", []) => "current_schema()".into(),
         ("~", [input]) => format!("~{input}"),

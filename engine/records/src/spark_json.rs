@@ -1,7 +1,8 @@
 //! The JSON form of Spark's types, as in `StructType.json()` and the footers of Spark's Parquet files.
 
 use fulmen_common::{
-    Condition, DataType, DayTimeField, Error, ErrorKind, Field, MAX_DECIMAL_PRECISION, Metadata, Result, YearMonthField,
+    Collation, Condition, DataType, DayTimeField, Error, ErrorKind, Field, MAX_DECIMAL_PRECISION, Metadata, Result,
+    YearMonthField,
 };
 use itertools::Itertools;
 use serde_json::{Map, Value as Json};
@@ -23,7 +24,9 @@ fn invalid(json: &Json) -> Error {
 fn from_json(json: &Json, path: &str, collations: &Json) -> Result<DataType> {
     if let Some(name) = json.as_str() {
         return match collations[path].as_str().filter(|_| name == "string") {
-            Some(collation) => Ok(collated(collation.split_once('.').map_or(collation, |(_, name)| name))),
+            Some(collation) => {
+                Ok(Collation::parse(collation.split_once('.').map_or(collation, |(_, name)| name))?.data_type())
+            }
             None => from_name(name).ok_or_else(|| invalid(json)),
         };
     }
@@ -54,10 +57,6 @@ fn field(json: &Json) -> Result<Field> {
     Ok(Field { metadata, ..Field::new(name, data_type, json["nullable"] != false) })
 }
 
-fn collated(collation: &str) -> DataType {
-    if collation.eq_ignore_ascii_case("UTF8_BINARY") { DataType::String } else { DataType::Collated(collation.into()) }
-}
-
 fn from_name(name: &str) -> Option<DataType> {
     let parameters = |prefix: &str| name.strip_prefix(prefix)?.strip_suffix(')').map(str::trim);
     Some(match name {
@@ -80,7 +79,13 @@ fn from_name(name: &str) -> Option<DataType> {
         _ if name.starts_with("char") => DataType::Char(parameters("char(")?.parse().ok()?),
         _ if name.starts_with("varchar") => DataType::Varchar(parameters("varchar(")?.parse().ok()?),
         _ if name.starts_with("decimal") => decimal(parameters("decimal(")?)?,
-        _ => return name.strip_prefix("string collate ").map(collated).or_else(|| interval(name)),
+        _ if name.starts_with("time(") => {
+            DataType::Time(parameters("time(")?.parse().ok().filter(|&digits| digits <= 9)?)
+        }
+        _ if let Some(collation) = name.strip_prefix("string collate ") => {
+            Collation::parse(collation).ok()?.data_type()
+        }
+        _ => return interval(name),
     })
 }
 

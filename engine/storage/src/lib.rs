@@ -1,5 +1,6 @@
 //! File formats, stores, listings and the committer.
 
+mod binary;
 mod delta;
 pub mod format;
 mod globs;
@@ -12,6 +13,7 @@ pub mod store;
 mod table;
 #[cfg(test)]
 mod tests;
+mod text;
 mod types;
 pub mod write;
 

@@ -6,6 +6,7 @@ mod functions;
 mod joins;
 pub mod literals;
 mod local;
+mod parse;
 mod relations;
 mod statistics;
 

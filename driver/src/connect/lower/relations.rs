@@ -123,6 +123,7 @@ impl<'a> Lowering<'a> {
             // A batch has no late rows.
             RelType::WithWatermark(watermark) => RelationKind::Identity(boxed(&watermark.input)?),
             RelType::CollectMetrics(observe) => return self.observe(observe, plan_id),
+            RelType::Parse(request) => return self.parse(request),
             RelType::Cov(request) => return self.covariance(request),
             RelType::Corr(request) => return self.correlation(request),
             RelType::ApproxQuantile(request) => return self.quantiles(request),

@@ -28,6 +28,7 @@ pub mod misc;
 pub mod nested;
 pub mod partitioned;
 mod pattern;
+pub mod records;
 mod regexes;
 mod rounding;
 mod sentences;
@@ -63,6 +64,7 @@ pub fn register(registry: &mut Registry) {
         fields::register,
         partitioned::register,
         pattern::register,
+        records::register,
         rounding::register,
         string::register,
         charsets::register,

@@ -102,7 +102,11 @@ pub(crate) fn implementation(format: FileFormat) -> Result<&'static dyn Format> 
     match format {
         FileFormat::Parquet => Ok(&crate::parquet::Parquet),
         FileFormat::Orc => Ok(&crate::orc::Orc),
-        other => Err(Error::unsupported(format_args!("the file format {other}"))),
+        FileFormat::Csv => Ok(&crate::text::Csv),
+        FileFormat::Json => Ok(&crate::text::Json),
+        FileFormat::Xml => Ok(&crate::text::Xml),
+        FileFormat::Text => Ok(&crate::text::Text),
+        FileFormat::BinaryFile => Ok(&crate::binary::BinaryFile),
     }
 }
 

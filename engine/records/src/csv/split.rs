@@ -1,0 +1,301 @@
+//! Splits text into records and fields. The fields of a whole chunk are found first, and converted column by column.
+
+use std::ops::Range;
+
+use fulmen_common::{Error, Result};
+
+use super::quoted::{Quoted, UnescapedQuotes};
+use super::{Dialect, MALFORMED_CSV, is_same};
+use crate::faults::excerpt;
+use crate::scalars::trim;
+use crate::{LineEnd, Options};
+
+/// Marks a position in the unescaped text, instead of the source.
+const UNESCAPED: u32 = 1 << 31;
+
+/// How records lie in a text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// A line is a record, even within quotes. Blank lines and comments are left out.
+    Lines,
+    /// A record goes on while quotes are open.
+    MultiLine,
+    /// The text is one record.
+    Single,
+}
+
+#[derive(Clone, Copy)]
+struct Span {
+    start: u32,
+    end: u32,
+}
+
+/// A field without quotes or text.
+const NULL: Span = Span { start: u32::MAX, end: u32::MAX };
+
+pub struct Record {
+    /// Its place in the text, without the line's end.
+    pub text: Range<usize>,
+    fields: Range<usize>,
+}
+
+impl Record {
+    pub fn len(&self) -> usize {
+        self.fields.len()
+    }
+}
+
+pub struct Splitter {
+    pub dialect: Dialect,
+    pub layout: Layout,
+    pub line_end: LineEnd,
+    pub trims_leading: bool,
+    pub trims_trailing: bool,
+    pub unescaped_quotes: UnescapedQuotes,
+    /// What `""` stands for.
+    empty_value: String,
+    max_fields: usize,
+    max_characters: usize,
+    pub records: Vec<Record>,
+    spans: Vec<Span>,
+    unescaped: String,
+}
+
+/// Finds the bytes that may end a field, 64 bytes at a time.
+struct Stops<'a> {
+    bytes: &'a [u8],
+    needles: [u8; 3],
+    base: usize,
+    /// A bit for each needle from `base` on.
+    mask: u64,
+}
+
+impl Stops<'_> {
+    #[inline(never)]
+    fn load(&mut self, base: usize) {
+        let (rest, [a, b, c]) = (&self.bytes[base..], self.needles);
+        let block = rest.first_chunk::<64>().copied().unwrap_or_else(|| {
+            // The padding is a stop, so that a search ends at the text's end.
+            let mut block = [a; 64];
+            block[..rest.len()].copy_from_slice(rest);
+            block
+        });
+        let mut flags = [0_u8; 64];
+        flags
+            .iter_mut()
+            .zip(&block)
+            .for_each(|(flag, &byte)| *flag = u8::from((byte == a) | (byte == b) | (byte == c)));
+        // The product gathers the low bits of eight bytes in its top byte.
+        let bits = |word: &[u8; 8]| u64::from_le_bytes(*word).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        self.mask = flags.as_chunks().0.iter().rfold(0, |mask, word| mask << 8 | bits(word));
+        self.base = base;
+    }
+
+    /// The first stop at or after `from`, or the text's end.
+    #[inline(always)]
+    fn next(&mut self, mut from: usize) -> usize {
+        loop {
+            let offset = from.wrapping_sub(self.base);
+            if offset < 64 {
+                let ahead = self.mask >> offset;
+                if ahead != 0 {
+                    return from + ahead.trailing_zeros() as usize;
+                }
+                from = self.base + 64;
+            }
+            self.load(from);
+        }
+    }
+}
+
+impl Splitter {
+    pub fn new(layout: Layout, options: &Options) -> Result<Self> {
+        Ok(Self {
+            dialect: Dialect::new(options)?,
+            layout,
+            line_end: if layout == Layout::Single { LineEnd::Nothing } else { LineEnd::of(options)? },
+            trims_leading: options.flag("ignoreLeadingWhiteSpace", false)?,
+            trims_trailing: options.flag("ignoreTrailingWhiteSpace", false)?,
+            unescaped_quotes: UnescapedQuotes::of(options)?,
+            empty_value: options.text("emptyValue", ""),
+            max_fields: options.number("maxColumns", 20_480)?,
+            max_characters: usize::try_from(options.number("maxCharsPerColumn", -1_i64)?).unwrap_or(usize::MAX),
+            records: Vec::new(),
+            spans: Vec::new(),
+            unescaped: String::new(),
+        })
+    }
+
+    pub fn clear(&mut self) {
+        self.records.clear();
+        self.spans.clear();
+        self.unescaped.clear();
+    }
+
+    /// A field's text, unless the record lacks it or it stands for null.
+    #[inline(always)]
+    pub fn field<'a>(&'a self, text: &'a str, record: &Record, index: usize) -> Option<&'a str> {
+        let Span { start, end } = *self.spans[record.fields.clone()].get(index)?;
+        let field = match start & UNESCAPED {
+            0 => text.get(start as usize..end as usize),
+            _ => self.unescaped.get((start ^ UNESCAPED) as usize..end as usize),
+        };
+        field.filter(|field| !is_same(field, &self.dialect.null_value))
+    }
+
+    pub fn fields(&self, text: &str, record: &Record) -> Vec<Option<String>> {
+        (0..record.len()).map(|index| self.field(text, record, index).map(str::to_owned)).collect()
+    }
+
+    /// Whether a line is left out.
+    pub fn is_ignored(&self, line: &str) -> bool {
+        trim(line).is_empty() || self.dialect.comment.is_some_and(|comment| line.starts_with(comment))
+    }
+
+    /// Adds the records from `at` on, and gives where the first one begins that needs more text than there is.
+    pub fn split(&mut self, text: &str, mut at: usize, is_last: bool) -> Result<usize> {
+        let bytes = text.as_bytes();
+        if bytes.len() >= UNESCAPED as usize {
+            return Err(Error::unsupported("over 2 GiB of CSV in one batch"));
+        }
+        if self.layout == Layout::MultiLine && self.line_end == LineEnd::Any {
+            // The first separator is taken for the only one, except that a line feed always ends a record.
+            self.line_end = match self.line_end.find(bytes).map(|separator| &bytes[separator]) {
+                Some(b"\n") => LineEnd::Exactly("\n".to_owned()),
+                Some(b"\r\n") => LineEnd::Feed,
+                _ => LineEnd::Any,
+            };
+        }
+        let first = |text: &str| text.bytes().next().unwrap_or_default();
+        let needles = match &self.line_end {
+            LineEnd::Exactly(separator) => [first(&self.dialect.delimiter), first(separator), first(separator)],
+            _ => [first(&self.dialect.delimiter), b'\n', b'\r'],
+        };
+        let mut stops = Stops { bytes, needles, base: 0, mask: 0 };
+        stops.load(at);
+        while at < bytes.len() {
+            if let Some(next) = self.skip_line(text, at) {
+                at = next;
+                continue;
+            }
+            let first_span = self.spans.len();
+            let end = self.record(text, at, &mut stops)?;
+            if end == bytes.len() && !is_last && self.layout == Layout::MultiLine {
+                break;
+            }
+            let record = Record { text: at..end, fields: first_span..self.spans.len() };
+            if record.len() > self.max_fields || record.text.len() > self.max_characters {
+                self.check_limits(text, &record)?;
+            }
+            self.records.push(record);
+            at = end + self.line_end.length_at(&bytes[end..]);
+        }
+        Ok(at)
+    }
+
+    /// Adds a record without fields.
+    pub fn push_empty(&mut self) {
+        self.records.push(Record { text: 0..0, fields: 0..0 });
+    }
+
+    /// Where the next line begins, if this one is left out.
+    #[inline]
+    fn skip_line(&self, text: &str, at: usize) -> Option<usize> {
+        let rest = &text[at..];
+        let is_comment = self.dialect.comment.is_some_and(|comment| rest.starts_with(comment));
+        let may_be_blank = rest.as_bytes()[0] <= b' ' || self.line_end.length_at(rest.as_bytes()) > 0;
+        if self.layout == Layout::Single || !(is_comment || may_be_blank) {
+            return None;
+        }
+        let separator = self.line_end.find(rest.as_bytes()).unwrap_or(rest.len()..rest.len());
+        let line = &rest[..separator.start];
+        let trims = self.layout == Layout::Lines || (self.trims_leading && !line.contains(&self.dialect.delimiter));
+        (is_comment || line.is_empty() || (trims && trim(line).is_empty())).then_some(at + separator.end)
+    }
+
+    fn check_limits(&self, text: &str, record: &Record) -> Result<()> {
+        let is_long =
+            |index| self.field(text, record, index).is_some_and(|it| it.chars().count() > self.max_characters);
+        let limit = match record.len() > self.max_fields {
+            true => "more fields than the option maxColumns allows",
+            false if (0..record.len()).any(is_long) => "a longer field than the option maxCharsPerColumn allows",
+            false => return Ok(()),
+        };
+        Err(MALFORMED_CSV.error(format!("The record `{}` has {limit}.", excerpt(&text[record.text.clone()]))))
+    }
+
+    #[inline(always)]
+    pub fn is_delimiter(&self, bytes: &[u8]) -> bool {
+        match self.dialect.delimiter.as_bytes() {
+            [only] => bytes.first() == Some(only),
+            several => bytes.starts_with(several),
+        }
+    }
+
+    /// Whether `bytes` follow a field.
+    #[inline(always)]
+    pub fn ends_field(&self, bytes: &[u8]) -> bool {
+        self.is_delimiter(bytes) || bytes.is_empty() || self.line_end.length_at(bytes) > 0
+    }
+
+    /// Adds the fields of one record, and gives where it ends.
+    #[inline(always)]
+    fn record(&mut self, text: &str, mut at: usize, stops: &mut Stops) -> Result<usize> {
+        let bytes = text.as_bytes();
+        let quote_byte = self.dialect.quote.map(|quote| quote.encode_utf8(&mut [0; 4]).as_bytes()[0]);
+        let mut line_length = None;
+        loop {
+            while self.trims_leading && !self.ends_field(&bytes[at..]) && bytes[at] <= b' ' {
+                at += 1;
+            }
+            if bytes.get(at).copied() == quote_byte
+                && let Some(quote) = self.dialect.quote.filter(|&quote| text[at..].starts_with(quote))
+            {
+                let limit = *line_length.get_or_insert_with(|| match self.layout {
+                    Layout::Lines => self.line_end.find(&bytes[at..]).map_or(bytes.len(), |end| at + end.start),
+                    _ => bytes.len(),
+                });
+                at = self.quoted(&text[..limit], at + quote.len_utf8(), quote)?;
+            } else {
+                let mut end = stops.next(at);
+                while !self.ends_field(&bytes[end..]) {
+                    end = stops.next(end + 1);
+                }
+                let kept =
+                    if self.trims_trailing { at + text[at..end].trim_end_matches(|it| it <= ' ').len() } else { end };
+                self.spans.push(if kept == at { NULL } else { Span { start: at as u32, end: kept as u32 } });
+                at = end;
+            }
+            if !self.is_delimiter(&bytes[at..]) {
+                return Ok(at);
+            }
+            at += self.dialect.delimiter.len();
+        }
+    }
+
+    /// Adds a field that follows its opening quote, and gives where it ends.
+    fn quoted(&mut self, text: &str, start: usize, quote: char) -> Result<usize> {
+        let bytes = text.as_bytes();
+        // Most fields hold nothing to unescape.
+        if let (Ok(quote), Ok(escape)) = (u8::try_from(quote), u8::try_from(self.dialect.escape.unwrap_or(quote)))
+            && (quote | escape).is_ascii()
+            && let Some(end) = memchr::memchr3(quote, escape, b'\r', &bytes[start..]).map(|length| start + length)
+            && bytes[end] == quote
+            && end > start
+            && self.ends_field(&bytes[end + 1..])
+        {
+            self.spans.push(Span { start: start as u32, end: end as u32 });
+            return Ok(end + 1);
+        }
+        let (mut out, mut spans) = (std::mem::take(&mut self.unescaped), std::mem::take(&mut self.spans));
+        let mut emit = |out: &mut String, start: Option<usize>| {
+            if start == Some(out.len()) {
+                out.push_str(&self.empty_value);
+            }
+            spans.push(start.map_or(NULL, |start| Span { start: start as u32 | UNESCAPED, end: out.len() as u32 }));
+        };
+        let end = Quoted::new(self, &text[start..], quote, &mut out).read(&mut emit).map(|rest| text.len() - rest);
+        (self.unescaped, self.spans) = (out, spans);
+        end
+    }
+}

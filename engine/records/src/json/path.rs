@@ -1,0 +1,208 @@
+//! `get_json_object` and the other functions that pick parts out of JSON text.
+
+use std::borrow::Cow;
+
+use super::copy::{Target, copy};
+use super::lexer::{Lexed, Lexer, Syntax, Token};
+
+/// A path such as `$.a[0]['b'][*]`.
+pub struct Path(Vec<Step>);
+
+enum Step {
+    Field(String),
+    Index(u64),
+    Elements,
+    /// `.*`, which Spark accepts but never matches.
+    Fields,
+}
+
+/// How a match is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Style {
+    /// A string has no quotes.
+    Raw,
+    Quoted,
+    /// An array's elements stand in its place.
+    Flattened,
+}
+
+impl Path {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (mut rest, mut steps) = (text.strip_prefix('$')?, Vec::new());
+        while !rest.trim_start().is_empty() {
+            let (step, after) = step(rest)?;
+            steps.push(step);
+            rest = after;
+        }
+        Some(Self(steps))
+    }
+
+    /// Replaces `out` by what the path matches, and says whether that is anything.
+    pub fn extract(&self, json: &str, out: &mut String) -> bool {
+        let mut lexer = Lexer::new(json, &Syntax::HIVE);
+        out.clear();
+        let Ok(Some(token)) = lexer.root() else { return false };
+        Walk { lexer, out, target: Target::Bytes }.visit(token, &self.0, Style::Raw).unwrap_or(false)
+    }
+}
+
+/// Spark's grammar skips spaces before words and before brackets of several characters.
+fn step(text: &str) -> Option<(Step, &str)> {
+    let spaced = text.trim_start();
+    if let Some(rest) = spaced.strip_prefix(".*").or(spaced.strip_prefix("['*']")) {
+        return Some((Step::Fields, rest));
+    }
+    if let Some(rest) = text.strip_prefix('.').map(str::trim_start) {
+        let (name, rest) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
+        return (!name.is_empty()).then(|| (Step::Field(name.to_owned()), rest));
+    }
+    if let Some(rest) = spaced.strip_prefix("['").map(str::trim_start) {
+        let (name, rest) = rest.split_at(rest.find('\'')?);
+        return Some((Step::Field(name.to_owned()), rest.strip_prefix("']").filter(|_| !name.is_empty())?));
+    }
+    let (index, rest) = text.strip_prefix('[')?.split_once(']')?;
+    let number = || index.trim_start().parse().ok().filter(|_| !index.contains('+')).map(Step::Index);
+    Some((if index == "*" { Step::Elements } else { number()? }, rest))
+}
+
+struct Walk<'a> {
+    lexer: Lexer<'a>,
+    out: &'a mut String,
+    target: Target,
+}
+
+impl Walk<'_> {
+    fn separate(&mut self) {
+        if !self.out.is_empty() && !self.out.ends_with('[') {
+            self.out.push(',');
+        }
+    }
+
+    /// How many of an array's elements match.
+    fn elements(&mut self, steps: &[Step], style: Style) -> Lexed<usize> {
+        let mut matches = 0;
+        while self.lexer.has_element()? {
+            let token = self.lexer.value()?;
+            matches += usize::from(self.visit(token, steps, style)?);
+        }
+        Ok(matches)
+    }
+
+    fn bracketed(&mut self, steps: &[Step], style: Style) -> Lexed<usize> {
+        self.separate();
+        self.out.push('[');
+        let matches = self.elements(steps, style)?;
+        self.out.push(']');
+        Ok(matches)
+    }
+
+    #[recursive::recursive]
+    fn visit(&mut self, token: Token, steps: &[Step], style: Style) -> Lexed<bool> {
+        let mut is_found = false;
+        match (token, steps) {
+            (Token::String(text), []) if style == Style::Raw => {
+                self.out.push_str(&text.to_text());
+                is_found = true;
+            }
+            (Token::Array, []) if style == Style::Flattened => is_found = self.elements(steps, style)? > 0,
+            (_, []) => {
+                self.separate();
+                copy(&mut self.lexer, token, self.out, self.target)?;
+                is_found = true;
+            }
+            (Token::Object, [Step::Field(name), rest @ ..]) => {
+                while let Some(key) = self.lexer.key()? {
+                    let value = self.lexer.value()?;
+                    if !is_found && key.to_text() == *name && !matches!(value, Token::Null) {
+                        is_found = self.visit(value, rest, style)?;
+                    } else {
+                        self.lexer.skip(value)?;
+                    }
+                }
+            }
+            (Token::Array, [Step::Elements, Step::Elements, rest @ ..]) => {
+                is_found = self.bracketed(rest, Style::Flattened)? > 0;
+            }
+            (Token::Array, [Step::Elements, rest @ ..]) if style == Style::Quoted => {
+                is_found = self.bracketed(rest, style)? > 0;
+            }
+            (Token::Array, [Step::Elements, rest @ ..]) => {
+                let (start, target) = (self.out.len(), std::mem::replace(&mut self.target, Target::Characters));
+                let matches = self.bracketed(rest, if style == Style::Raw { Style::Quoted } else { style })?;
+                (self.target, is_found) = (target, matches > 0);
+                if matches == 0 {
+                    self.out.truncate(start);
+                } else if matches == 1 {
+                    // A single match stands without brackets.
+                    self.out.pop();
+                    self.out.remove(start + usize::from(self.out[start..].starts_with(',')));
+                }
+            }
+            (Token::Array, [Step::Index(wanted), rest @ ..]) => {
+                let style = if matches!(rest, [Step::Elements, ..]) { Style::Quoted } else { style };
+                let mut index = 0;
+                while self.lexer.has_element()? {
+                    let value = self.lexer.value()?;
+                    if index == *wanted {
+                        is_found = self.visit(value, rest, style)?;
+                    } else {
+                        self.lexer.skip(value)?;
+                    }
+                    index += 1;
+                }
+            }
+            _ => self.lexer.skip(token)?,
+        }
+        Ok(is_found)
+    }
+}
+
+/// A lexer inside the text's outermost object or array.
+fn enter(json: &str, is_object: bool) -> Option<Lexer<'_>> {
+    let mut lexer = Lexer::new(json, &Syntax::HIVE);
+    matches!((lexer.root().ok()??, is_object), (Token::Object, true) | (Token::Array, false)).then_some(lexer)
+}
+
+/// `json_array_length`
+pub fn array_length(json: &str) -> Option<i32> {
+    let (mut lexer, mut length) = (enter(json, false)?, 0);
+    while lexer.has_element().ok()? {
+        lexer.skip_value().ok()?;
+        length += 1;
+    }
+    Some(length)
+}
+
+/// Appends the keys of an object. After `None`, some may have been appended.
+pub fn object_keys<'a>(json: &'a str, keys: &mut Vec<Cow<'a, str>>) -> Option<()> {
+    let mut lexer = enter(json, true)?;
+    while let Some(key) = lexer.key().ok()? {
+        keys.push(key.to_text());
+        lexer.skip_value().ok()?;
+    }
+    Some(())
+}
+
+/// Sets each of `values` to the text of the field with the name in its place, if the object has it.
+pub fn tuple<'a>(json: &'a str, names: &[Option<&str>], values: &mut [Option<Cow<'a, str>>]) -> Option<()> {
+    let mut lexer = enter(json, true)?;
+    while let Some(key) = lexer.key().ok()? {
+        let (key, token) = (key.to_text(), lexer.value().ok()?);
+        let text = match token {
+            _ if matches!(token, Token::Null) || !names.contains(&Some(&key)) => {
+                lexer.skip(token).ok()?;
+                continue;
+            }
+            Token::String(text) => text.to_text(),
+            Token::Integer(digits) if digits != "-0" => digits.into(),
+            _ => {
+                let mut text = String::new();
+                copy(&mut lexer, token, &mut text, Target::Bytes).ok()?;
+                text.into()
+            }
+        };
+        let places = names.iter().zip(values.iter_mut()).filter(|(name, _)| **name == Some(&key));
+        places.for_each(|(_, value)| *value = Some(text.clone()));
+    }
+    Some(())
+}

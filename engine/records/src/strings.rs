@@ -1,0 +1,70 @@
+//! Reads a column of strings as a table, as `spark.read.json(dataframe)` does.
+
+use fulmen_common::{DataType, Field, Result};
+
+use crate::{Options, RowParser, Rows, check_fields, csv, json, nullable, xml};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Csv,
+    Json,
+    Xml,
+}
+
+/// Each string is a record. Without `fields`, they are inferred.
+pub fn parse_strings(
+    format: Format,
+    mut records: Vec<&str>,
+    fields: Option<Vec<Field>>,
+    options: &Options,
+) -> Result<(Vec<Field>, Rows)> {
+    if format == Format::Csv {
+        let probe = csv::Parser::new(&[], &[], csv::Layout::Lines, false, options)?;
+        records.retain(|record| !probe.ignores(record));
+    }
+    let header = records.first().copied().filter(|_| format == Format::Csv);
+    if let Some(header) = header.filter(|_| matches!(options.flag("header", false), Ok(true))) {
+        let mut is_first = true;
+        records.retain(|record| std::mem::take(&mut is_first) || *record != header);
+    }
+    let fields = match (fields, options.variant_column()) {
+        (Some(fields), _) => fields
+            .into_iter()
+            .map(|field| Field { data_type: nullable(&field.data_type), nullable: true, ..field })
+            .collect(),
+        (None, Some(name)) => vec![Field::new(name, DataType::Variant, true)],
+        (None, None) => infer(format, &records, options)?,
+    };
+    check_fields(&fields, options)?;
+    let mut parser: Box<dyn RowParser> = match format {
+        Format::Csv => {
+            let all: Vec<_> = (0..fields.len()).collect();
+            Box::new(csv::Parser::new(&fields, &all, csv::Layout::MultiLine, true, options)?)
+        }
+        Format::Json => Box::new(json::Parser::of_fields(&fields, json::Source::Strings, options)?),
+        Format::Xml => Box::new(xml::Parser::of_fields(&fields, options)?),
+    };
+    records.iter().try_for_each(|record| parser.push(record).map(drop))?;
+    Ok((fields, parser.finish()?))
+}
+
+fn infer(format: Format, records: &[&str], options: &Options) -> Result<Vec<Field>> {
+    match format {
+        Format::Csv => {
+            let mut inference = csv::Inference::new(csv::Layout::MultiLine, options)?;
+            match (options.flag("inferSchema", false)?, records.first()) {
+                (false, Some(first)) => _ = inference.find_columns(first, true)?,
+                _ => records.iter().try_for_each(|record| inference.push(record, true).map(drop))?,
+            }
+            Ok(inference.fields())
+        }
+        Format::Json => {
+            let mut inference = json::Inference::new(options)?;
+            records.iter().try_for_each(|record| inference.push(record)).map(|()| inference.fields())
+        }
+        Format::Xml => {
+            let mut inference = xml::Inference::new(options)?;
+            records.iter().try_for_each(|record| inference.push(record)).map(|()| inference.fields())
+        }
+    }
+}
