@@ -7,7 +7,8 @@ use fulmen_common::{Error, Result, Settings};
 #[derive(Clone, Copy)]
 pub(crate) struct Switch(&'static str, &'static str);
 
-pub(crate) const NULL_IN_EMPTY_LIST: Switch = Switch("spark.sql.legacy.nullInEmptyListBehavior", "false");
+pub(crate) const IN_CONDITIONS_ARE_JOINS: Switch =
+    Switch("spark.sql.optimizer.optimizeUncorrelatedInSubqueriesInJoinCondition.enabled", "true");
 pub(crate) const EXISTS_COUNT_BUG: Switch =
     Switch("spark.sql.optimizer.decorrelateExistsSubqueryLegacyIncorrectCountHandling.enabled", "false");
 pub(crate) const SCALAR_COUNT_BUG: Switch =
@@ -24,6 +25,15 @@ pub(crate) const EXPRESSIONS: &[Switch] = &[
     Switch("spark.sql.legacy.truncateForEmptyRegexSplit", "false"),
     Switch("spark.sql.legacy.typeCoercion.datetimeToString.enabled", "false"),
 ];
+
+/// Whether `NULL IN (..)` may be null although the subquery has no rows.
+pub(crate) fn null_in_nothing_is_null(settings: &Settings) -> bool {
+    let legacy = settings.get("spark.sql.legacy.nullInEmptyListBehavior");
+    legacy.map_or_else(
+        || !settings.flag(&fulmen_common::settings::ANSI),
+        |value| value.trim().eq_ignore_ascii_case("true"),
+    )
+}
 
 impl Switch {
     pub fn is_default(self, settings: &Settings) -> bool {

@@ -234,6 +234,9 @@ impl Parser<'_> {
                     let key = self.value_in_brackets()?.into();
                     ExprKind::Extract { input: expr.into(), key }
                 }
+                Some(".") if let ExprKind::Column { name, .. } = &expr.kind => {
+                    ExprKind::Column { name: [name.clone(), vec![self.identifier()?]].concat(), plan_id: None }
+                }
                 Some(".") => {
                     let key = Expr::from(Literal::String(self.identifier()?)).into();
                     ExprKind::Extract { input: expr.into(), key }

@@ -41,7 +41,7 @@ impl Parser<'_> {
         let names_a_table = next.is_identifier() || next.is("(");
         token.kind == Kind::End
             || token.is_any(&[",", ")", ";", "|>"])
-            || token.is_any(&["FROM", "JOIN"]) && names_a_table && !self.at_clause_phrase(distance + 1)
+            || token.is_any(&["FROM", "JOIN", "WHERE"]) && names_a_table && !self.at_clause_phrase(distance + 1)
     }
 
     fn at_clause_phrase(&self, distance: usize) -> bool {

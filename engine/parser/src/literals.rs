@@ -66,8 +66,12 @@ impl Parser<'_> {
         Ok(if quote.eq_ignore_ascii_case("r") {
             unquote(quoted)
         } else if self.settings.flag(&ESCAPED_STRINGS) {
-            let kept = if self.settings.flag(&CONSECUTIVE_STRINGS) { "" } else { quote };
-            quoted[1..quoted.len() - 1].replace(&quote.repeat(2), kept)
+            let inside = &quoted[1..quoted.len() - 1];
+            if self.settings.flag(&CONSECUTIVE_STRINGS) {
+                inside.replace(&quote.repeat(2), "")
+            } else {
+                inside.to_owned()
+            }
         } else {
             unescape(quoted, !self.settings.flag(&CONSECUTIVE_STRINGS))
         })

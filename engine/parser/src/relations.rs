@@ -266,7 +266,12 @@ impl Parser<'_> {
             ExprKind::Call(call) if call.name == ROW || call.name.eq_ignore_ascii_case("struct") => call.args,
             _ => vec![row],
         };
-        let mut rows: Vec<_> = self.expressions()?.into_iter().map(row).collect();
+        let mut rows: Vec<Vec<_>> = self.expressions()?.into_iter().map(row).collect();
+        for cell in rows.iter_mut().flatten() {
+            if let ExprKind::Alias { input, .. } = &mut cell.kind {
+                *cell = std::mem::replace(input, Expr::star());
+            }
+        }
         let alias = self.table_alias()?;
         if let (Some((_, names @ [_, ..])), Some(first)) =
             (alias.as_ref().map(|(name, columns)| (name, columns.as_slice())), rows.first_mut())

@@ -25,7 +25,6 @@ const FIXED: &[(&str, &str)] = &[
     ("legacy.timeParserPolicy", "CORRECTED"),
     ("legacy.typeCoercion.datetimeToString.enabled", "false"),
     ("mapKeyDedupPolicy", "EXCEPTION"),
-    ("parser.quotedRegexColumnNames", "false"),
 ];
 
 pub fn check_value(key: &str, value: &str) -> Result<()> {

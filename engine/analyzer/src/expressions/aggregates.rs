@@ -1,6 +1,7 @@
 //! Calls of aggregate functions, and of `grouping`.
 
 use fulmen_ast::{self as ast, ExprKind};
+use fulmen_common::settings::COUNT_TABLE_STAR;
 use fulmen_common::{Condition, DataType, Error, ErrorKind, Result};
 use fulmen_functions::{Aggregation, FunctionKind, Modifiers, kind_of};
 use fulmen_plan::python::PythonShape;
@@ -116,7 +117,10 @@ impl Binder<'_> {
                 };
                 if star.qualifier.is_empty() && star.except.is_empty() {
                     vec![Expr::literal(Value::Integer(1), DataType::Int)]
-                } else if !star.qualifier.is_empty() && of_table(&star.qualifier) {
+                } else if !star.qualifier.is_empty()
+                    && of_table(&star.qualifier)
+                    && !self.analyzer.settings.flag(&COUNT_TABLE_STAR)
+                {
                     return Err(errors::QUALIFIED_COUNT_STAR.error("Write count(*), or list the table's columns."));
                 } else {
                     self.arguments(&call.args)?
@@ -124,8 +128,11 @@ impl Binder<'_> {
             }
             args => self.arguments(args)?,
         };
-        let filter =
-            call.filter.as_ref().map(|filter| self.predicate(filter, errors::AGGREGATE_FILTER_TYPE)).transpose()?;
+        let filter = call.filter.as_ref().map(|filter| self.predicate(filter, errors::AGGREGATE_FILTER_TYPE));
+        let filter = filter.transpose().map_err(|error| match *error.condition() == errors::NESTED_AGGREGATE {
+            true => errors::AGGREGATE_FILTER_NESTS.error("An aggregate's filter cannot hold an aggregate or a window."),
+            false => error,
+        })?;
         let order_by =
             call.order_by.iter().map(|order| sort_key(self.bind_grouped(&order.expr)?, order)).try_collect()?;
         let [ignore_nulls, respect_nulls] = [true, false].map(|ignores| call.ignore_nulls == Some(ignores));

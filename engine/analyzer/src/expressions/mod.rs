@@ -160,11 +160,11 @@ impl<'a> Binder<'a> {
         })
     }
 
-    /// `mismatch` is raised for a type that does not become a boolean.
+    /// `mismatch` is raised for any type but boolean.
     pub fn predicate(&self, expr: &ast::Expr, mismatch: Condition) -> Result<Expr> {
         let bound = self.bind_grouped(expr)?;
         match &bound.data_type {
-            DataType::Boolean | DataType::Null => Ok(self.analyzer.typer.coerce(bound, &DataType::Boolean)),
+            DataType::Boolean => Ok(bound),
             other => Err(errors::locate(
                 &expr.origin,
                 mismatch.error(format!("The condition is a {}, not a BOOLEAN.", other.sql())),
@@ -243,8 +243,12 @@ impl<'a> Binder<'a> {
             },
             _ => {
                 let args = self.arguments(&call.args)?;
-                if let ("+" | "-" | "*", [left, right]) = (name.as_str(), args.as_slice())
-                    && !(left.data_type.is_numeric() && right.data_type.is_numeric())
+                if let [left, right] = args.as_slice()
+                    && match name.as_str() {
+                        "+" | "-" | "*" => !(left.data_type.is_numeric() && right.data_type.is_numeric()),
+                        "<" | "<=" | ">" | ">=" => left.data_type.is_decimal() != right.data_type.is_decimal(),
+                        _ => false,
+                    }
                 {
                     self.analyzer
                         .name_parts

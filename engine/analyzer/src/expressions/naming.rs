@@ -5,20 +5,21 @@ use std::collections::HashMap;
 use fulmen_ast::{self as ast, ExprKind, FrameBound, FrameUnits, Subquery};
 use fulmen_common::{DataType, DayTimeField, Result};
 use fulmen_functions::{FunctionKind, kind_of, literal_text};
+use fulmen_plan::Expr;
 use itertools::Itertools;
 
 use super::columns::Source;
-use super::{Binder, Clause, literals};
+use super::{Binder, Clause, Expanded, literals};
 
 /// What binding learns about nodes that their names depend on, by their addresses.
 #[derive(Default)]
 pub(crate) struct NameParts {
     pub arguments: HashMap<*const ast::Call, super::string_names::Arguments>,
     /// The column that each call of `window` or `session_window` stands for.
-    pub time_windows: HashMap<*const ast::Call, fulmen_plan::Expr>,
+    pub time_windows: HashMap<*const ast::Call, Expr>,
     pub fields: HashMap<*const ExprKind, String>,
     pub outer_columns: HashMap<*const ExprKind, String>,
-    /// Of arithmetic on anything but two numbers.
+    /// Of arithmetic on anything but two numbers, and of inequalities with a decimal.
     pub operand_types: HashMap<*const ast::Call, [DataType; 2]>,
 }
 
@@ -51,6 +52,21 @@ fn temporal_text(operator: &str, types: [&DataType; 2], [left, right]: [&str; 2]
     })
 }
 
+/// Spark compares an integer with a decimal literal by rounding the literal, and names the result after that.
+fn rounded_text(call: &ast::Call, types: &[DataType; 2], texts: [&str; 2]) -> Option<String> {
+    let at = types.iter().position(DataType::is_decimal).filter(|at| types[1 - at].is_integral())?;
+    let ExprKind::Literal(ast::Literal::Decimal { unscaled, scale, .. }) = call.args.get(at)?.kind else { return None };
+    let (operator, unit) = (call.name.as_str(), 10i128.pow(scale.into()));
+    let literal_is_lower = operator.starts_with('>') == (at == 1);
+    if i64::try_from(unscaled / unit).is_err() {
+        return Some((literal_is_lower == (unscaled < 0)).to_string());
+    }
+    let rounds_down = literal_is_lower != operator.ends_with('=');
+    let rounded = (if rounds_down { unscaled.div_euclid(unit) } else { -(-unscaled).div_euclid(unit) }).to_string();
+    let [left, right] = if at == 0 { [&rounded, texts[1]] } else { [texts[0], &rounded] };
+    Some(format!("({left} {operator} {right})"))
+}
+
 /// The name of an alias, a column or a field.
 pub(super) fn given_name(expr: &ast::Expr) -> Option<&str> {
     match &expr.kind {
@@ -63,14 +79,15 @@ pub(super) fn given_name(expr: &ast::Expr) -> Option<&str> {
 impl Binder<'_> {
     /// The output name of an expression that has been bound.
     pub fn name(&self, expr: &ast::Expr) -> Result<String> {
-        let mut named = expr;
-        while let ExprKind::Cast { input, .. } = &named.kind {
-            named = input;
-        }
+        let (named, cast) = match &expr.kind {
+            ExprKind::Cast { input, .. } => (&**input, true),
+            _ => (expr, false),
+        };
         let is_column = match &named.kind {
-            ExprKind::Column { name, plan_id } => {
-                self.reference(name, *plan_id)?.is_some() || name.concat().eq_ignore_ascii_case("grouping__id")
-            }
+            ExprKind::Column { name, plan_id } => match self.reference(name, *plan_id)? {
+                Some(found) => !cast || found.fields.is_empty(),
+                None => name.concat().eq_ignore_ascii_case("grouping__id"),
+            },
             _ => true,
         };
         given_name(named).filter(|_| is_column).map_or_else(|| self.text(expr), |name| Ok(name.to_owned()))
@@ -80,7 +97,13 @@ impl Binder<'_> {
         let mut texts = Vec::new();
         for expr in exprs {
             match &expr.kind {
-                ExprKind::Star(star) => texts.extend(self.star(star)?.iter().map(|expanded| expanded.name.to_string())),
+                ExprKind::Star(star) => {
+                    let text = |Expanded { name, expr, .. }| match (expr.as_column(), star.qualifier.last()) {
+                        (None, Some(structure)) => format!("{structure}.{name} AS {name}"),
+                        _ => name.to_string(),
+                    };
+                    texts.extend(self.star(star)?.into_iter().map(text));
+                }
                 _ => texts.push(self.text(expr)?),
             }
         }
@@ -100,13 +123,16 @@ impl Binder<'_> {
             ExprKind::Column { name, plan_id: None } if let Some(text) = self.parameter_text(name) => text,
             ExprKind::Column { name, plan_id } => match self.reference(name, *plan_id) {
                 Ok(Some(found)) => {
-                    let path = name[name.len() - found.fields.len() - 1..].join(".");
+                    let column = name[name.len() - found.fields.len() - 1].clone();
+                    let fields = self.fields_text(found.attribute.column.expr(), found.fields)?;
                     match found.source {
-                        Source::Output if self.clause == Clause::Select => format!("lateralAliasReference({path})"),
-                        Source::Outer => {
-                            format!("outer({})", found.attribute.qualifier.iter().chain([&path]).join("."))
+                        Source::Output if self.clause == Clause::Select => {
+                            format!("lateralAliasReference({column}{fields})")
                         }
-                        _ => path,
+                        Source::Outer => {
+                            format!("outer({}){fields}", found.attribute.qualifier.iter().chain([&column]).join("."))
+                        }
+                        _ => column + &fields,
                     }
                 }
                 _ => format!("{}()", name.join(".").to_lowercase().replace("__", "_")),
@@ -140,13 +166,36 @@ impl Binder<'_> {
                 match kind {
                     Subquery::Scalar => format!("scalarsubquery({outer})"),
                     Subquery::Exists => format!("exists({outer})"),
-                    Subquery::In(values) => format!("({} IN (listquery({outer})))", self.texts(values)?.join(", ")),
+                    Subquery::In(values) => {
+                        let field = |(index, text): (usize, &String)| match given_name(&values[index]) {
+                            Some(name) => format!("'{name}', {text}"),
+                            None => format!("'_{index}', {text}"),
+                        };
+                        let value = match self.texts(values)?.as_slice() {
+                            [only] => only.clone(),
+                            several => format!("named_struct({})", several.iter().enumerate().map(field).join(", ")),
+                        };
+                        format!("({value} IN (listquery({outer})))")
+                    }
                 }
             }
             ExprKind::Shown { name, args, .. } => format!("{name}({})", self.texts(args)?.join(", ")),
             ExprKind::Named { value: input, .. } | ExprKind::MultiAlias { input, .. } => self.text(input)?,
             ExprKind::Star(_) | ExprKind::Table(_) | ExprKind::Lambda { .. } => String::new(),
         })
+    }
+
+    /// `.field` for a struct, and `[key]` for a map.
+    fn fields_text(&self, mut input: Expr, fields: &[String]) -> Result<String> {
+        let mut text = String::new();
+        for field in fields {
+            text += &match input.data_type {
+                DataType::Map { .. } => format!("[{field}]"),
+                _ => format!(".{field}"),
+            };
+            input = self.analyzer.typer.extract_value(input, super::string(field))?;
+        }
+        Ok(text)
     }
 
     fn call_text(&self, call: &ast::Call) -> Result<String> {
@@ -182,6 +231,7 @@ impl Binder<'_> {
         if let Some(types) = self.analyzer.name_parts.borrow().operand_types.get(&std::ptr::from_ref(call))
             && let [left, right] = args.as_slice()
             && let Some(text) = temporal_text(&call.name, types.each_ref(), [left, right])
+                .or_else(|| rounded_text(call, types, [left, right]))
         {
             return Ok(text);
         }

@@ -62,7 +62,11 @@ impl Groups {
     /// The input columns that are keys as they stand. `None` for grouping sets, whose keys are other columns.
     pub fn plain_keys(&self, input: &Scope) -> Option<Scope> {
         let keys = |attributes: &[Attribute]| {
-            attributes.iter().filter(|attribute| !self.ungrouped.contains(&attribute.column.id)).cloned().collect()
+            let as_key = |attribute: &Attribute| {
+                let id = self.keys[self.position(&attribute.column.expr())?].column.id;
+                Some(Attribute { column: Column { id, ..attribute.column.clone() }, ..attribute.clone() })
+            };
+            attributes.iter().filter_map(as_key).collect()
         };
         self.sets.is_none().then(|| Scope { visible: keys(&input.visible), hidden: keys(&input.hidden), beneath: None })
     }

@@ -2,7 +2,7 @@
 
 use fulmen_ast::{self as ast, JoinCondition};
 use fulmen_common::Result;
-use fulmen_plan::{Column, Expr, JoinKind, NamedExpr, Plan};
+use fulmen_plan::{Apply, Column, Expr, JoinKind, NamedExpr, Node, Operation, Plan};
 use itertools::Itertools;
 
 use crate::analyzer::{Analyzer, Environment};
@@ -13,7 +13,7 @@ use crate::scope::{Attribute, Bound, Scope};
 
 impl Analyzer<'_> {
     pub(super) fn join(&self, join: &ast::Join, environment: Environment<'_>) -> Result<Bound> {
-        let kind = match join.kind {
+        let mut kind = match join.kind {
             ast::JoinKind::Inner => JoinKind::Inner,
             ast::JoinKind::Left => JoinKind::Left,
             _ if join.lateral => {
@@ -30,6 +30,10 @@ impl Analyzer<'_> {
         let Bound { plan: right_plan, scope: mut right } =
             self.relation(&join.right, Environment { outer, ..environment })?;
 
+        // Without `ON`, Spark drops the rows for which a lateral generator gives nothing, even from a left join.
+        if join.lateral && matches!(join.condition, JoinCondition::None) && is_generator_call(&right_plan) {
+            kind = JoinKind::Inner;
+        }
         let may_lack_rows = [
             (&left_plan, matches!(kind, JoinKind::Right | JoinKind::Full)),
             (&right_plan, !matches!(kind, JoinKind::Inner | JoinKind::Right) && !join.lateral),
@@ -70,7 +74,8 @@ impl Analyzer<'_> {
             left.make_nullable();
         }
         match kind {
-            JoinKind::Left | JoinKind::Full => right.make_nullable(),
+            _ if join.kind == ast::JoinKind::Left => right.make_nullable(),
+            JoinKind::Full => right.make_nullable(),
             JoinKind::Semi | JoinKind::Anti => right = Scope::default(),
             _ => {}
         }
@@ -132,9 +137,7 @@ impl Analyzer<'_> {
     fn merge_keys(&self, scope: &mut Scope, kind: &JoinKind, keys: &[(Column, Column)]) -> Result<Vec<NamedExpr>> {
         let (mut merged, mut defined) = (Vec::new(), Vec::new());
         for (left, right) in keys {
-            let mut take = |key: &Column| {
-                scope.visible.iter().position(|attribute| attribute.column == *key).map(|at| scope.visible.remove(at))
-            };
+            let take = |key: &Column| scope.visible.iter().find(|attribute| attribute.column == *key).cloned();
             let (shown, hidden) = match (kind, take(left), take(right)) {
                 (JoinKind::Right, left, right) => (right, [left, None]),
                 (JoinKind::Full, Some(left), Some(right)) => {
@@ -147,9 +150,18 @@ impl Analyzer<'_> {
             merged.extend(shown);
             scope.hidden.extend(hidden.into_iter().flatten());
         }
+        scope.visible.retain(|attribute| keys.iter().all(|(left, right)| ![left, right].contains(&&attribute.column)));
         scope.visible.splice(..0, merged);
         Ok(defined)
     }
+}
+
+fn is_generator_call(mut plan: &Plan) -> bool {
+    while let Node::Project { input, .. } = &plan.node {
+        plan = input;
+    }
+    matches!(&plan.node, Node::Apply(Apply { input, operation: Operation::Unnest { .. }, .. })
+        if matches!(&input.node, Node::Values { columns, rows } if columns.is_empty() && rows.len() == 1))
 }
 
 pub(super) fn side_by_side(mut left: Scope, right: Scope) -> Scope {

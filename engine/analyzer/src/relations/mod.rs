@@ -99,11 +99,19 @@ impl Analyzer<'_> {
                 }
                 self.set_operation(*operator, *all, inputs)
             }
-            RelationKind::Sort { input, order } => self.sort(input, order, environment),
+            RelationKind::Sort { input, order } => self.sort(input, order, false, environment),
+            RelationKind::Transform { input, transformation }
+                if let ast::Transformation::SortWithinPartitions(order) = &**transformation =>
+            {
+                self.sort(input, order, true, environment)
+            }
             RelationKind::Limit { input, limit } => {
                 let Bound { plan, scope } = analyzed(input)?;
                 let limit = Some(self.row_count("LIMIT", limit)?);
                 let plan = match plan.node {
+                    Node::Limit { offset, limit: None, .. } if limit > Some(i32::MAX as u64 - offset) => {
+                        return Err(errors::LIMIT_SUM.error("The sum of LIMIT and OFFSET must fit an INT."));
+                    }
                     Node::Limit { input, offset, limit: None } => Node::Limit { input, offset, limit },
                     _ => Node::Limit { input: plan.into(), offset: 0, limit },
                 };

@@ -44,6 +44,7 @@ impl Analyzer<'_> {
         &self,
         input: &ast::Relation,
         order: &[ast::SortOrder],
+        sort_by: bool,
         environment: Environment<'_>,
     ) -> Result<Bound> {
         let (inner, distinct) = match &input.kind {
@@ -53,13 +54,13 @@ impl Analyzer<'_> {
         if let RelationKind::Select(select) = &inner.kind {
             return self.select(
                 select,
-                Query { order, distinct, source: Some(inner), ..Query::default() },
+                Query { order, sort_by, distinct, source: Some(inner), ..Query::default() },
                 environment,
             );
         }
         let input = self.relation(input, environment)?;
         let items = input.scope.visible.iter().map(|attribute| Item::Expanded(attribute.into())).collect();
-        self.select_items(input, items, &Query { order, ..Query::default() }, environment)
+        self.select_items(input, items, &Query { order, sort_by, ..Query::default() }, environment)
     }
 
     pub(super) fn sort_keys(&self, order: &[ast::SortOrder], binder: &Binder<'_>) -> Result<Vec<SortKey>> {

@@ -109,16 +109,6 @@ impl Analyzer<'_> {
         Ok(arranged(input, Arrangement::ById(partitions), vec![id]))
     }
 
-    pub(super) fn sort_within_partitions(
-        &self,
-        mut input: Bound,
-        order: &[ast::SortOrder],
-        environment: Environment<'_>,
-    ) -> Result<Bound> {
-        let (keys, directions) = self.ordered_keys(&mut input, order, environment)?;
-        Ok(if keys.is_empty() { input } else { arranged(input, Arrangement::SortWithin(directions), keys) })
-    }
-
     pub(super) fn sample(&self, mut input: Bound, sample: &ast::Sample) -> Result<Bound> {
         let (low, high) = sample.bounds;
         let most = if sample.with_replacement { f64::INFINITY } else { 1.0 + FRACTION_TOLERANCE };

@@ -12,7 +12,14 @@ use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
 use crate::expressions::{Binder, Calls, Clause, is_orderable};
 use crate::plans::{case, pass_through};
-use crate::scope::{Bound, Scope};
+use crate::scope::{Attribute, Bound, Scope};
+
+/// The plan's first columns are the kept ones, which their tables' names still qualify.
+fn with_qualifiers<'a>(plan: Plan, kept: impl Iterator<Item = &'a Attribute>) -> Bound {
+    let mut bound = Bound::from(plan);
+    bound.scope.visible.iter_mut().zip(kept).for_each(|(attribute, kept)| attribute.qualifier = kept.qualifier.clone());
+    bound
+}
 
 impl Analyzer<'_> {
     pub(super) fn pivot(&self, input: Bound, pivot: &ast::Pivot, environment: Environment<'_>) -> Result<Bound> {
@@ -34,7 +41,9 @@ impl Analyzer<'_> {
         let read = templates.iter().flat_map(AggregateCall::expressions).chain([&key]);
         let read: ColumnSet =
             read.flat_map(|expr| self.columns_through_subqueries(expr)).map(|column| column.id).collect();
-        groups.keys = pass_through(input.scope.columns().filter(|column| !read.contains(&column.id)).unique());
+        let kept = input.scope.visible.iter().filter(|attribute| !read.contains(&attribute.column.id));
+        let kept = kept.unique_by(|attribute| attribute.column.id);
+        groups.keys = pass_through(kept.clone().map(|attribute| &attribute.column));
 
         // With only these types, Spark gives null for a value that a group lacks, even from `count`.
         let null_if_absent =
@@ -67,7 +76,8 @@ impl Analyzer<'_> {
             }
         }
         let plan = self.aggregate(input.plan, groups, calls, Vec::new())?;
-        Ok(self.attach(plan, exprs.iter_mut().map(|named| &mut named.expr).collect())?.project(exprs).into())
+        let plan = self.attach(plan, exprs.iter_mut().map(|named| &mut named.expr).collect())?.project(exprs);
+        Ok(with_qualifiers(plan, kept))
     }
 
     /// The value in the key's type, and the name of its column.
@@ -98,6 +108,9 @@ impl Analyzer<'_> {
                 );
             }
             let values = columns.iter().map(|column| binder.bind(column)).collect::<Result<Vec<_>>>()?;
+            if values.iter().any(|value| value.as_column().is_none()) {
+                return Err(errors::UNPIVOT_NOT_COLUMN.error("UNPIVOT takes whole columns."));
+            }
             let names = columns.iter().map(|column| binder.name(column)).collect::<Result<Vec<_>>>()?;
             sets.push((label.clone().unwrap_or_else(|| names.join("_")), values));
         }
@@ -110,7 +123,8 @@ impl Analyzer<'_> {
             value_columns.push(Column::new(name.as_str(), data_type, values().any(|value| value.nullable)));
         }
         let used: ColumnSet = sets.iter().flat_map(|(_, values)| values).filter_map(Expr::as_column).collect();
-        let kept: Vec<_> = input.scope.columns().filter(|column| !used.contains(&column.id)).collect();
+        let attributes = input.scope.visible.iter().filter(|attribute| !used.contains(&attribute.column.id));
+        let kept: Vec<_> = attributes.clone().map(|attribute| &attribute.column).collect();
         let projection = |(label, values): (String, Vec<Expr>)| {
             let label = Expr::literal(Value::String(label.into()), DataType::String);
             let values = values
@@ -124,6 +138,6 @@ impl Analyzer<'_> {
         let label = Column::new(unpivot.label_name.as_str(), DataType::String, false);
         let columns = kept.into_iter().map(Column::renewed).chain([label]).chain(value_columns).collect();
         let plan = Plan::from(Node::Expand(Expand { input: input.plan.into(), projections, columns }));
-        Ok(if unpivot.include_nulls { plan } else { plan.filter(has_value) }.into())
+        Ok(with_qualifiers(if unpivot.include_nulls { plan } else { plan.filter(has_value) }, attributes))
     }
 }

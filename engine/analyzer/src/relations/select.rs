@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use fulmen_ast::{self as ast, ExprKind};
 use fulmen_common::Result;
 use fulmen_common::settings::GROUP_BY_ORDINAL;
-use fulmen_plan::{ColumnSet, Expr, NamedExpr, Node, Plan, SortKey, Window};
+use fulmen_plan::partitions::{Arrangement, Direction};
+use fulmen_plan::{ColumnSet, Expr, NamedExpr, Node, Operation, Plan, SortKey, Window};
 use itertools::Itertools;
 
 use super::grouping::Groups;
@@ -29,6 +30,8 @@ pub(super) struct Query<'a> {
     pub qualify: Option<&'a ast::Expr>,
     pub distinct: bool,
     pub order: &'a [ast::SortOrder],
+    /// The order holds only within each partition.
+    pub sort_by: bool,
     /// The `SELECT`'s own relation, if that is not the one being analyzed.
     pub source: Option<&'a ast::Relation>,
 }
@@ -201,7 +204,7 @@ impl Analyzer<'_> {
             false => Bound { plan, scope: Scope { hidden, ..scope.covered_by(visible) } },
         };
         if !keys.is_empty() {
-            bound.plan = self.sorted(bound.plan, keys, &available)?;
+            bound.plan = self.sorted(bound.plan, keys, &available, query.sort_by)?;
         }
         Ok(bound)
     }
@@ -282,7 +285,9 @@ impl Analyzer<'_> {
                 attribute.column.id = id;
                 attribute.qualifier = source.qualifier.clone();
             }
-            outputs.push(Output { attribute, expr, aliased: source.is_none() });
+            let repeats = || outputs.iter().any(|output| expr.as_column() == Some(output.attribute.column.id));
+            let aliased = item.alias().is_some() || plain && source.is_none() && !repeats();
+            outputs.push(Output { attribute, expr, aliased });
         }
         Ok(outputs)
     }
@@ -327,14 +332,18 @@ impl Analyzer<'_> {
     }
 
     /// `available` are the columns beneath the select items.
-    fn sorted(&self, mut plan: Plan, mut keys: Vec<SortKey>, available: &ColumnSet) -> Result<Plan> {
+    fn sorted(&self, mut plan: Plan, mut keys: Vec<SortKey>, available: &ColumnSet, sort_by: bool) -> Result<Plan> {
         let output = plan.output_ids();
         for column in keys.iter().flat_map(|key| self.columns_through_subqueries(&key.expr)) {
             if available.contains(&column.id) && !output.contains(&column.id) {
                 expose(&mut plan, &column)?;
             }
         }
-        let input = self.attach(plan, keys.iter_mut().map(|key| &mut key.expr).collect())?.into();
-        Ok(Node::Sort { input, keys, limit: None }.into())
+        let input = self.attach(plan, keys.iter_mut().map(|key| &mut key.expr).collect())?;
+        if !sort_by {
+            return Ok(Node::Sort { input: input.into(), keys, limit: None }.into());
+        }
+        let (keys, directions) = keys.into_iter().map(Direction::split).unzip();
+        Ok(input.apply(Operation::Arrange(Arrangement::SortWithin(directions)), keys, Vec::new()))
     }
 }

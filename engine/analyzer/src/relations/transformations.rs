@@ -1,7 +1,7 @@
 //! Finds the analysis of each [`Transformation`].
 
 use fulmen_ast::{self as ast, Transformation};
-use fulmen_common::Result;
+use fulmen_common::{Error, Result};
 use fulmen_plan::Operation;
 use fulmen_plan::partitions::{Arrangement, Step};
 
@@ -26,7 +26,7 @@ impl Analyzer<'_> {
             }
             T::RepartitionById { partitions, id } => self.repartition_by_id(input, *partitions, id, environment),
             T::Coalesce(count) => Ok(arranged(input, Arrangement::Coalesce(partition_count(*count)?), Vec::new())),
-            T::SortWithinPartitions(order) => self.sort_within_partitions(input, order, environment),
+            T::SortWithinPartitions(_) => Err(Error::internal("A sort is analyzed with its input")),
             T::PartitioningHint { name, parameters } => {
                 self.transform(input, &partitioning_hint(name, parameters)?, environment)
             }

@@ -58,11 +58,14 @@ impl Analyzer<'_> {
         values: Vec<Expr>,
         mut usage: Use,
     ) -> Result<(Plan, Expr)> {
-        // Spark's optimizer gives the standard's answer for a constant null.
-        if matches!(usage, Use::NullIsFalse | Use::NullIsTrue)
-            && matches!(values.as_slice(), [value] if fold(value) == Ok(Some(Value::Null)))
-        {
-            usage = Use::ThreeValued;
+        if matches!(values.as_slice(), [value] if fold(value) == Ok(Some(Value::Null))) {
+            if dialect::null_in_nothing_is_null(self.settings) {
+                return Ok((outer, Expr::null(DataType::Boolean)));
+            }
+            // Spark's optimizer gives the standard's answer for a constant null.
+            if matches!(usage, Use::NullIsFalse | Use::NullIsTrue) {
+                usage = Use::ThreeValued;
+            }
         }
         let empty = match dialect::EXISTS_COUNT_BUG.is_default(self.settings) {
             true => EmptyInput::GivesRow,
@@ -82,6 +85,11 @@ impl Analyzer<'_> {
         if !may_be_null || matches!(usage, Use::Keep | Use::NullIsFalse) {
             return Ok((unnest(outer, kind, inner, equal, empty)?, result));
         }
+        let as_list = !dialect::IN_CONDITIONS_ARE_JOINS.is_default(self.settings) && free_columns(&inner).is_empty();
+        let legacy_unknown = match values.as_slice() {
+            [value] if as_list && dialect::null_in_nothing_is_null(self.settings) => Some(value.clone().is_null()),
+            _ => None,
+        };
         let (plan, unknown) = match values.as_slice() {
             [value] if free_columns(&inner).is_empty() => join_counting_nulls(outer, kind, inner, value),
             _ if usage != Use::ThreeValued => {
@@ -97,10 +105,13 @@ impl Analyzer<'_> {
         let result = match usage {
             Use::Reject => unknown.negated(),
             Use::NullIsTrue => Expr::or([result, unknown]),
-            _ => case(
-                vec![(result, Expr::boolean(true)), (unknown, Expr::null(DataType::Boolean))],
-                Expr::boolean(false),
-            ),
+            _ => {
+                let unknown = Expr::or(std::iter::once(unknown).chain(legacy_unknown));
+                case(
+                    vec![(result, Expr::boolean(true)), (unknown, Expr::null(DataType::Boolean))],
+                    Expr::boolean(false),
+                )
+            }
         };
         Ok((plan, result))
     }

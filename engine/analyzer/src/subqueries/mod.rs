@@ -21,9 +21,9 @@ use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::{Column, ColumnId, ColumnSet, Expr, ExprKind, JoinKind, Node, Plan};
 
 use crate::analyzer::{Analyzer, Environment, check_stack_of};
+use crate::errors;
 use crate::expressions::Binder;
 use crate::plans::{columns_of, conjunction, free_columns, inline, is_deterministic, outer_references, reads, renewed};
-use crate::{dialect, errors};
 use membership::Use;
 
 #[derive(Clone)]
@@ -75,7 +75,6 @@ impl Binder<'_> {
             }
             (ast::Subquery::Exists, _) => (Form::Membership(Vec::new()), DataType::Boolean, false),
             (ast::Subquery::In(values), columns) => {
-                dialect::NULL_IN_EMPTY_LIST.require_default(self.analyzer.settings)?;
                 let mut values = values.iter().map(|value| self.bind(value)).collect::<Result<Vec<_>>>()?;
                 (plan, values) = self.analyzer.comparable(plan, values)?;
                 let nullable =
