@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fulmen_common::{
-    Collation, DataType, DayTimeField, Field, MAX_DECIMAL_PRECISION, Metadata, Result, YearMonthField,
+    Collation, DataType, DayTimeField, Field, MAX_DECIMAL_PRECISION, Metadata, Result, Spatial, YearMonthField,
 };
 
 use super::conditions::{invalid_plan, required, unsupported_variant};
@@ -48,6 +48,10 @@ pub fn to_proto(data_type: &DataType) -> proto::DataType {
         DataType::Collated(name) => Kind::String(message::String { collation: name.to_string(), ..Default::default() }),
         DataType::Char(length) => Kind::Char(message::Char { length: *length as i32, ..Default::default() }),
         DataType::Varchar(length) => Kind::VarChar(message::VarChar { length: *length as i32, ..Default::default() }),
+        DataType::Spatial(Spatial { is_geography, srid }) => match (is_geography, srid.unwrap_or(-1)) {
+            (true, srid) => Kind::Geography(message::Geography { srid, ..Default::default() }),
+            (false, srid) => Kind::Geometry(message::Geometry { srid, ..Default::default() }),
+        },
         DataType::Variant => Kind::Variant(Default::default()),
         DataType::Binary => Kind::Binary(Default::default()),
         DataType::Date => Kind::Date(Default::default()),
@@ -105,6 +109,8 @@ fn from_proto_within(data_type: &proto::DataType, levels: usize) -> Result<DataT
         Kind::String(string) => Collation::parse(&string.collation)?.data_type(),
         Kind::Char(text) => DataType::Char(text.length.max(0) as u32),
         Kind::VarChar(text) => DataType::Varchar(text.length.max(0) as u32),
+        Kind::Geography(shape) => DataType::Spatial(Spatial::new(true, Some(shape.srid).filter(|&srid| srid >= 0))?),
+        Kind::Geometry(shape) => DataType::Spatial(Spatial::new(false, Some(shape.srid).filter(|&srid| srid >= 0))?),
         Kind::Variant(_) => DataType::Variant,
         Kind::Udt(defined) => nested(defined.sql_type.as_deref())?,
         Kind::Binary(_) => DataType::Binary,

@@ -6,9 +6,11 @@ mod error;
 pub mod keywords;
 pub mod logging;
 pub mod settings;
+mod spatial;
 mod types;
 
 pub use collation::Collation;
 pub use error::{Condition, Error, ErrorKind, Result};
 pub use settings::{Mode, Settings};
+pub use spatial::Spatial;
 pub use types::{DataType, DayTimeField, Field, MAX_DECIMAL_PRECISION, Metadata, YearMonthField};

@@ -51,6 +51,7 @@ pub enum DataType {
     Struct(Arc<[Field]>),
     /// Held as a struct of two binaries, `value` and `metadata`, in the Parquet variant encoding.
     Variant,
+    Spatial(crate::Spatial),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -179,6 +180,7 @@ impl fmt::Display for DataType {
             Self::TimestampNtz => "timestamp_ntz",
             Self::CalendarInterval => "interval",
             Self::Variant => "variant",
+            Self::Spatial(spatial) => return spatial.fmt(f),
             Self::Collated(collation) => return write!(f, "string collate {collation}"),
             Self::Time(precision) => return write!(f, "time({precision})"),
             Self::Char(length) => return write!(f, "char({length})"),

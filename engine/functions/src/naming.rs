@@ -130,6 +130,8 @@ fn defaults(name: &str, given: usize) -> &'static [&'static str] {
         | ("regexp_extract" | "regexp_extract_all", 2)
         | ("ntile", 0) => &["1"],
         ("split", 2) | ("overlay", 3) => &["-1"],
+        ("st_asbinary", 1) => &["NDR"],
+        ("st_geomfromwkb", 1) => &["0"],
         ("instr", 3) => &["1"],
         ("regexp_instr", 2) => &["0"],
         ("hmac", 2) => &["SHA-256"],

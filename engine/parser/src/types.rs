@@ -56,7 +56,10 @@ impl Parser<'_> {
             "STRUCT" if self.eat("<>") || self.eat("< >") => DataType::Struct([].into()),
             "ARRAY" | "MAP" | "STRUCT" => self.nested(|parser| parser.nested_type(start, &name))?,
             "TIME" => self.time_type(start)?,
-            "GEOMETRY" | "GEOGRAPHY" => return Err(self.unsupported(&format!("the type {name}"))),
+            "GEOMETRY" | "GEOGRAPHY" if self.at("(") => {
+                let srid = self.parenthesized(|parser| (!parser.eat("ANY")).then(|| parser.unsigned()).transpose())?;
+                DataType::Spatial(fulmen_common::Spatial::new(name == "GEOGRAPHY", srid.map(u32::cast_signed))?)
+            }
             _ => return Err(self.error_at(start, errors::UNSUPPORTED_DATATYPE, format!("There is no type {name}."))),
         };
         if self.at("(") && self.ahead(1).kind == Kind::Number {

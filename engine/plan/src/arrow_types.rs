@@ -34,6 +34,7 @@ pub fn to_arrow(data_type: &DataType) -> Arrow {
             let entry = vec![ArrowField::new("key", to_arrow(key), false), nullable("value", value)];
             Arrow::Map(Arc::new(ArrowField::new_struct("entries", entry, false)), false)
         }
+        DataType::Spatial(_) => to_arrow(&fulmen_common::Spatial::parts()),
         DataType::Variant => to_arrow(&variant_parts()),
         DataType::Struct(fields) => {
             Arrow::Struct(fields.iter().map(|field| nullable(&field.name, &field.data_type)).collect())

@@ -66,6 +66,12 @@ impl WireTypes<'_> {
         let arrow = match data_type {
             _ if data_type.is_string() => Arrow::Utf8,
             DataType::Binary => Arrow::Binary,
+            DataType::Spatial(spatial) => {
+                let marks =
+                    [(spatial.name().into(), "true".into()), ("srid".into(), spatial.srid.unwrap_or(-1).to_string())];
+                let wkb = self.field("wkb", &DataType::Binary, false).with_metadata(marks.into());
+                Arrow::Struct(vec![self.field("srid", &DataType::Int, false), wkb].into())
+            }
             DataType::Variant => {
                 let part = |name| self.field(name, &DataType::Binary, false);
                 let marked = part("metadata").with_metadata([(VARIANT_MARK.into(), "true".into())].into());

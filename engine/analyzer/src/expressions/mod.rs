@@ -320,7 +320,9 @@ pub(crate) fn check_groupable(key: &Expr) -> Result<()> {
 }
 
 pub(crate) fn is_orderable(data_type: &DataType) -> bool {
-    !holds(data_type, |part| matches!(part, DataType::Map { .. } | DataType::CalendarInterval | DataType::Variant))
+    !holds(data_type, |part| {
+        matches!(part, DataType::Map { .. } | DataType::CalendarInterval | DataType::Variant | DataType::Spatial(_))
+    })
 }
 
 pub(crate) fn sort_key(expr: Expr, order: &ast::SortOrder) -> Result<SortKey> {

@@ -88,7 +88,11 @@ fn can_cast(from: &T, to: &T, mode: EvalMode) -> bool {
     let is_exact = |number: &T| number.is_integral() || number.is_decimal();
     match (from, to) {
         _ if from == to => true,
-        (T::Null, _) | (_, T::String) => true,
+        (T::Null, _) => true,
+        (T::Spatial(from), T::Spatial(to)) if from.is_geography == to.is_geography => to.srid.is_none(),
+        (T::Spatial(from), T::Spatial(to)) => from.srid == to.srid,
+        (T::Spatial(_), _) | (_, T::Spatial(_)) => false,
+        (_, T::String) => true,
         (T::Variant, _) => variant::can_cast_to(to),
         (_, T::Variant) => variant::can_cast_from(from, false),
         (T::String, _) => !to.is_nested() && *to != T::Null,

@@ -47,7 +47,7 @@ pub fn is_interval(data_type: &DataType) -> bool {
 }
 
 fn is_atomic(data_type: &DataType) -> bool {
-    !data_type.is_nested() && !matches!(data_type, DataType::Null | DataType::CalendarInterval)
+    !data_type.is_nested() && !matches!(data_type, DataType::Null | DataType::CalendarInterval | DataType::Spatial(_))
 }
 
 /// Whether the type or any type inside it satisfies the predicate.
@@ -71,5 +71,8 @@ pub fn has_maps(data_type: &DataType) -> bool {
 }
 
 pub fn is_orderable(data_type: &DataType) -> bool {
-    !has_maps(data_type) && !contains(data_type, &|part| matches!(part, DataType::CalendarInterval | DataType::Variant))
+    !has_maps(data_type)
+        && !contains(data_type, &|part| {
+            matches!(part, DataType::CalendarInterval | DataType::Variant | DataType::Spatial(_))
+        })
 }

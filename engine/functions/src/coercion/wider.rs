@@ -1,6 +1,6 @@
 //! The common type of values that meet.
 
-use fulmen_common::{DataType as T, Field, MAX_DECIMAL_PRECISION};
+use fulmen_common::{DataType as T, Field, MAX_DECIMAL_PRECISION, Spatial};
 use fulmen_plan::kernels::decimal;
 use fulmen_plan::{Expr, Value};
 
@@ -50,6 +50,9 @@ fn meet(typer: &Typer, left: &T, right: &T, reach: Reach) -> Option<T> {
         _ if is_datetime(left) && is_datetime(right) => Some(T::TimestampNtz),
         (T::YearMonthInterval(a, b), T::YearMonthInterval(c, d)) => Some(T::YearMonthInterval(*a.min(c), *b.max(d))),
         (T::DayTimeInterval(a, b), T::DayTimeInterval(c, d)) => Some(T::DayTimeInterval(*a.min(c), *b.max(d))),
+        (T::Spatial(a), T::Spatial(b)) if a.is_geography == b.is_geography => {
+            Some(T::Spatial(Spatial { srid: None, ..*a }))
+        }
         (T::Time(a), T::Time(b)) => Some(T::Time(*a.max(b))),
         (string @ (T::String | T::Collated(_)), other) | (other, string @ (T::String | T::Collated(_)))
             if reach == Reach::Strings =>

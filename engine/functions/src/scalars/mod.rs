@@ -34,6 +34,7 @@ mod rounding;
 mod sentences;
 mod similarity;
 mod span;
+mod spatial;
 mod string;
 mod string_building;
 mod string_search;
@@ -66,6 +67,7 @@ pub fn register(registry: &mut Registry) {
         pattern::register,
         records::register,
         rounding::register,
+        spatial::register,
         string::register,
         charsets::register,
         ciphers::register,

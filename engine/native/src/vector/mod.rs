@@ -44,6 +44,7 @@ impl Layout {
             _ if data_type.is_string() => Self::Text,
             DataType::CalendarInterval
             | DataType::Variant
+            | DataType::Spatial(_)
             | DataType::Array { .. }
             | DataType::Map { .. }
             | DataType::Struct(_) => Self::Opaque,

@@ -63,6 +63,9 @@ impl Display for Text<'_> {
                 let json = super::variant::Variant { value, metadata }.to_json(Zone::UTC);
                 f.write_str(json.as_deref().unwrap_or("<malformed variant>"))
             }
+            (Value::List(parts), T::Spatial(_)) if let [Value::Integer(srid), Value::Binary(wkb)] = &**parts => {
+                write!(f, "SRID={srid};{}", hexadecimal(wkb))
+            }
             (Value::List(values), T::Array { element, .. }) => {
                 f.write_char('[')?;
                 values

@@ -24,7 +24,7 @@ impl Format for Orc {
     }
 
     fn supports(&self, data_type: &DataType) -> bool {
-        !matches!(data_type, DataType::Null | DataType::CalendarInterval | DataType::Variant)
+        !matches!(data_type, DataType::Null | DataType::CalendarInterval | DataType::Variant | DataType::Spatial(_))
     }
 
     fn reader(&self, fields: &[Field], wanted: &[usize], options: &Options) -> Result<Box<dyn Reader>> {

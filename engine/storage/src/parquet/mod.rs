@@ -35,7 +35,7 @@ impl Format for Parquet {
     }
 
     fn supports(&self, data_type: &DataType) -> bool {
-        *data_type != DataType::CalendarInterval
+        !matches!(data_type, DataType::CalendarInterval | DataType::Spatial(_))
     }
 
     fn reader(&self, _: &[Field], _: &[usize], _: &Options) -> Result<Box<dyn Reader>> {

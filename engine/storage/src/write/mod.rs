@@ -274,7 +274,10 @@ fn partition_positions(fields: &[Field], names: &[String], case_sensitive: bool)
         match &fields[position].data_type {
             nested
                 if nested.is_nested()
-                    || matches!(nested, DataType::Variant | DataType::CalendarInterval | DataType::Null) =>
+                    || matches!(
+                        nested,
+                        DataType::Variant | DataType::Spatial(_) | DataType::CalendarInterval | DataType::Null
+                    ) =>
             {
                 Err(PARTITION_TYPE
                     .error(format!("The partition column `{name}` cannot have the type \"{}\".", nested.sql())))

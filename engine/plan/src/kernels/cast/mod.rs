@@ -22,6 +22,7 @@ pub fn cast(array: &ArrayRef, from: &DataType, to: &DataType, mode: EvalMode, zo
     let job = Cast { array, batch, from, to, mode, zone };
     match (from, to) {
         _ if from == to => Ok(array.clone()),
+        (T::Spatial(_), T::Spatial(_)) => Ok(array.clone()),
         (T::Collated(_), _) => cast(array, &T::String, to, mode, zone),
         (_, T::Collated(_)) => cast(array, from, &T::String, mode, zone),
         (T::Null, _) => Ok(new_null_array(&to_arrow(to), array.len())),
