@@ -43,6 +43,6 @@ pub use node::{
 };
 pub use profile::{NodeProfile, Profile};
 pub use recursion::{Recursion, RowBound};
-pub use table::{DataFile, FileFormat, ROW_INDEX, Table, WriteTarget};
+pub use table::{DataFile, FileFormat, ROW_INDEX, Table, WriteTarget, to_uri};
 pub use value::{Float, Value};
 pub use window::{Frame, FrameBound, FrameUnits, WindowCall, WindowFunction};

@@ -86,6 +86,18 @@ impl DataFile {
     }
 }
 
+/// A file's path as Java's URIs spell it, after `file_prefix` if it is local. Spark has both `file:` and `file://`.
+pub fn to_uri(path: &str, file_prefix: &str) -> String {
+    let mut uri = String::from(if path.starts_with('/') { file_prefix } else { "" });
+    for character in path.chars() {
+        match character.is_ascii_control() || " \"#%<>?[\\]^`{|}".contains(character) {
+            true => uri += &format!("%{:02X}", character as u32),
+            false => uri.push(character),
+        }
+    }
+    uri
+}
+
 impl WriteTarget {
     pub fn partition_fields(&self) -> &[Field] {
         &self.fields[self.data_fields..]

@@ -16,6 +16,7 @@ use bytes::Bytes;
 use fulmen_common::conditions::FAILED_READ_FILE;
 use fulmen_common::{Condition, Error, ErrorKind, Result};
 use fulmen_plan::DataFile;
+pub use fulmen_plan::to_uri;
 use parking_lot::Mutex;
 
 use self::bucket::Bucket;
@@ -24,7 +25,7 @@ pub use self::input::InputFile;
 pub use self::output::Output;
 pub(crate) use self::output::Staged;
 pub(crate) use self::path::{ancestors, bucket_and_key, utf8};
-pub use self::path::{file_name, is_local, join, normalize, parent, relative, to_uri, to_url};
+pub use self::path::{file_name, is_local, join, normalize, parent, relative, to_url};
 use crate::format::{Options, map_in_parallel};
 
 const WRITE_FAILED: Condition = Condition::new("TASK_WRITE_FAILED", "58030", ErrorKind::Execution);

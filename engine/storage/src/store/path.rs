@@ -3,28 +3,9 @@
 use std::path::{Component, PathBuf};
 
 use fulmen_common::{Condition, Error, ErrorKind, Result};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 const INVALID_PATH: Condition = Condition::new("INVALID_EMPTY_LOCATION", "42K05", ErrorKind::IllegalArgument);
 const SCHEMES: [&str; 4] = ["gs", "s3", "s3a", "s3n"];
-
-/// What Java's URIs escape in a path.
-const ESCAPED: &AsciiSet = &CONTROLS
-    .add(b' ')
-    .add(b'"')
-    .add(b'#')
-    .add(b'%')
-    .add(b'<')
-    .add(b'>')
-    .add(b'?')
-    .add(b'[')
-    .add(b'\\')
-    .add(b']')
-    .add(b'^')
-    .add(b'`')
-    .add(b'{')
-    .add(b'|')
-    .add(b'}');
 
 /// Resolves `file:`, the working directory, `.` and `..`. As in Hadoop, `%` is an ordinary character.
 pub fn normalize(location: &str) -> Result<String> {
@@ -101,18 +82,6 @@ pub(crate) fn bucket_and_key(path: &str) -> (&str, &str) {
 /// How Hadoop prints a path.
 pub fn to_url(path: &str) -> String {
     if is_local(path) { format!("file:{path}") } else { path.to_owned() }
-}
-
-/// As a URI, after `file_prefix` if it is local. Spark has both `file:` and `file://`.
-pub fn to_uri(path: &str, file_prefix: &str) -> String {
-    let mut uri = String::from(if is_local(path) { file_prefix } else { "" });
-    for character in path.chars() {
-        match character.is_ascii() {
-            true => uri.extend(utf8_percent_encode(character.encode_utf8(&mut [0; 4]), ESCAPED)),
-            false => uri.push(character),
-        }
-    }
-    uri
 }
 
 pub fn join(directory: &str, name: &str) -> String {

@@ -31,7 +31,7 @@ fn globs_and_urls_resolve() {
     assert_eq!(rows("file:@/u/").unwrap(), ["3"]);
     assert_eq!(condition(rows("@/v")), "PATH_NOT_FOUND");
     assert_eq!(condition(rows("@/t/z*")), "PATH_NOT_FOUND");
-    assert_eq!(condition(rows("gs://bucket/t")), "UNSUPPORTED_FEATURE");
+    assert_eq!(condition(rows("hdfs://host/t")), "UNSUPPORTED_FEATURE");
     fs::create_dir(folder.path().join("empty")).unwrap();
     assert_eq!(condition(rows("@/empty")), "UNABLE_TO_INFER_SCHEMA");
 }

@@ -1,6 +1,7 @@
 mod listing;
 mod pruning;
 mod reading;
+mod round_trips;
 
 use std::fs;
 use std::path::Path;
@@ -15,7 +16,7 @@ use fulmen_plan::{Column, Expr, Function, FunctionLibrary, ScalarKernel, Scan, S
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 
-use crate::parquet::{read_row_group, row_groups};
+use crate::scan::FileScan;
 use crate::{TableSource, open_table};
 
 #[derive(Debug)]
@@ -73,8 +74,9 @@ fn scan(table: &Table) -> Scan {
 /// Each row as SQL literals.
 fn read(table: &Table) -> Result<Vec<String>> {
     let mut rows = Vec::new();
-    for group in row_groups(&scan(table), &NoFunctions)? {
-        for batch in read_row_group(table, &group, &(0..table.fields.len()).collect::<Vec<_>>())? {
+    let files = FileScan::new(&scan(table), &Settings::default(), &NoFunctions)?;
+    for piece in 0..files.pieces().len() {
+        for batch in files.read(piece)? {
             let batch = batch?;
             let cell = |row, array: &ArrayRef, field: &Field| {
                 value_sql(&value_at(array, row, &field.data_type).unwrap(), &field.data_type, "UTC")

@@ -4,6 +4,15 @@ use fulmen_plan::{CompareOp, ExprKind, Value};
 use tempfile::tempdir;
 
 use super::*;
+use crate::format::Options;
+use crate::parquet::RowGroupRef;
+use crate::scan::Piece;
+use crate::store::Store;
+
+fn row_groups(scan: &Scan) -> Result<Vec<RowGroupRef>> {
+    let group = |piece: &Piece| if let Piece::RowGroup(group) = piece { group.clone() } else { panic!() };
+    Ok(FileScan::new(scan, &Settings::default(), &NoFunctions)?.pieces().iter().map(group).collect())
+}
 
 /// The row groups, of two rows each, that a scan with a filter on the one column reads.
 fn kept(values: ArrayRef, filter: impl Fn(Expr) -> Expr) -> Vec<usize> {
@@ -12,7 +21,7 @@ fn kept(values: ArrayRef, filter: impl Fn(Expr) -> Expr) -> Vec<usize> {
     write_with(&folder.path().join("f"), vec![("x", values)], properties);
     let mut scan = scan(&open(folder.path()).unwrap());
     scan.filters = vec![filter(scan.columns[0].column.expr())];
-    row_groups(&scan, &NoFunctions).unwrap().iter().map(|group| group.index).collect()
+    row_groups(&scan).unwrap().iter().map(|group| group.index).collect()
 }
 
 fn compare(op: CompareOp, value: Value) -> impl Fn(Expr) -> Expr {
@@ -57,9 +66,9 @@ fn a_file_in_another_partition_is_not_opened() {
     fs::create_dir(folder.path().join("p=2")).unwrap();
     fs::write(folder.path().join("p=2/f"), "not Parquet").unwrap();
     let mut scan = scan(&open(folder.path()).unwrap());
-    assert!(row_groups(&scan, &NoFunctions).unwrap_err().message().contains("p=2/f"));
+    assert!(row_groups(&scan).unwrap_err().message().contains("p=2/f"));
     scan.filters = vec![compare(Eq, Value::Integer(1))(scan.columns[1].column.expr())];
-    assert_eq!(row_groups(&scan, &NoFunctions).unwrap().len(), 1);
+    assert_eq!(row_groups(&scan).unwrap().len(), 1);
 }
 
 #[test]
@@ -68,7 +77,10 @@ fn byte_ranges_share_out_the_row_groups() {
     let properties = WriterProperties::builder().set_max_row_group_row_count(Some(1)).build();
     write_with(&folder.path().join("f"), vec![("x", ints(&[0, 1, 2]))], properties);
     let mut table = open(folder.path()).unwrap();
-    let second = crate::parquet::footer(&table.files[0]).unwrap().row_group_start(1);
+    let second =
+        crate::parquet::footer(&Store::new(&Options::default()).input(&table.files[0]).unwrap(), &Options::default())
+            .unwrap()
+            .row_group_start(1);
     table.files[0].range = Some(0..second);
     assert_eq!(read(&table).unwrap(), ["0"]);
     table.files[0].range = Some(second..u64::MAX);

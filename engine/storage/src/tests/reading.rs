@@ -10,7 +10,9 @@ use parquet::schema::parser::parse_message_type;
 use tempfile::tempdir;
 
 use super::*;
+use crate::format::Options;
 use crate::parquet::footer;
+use crate::store::Store;
 
 fn with_metadata(entries: &[(&str, &str)]) -> WriterProperties {
     let entries = entries.iter().map(|(key, value)| KeyValue::new(key.to_string(), value.to_string())).collect();
@@ -34,7 +36,8 @@ fn types_map_as_in_spark() {
     assert_eq!(schema(&table), "struct<a:smallint,b:bigint,c:decimal(20,0),d:timestamp,e:timestamp_ntz,f:array<int>>");
     let row = "255 4294967295 18446744073709551615 TIMESTAMP '1970-01-01 00:00:01.5' TIMESTAMP_NTZ '1969-12-31 23:59:59.999999'";
     assert!(read(&table).unwrap()[0].starts_with(&format!("{row} [65535,")));
-    let footer = footer(&table.files[0]).unwrap();
+    let options = Options::default();
+    let footer = footer(&Store::new(&options).input(&table.files[0]).unwrap(), &options).unwrap();
     let verbatim =
         |field: &Field| footer.flat_column(field, false).map(|leaf| footer.is_verbatim(leaf, &field.data_type));
     let (no, yes) = (Some(false), Some(true));
@@ -60,7 +63,7 @@ fn int96_covers_years_that_nanoseconds_cannot() {
 }
 
 #[test]
-fn the_legacy_calendar_is_rebased_or_refused() {
+fn the_legacy_calendar_is_rebased() {
     let folder = tempdir().unwrap();
     let read_as_written_by = |version: &str, values: ArrayRef| {
         let path = folder.path().join(format!("{version} {}", values.len()));
@@ -74,8 +77,8 @@ fn the_legacy_calendar_is_rebased_or_refused() {
     let timestamps = |micros: Vec<i64>| Arc::new(TimestampMicrosecondArray::from(micros).with_timezone("UTC"));
     assert_eq!(read_as_written_by("2.4.8", timestamps(vec![0])).unwrap(), ["TIMESTAMP '1970-01-01 00:00:00'"]);
     assert_eq!(
-        condition(read_as_written_by("2.4.8", timestamps(vec![0, -3_000_000_000_000_000]))),
-        "UNSUPPORTED_FEATURE"
+        read_as_written_by("2.4.8", timestamps(vec![0, -719_164 * 86_400_000_000])).unwrap()[1],
+        "TIMESTAMP '0001-01-01 00:00:00'"
     );
 }
 
@@ -104,12 +107,12 @@ fn columns_match_by_name_and_widen() {
     assert_eq!(schema(&open(folder.path()).unwrap()), "struct<a:int,s:struct<p:int>>");
     let merged = open_with(folder.path(), &[("mergeSchema", "true")], None).unwrap();
     assert_eq!(schema(&merged), "struct<a:int,s:struct<p:int,q:int>,m:decimal(5,2)>");
-    assert_eq!(read(&merged).unwrap(), ["1 {5, null} NULL", "2 {null, 5} 1.25"]);
+    assert_eq!(read(&merged).unwrap(), ["2 {null, 5} 1.25", "1 {5, null} NULL"]);
 
     let read_as =
         |name: &str, data_type| read(&open_with(folder.path(), &[], Some(vec![Field::new(name, data_type, true)]))?);
-    assert_eq!(read_as("a", DataType::Double).unwrap(), ["1.0", "2.0"]);
-    assert_eq!(read_as("m", DataType::Decimal(7, 3)).unwrap(), ["NULL", "1.250"]);
+    assert_eq!(read_as("a", DataType::Double).unwrap(), ["2.0", "1.0"]);
+    assert_eq!(read_as("m", DataType::Decimal(7, 3)).unwrap(), ["1.250", "NULL"]);
     for (name, data_type) in [("m", DataType::Decimal(5, 3)), ("a", DataType::String), ("s", DataType::Int)] {
         assert_eq!(condition(read_as(name, data_type)), "FAILED_READ_FILE.PARQUET_COLUMN_DATA_TYPE_MISMATCH");
     }
