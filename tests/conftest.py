@@ -4,6 +4,7 @@ import os
 import queue
 import re
 import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -15,6 +16,9 @@ from pyspark.sql.connect.session import SparkSession
 ROOT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 BIN = Path(os.environ.get("FULMEN_BIN_DIR", TARGET / "release")).resolve()
+
+# Servers run Python functions with the packages that the tests have.
+os.environ["PYSPARK_PYTHON"] = sys.executable
 
 # Only a hung process should ever reach this.
 DEADLINE = 180

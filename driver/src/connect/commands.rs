@@ -60,6 +60,10 @@ fn run(context: &Context, command: CommandType) -> Result<Answer> {
                 context.cancel,
             )?;
         }
+        CommandType::RegisterFunction(function) => session.register_python(lower::python::function(&function)?),
+        CommandType::RegisterTableFunction(function) => {
+            session.register_python(lower::python::table_function(&function)?)
+        }
         CommandType::CheckpointCommand(checkpoint) => {
             let (query, id) = (context.analyze(required(checkpoint.relation.as_ref(), "input")?)?, Uuid::new_v4());
             let in_memory = checkpoint.local && checkpoint.storage_level.is_none_or(|level| level.use_memory);

@@ -8,6 +8,7 @@ mod catalog;
 mod commands;
 mod errors;
 mod held;
+mod python;
 mod query;
 mod reports;
 mod session;

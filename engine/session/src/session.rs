@@ -27,6 +27,7 @@ pub struct Session {
     pub(crate) cache: crate::cache::Cache,
     pub(crate) held: crate::held::Held,
     pub(crate) artifacts: crate::artifacts::Artifacts,
+    pub(crate) python: crate::python::Python,
 }
 
 /// What all sessions of a driver have in common.
@@ -63,15 +64,31 @@ impl Session {
         };
         let warehouse = Warehouse::new(&defaults)?;
         let shared = Shared { defaults, stages, warehouse, global_views: Mutex::default(), changes: AtomicU64::new(0) };
-        let (checked, cache, held, artifacts) = Default::default();
-        Ok(Arc::new(Self { shared: Arc::new(shared), state: Mutex::new(state), checked, cache, held, artifacts }))
+        let (checked, cache, held, artifacts, python) = Default::default();
+        Ok(Arc::new(Self {
+            shared: Arc::new(shared),
+            state: Mutex::new(state),
+            checked,
+            cache,
+            held,
+            artifacts,
+            python,
+        }))
     }
 
     /// A session that starts with this one's settings and views, and shares only global views with it.
     pub fn fork(&self) -> Arc<Self> {
         let state = Mutex::new(self.state.lock().clone());
         let (checked, cache, held) = Default::default();
-        Arc::new(Self { shared: self.shared.clone(), state, checked, cache, held, artifacts: self.artifacts.copy() })
+        Arc::new(Self {
+            shared: self.shared.clone(),
+            state,
+            checked,
+            cache,
+            held,
+            artifacts: self.artifacts.copy(),
+            python: self.python.copy(),
+        })
     }
 
     pub fn settings(&self) -> Settings {

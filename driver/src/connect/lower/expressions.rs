@@ -53,6 +53,7 @@ impl Lowering<'_> {
             ExprType::UnresolvedFunction(call) => {
                 return Ok(function(&call.function_name, self.exprs(&call.arguments)?, call.is_distinct));
             }
+            ExprType::CommonInlineUserDefinedFunction(call) => return self.python_call(call),
             ExprType::CallFunction(call) => {
                 let name = super::table_name(&call.function_name)?.join(".");
                 return Ok(ast::Expr::call(name, self.exprs(&call.arguments)?));

@@ -7,6 +7,7 @@ mod joins;
 pub mod literals;
 mod local;
 mod parse;
+pub mod python;
 mod relations;
 mod statistics;
 

@@ -49,6 +49,15 @@ impl<'a> Lowering<'a> {
                 let plan = self.context.session.checkpointed(&cached.relation_id);
                 return plan.map(embed_plan).ok_or_else(|| invalid_plan("the session has no such checkpoint"));
             }
+            RelType::CommonInlineUserDefinedTableFunction(call) => self.python_table(call)?,
+            RelType::MapPartitions(map) => self.python_map(map.func.as_ref(), &[(map.input.as_deref(), &[])])?,
+            RelType::GroupMap(map) => {
+                self.python_map(map.func.as_ref(), &[(map.input.as_deref(), &map.grouping_expressions)])?
+            }
+            RelType::CoGroupMap(map) => {
+                let first = (map.input.as_deref(), &map.input_grouping_expressions[..]);
+                self.python_map(map.func.as_ref(), &[first, (map.other.as_deref(), &map.other_grouping_expressions)])?
+            }
             RelType::Range(range) => {
                 let whole = RelationKind::Range { start: range.start(), end: range.end, step: range.step }.into();
                 return Ok(range

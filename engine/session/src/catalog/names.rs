@@ -105,6 +105,10 @@ impl Catalog for Names<'_> {
         Ok(self.find(name)?.map_or_else(|| name.to_vec(), |found| found.full_name()))
     }
 
+    fn python(&self) -> Option<&dyn fulmen_analyzer::PythonHost> {
+        Some(self.context.session)
+    }
+
     fn relation_names(&self) -> Vec<String> {
         let global = self.context.views(true).keys().map(|name| format!("{GLOBAL_NAMESPACE}.{name}"));
         let snapshot = self.context.snapshot().unwrap_or_default();
