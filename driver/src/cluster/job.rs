@@ -1,11 +1,13 @@
 //! One staged query: what has been computed, and how it ended.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ballista_core::JobId;
 use fulmen_common::{Error, Result, Settings};
-use fulmen_exec::QueryContext;
+use fulmen_exec::{Progress, QueryContext};
 use fulmen_plan::{NodeId, NodeProfile, Profile};
 use fulmen_planner::stages::{StagedPlan, Task};
 use fulmen_proto::cluster;
@@ -17,6 +19,8 @@ use super::outputs::Outputs;
 
 /// How much of a compressed result the driver keeps in memory before it uses a file.
 const RESULT_MEMORY_BYTES: usize = 32 << 20;
+
+const PROGRESS_PERIOD: Duration = Duration::from_millis(250);
 
 /// A task of our plan, whichever attempt runs it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,6 +90,17 @@ impl Job {
         let state = self.state.lock();
         let task = state.round.task(stage_id, partition).ok_or_else(|| Error::internal("No such task."))?;
         Ok((task, self.plan.task(task.stage, task.index, &state.outputs.0, &self.settings, self.profiled)?))
+    }
+
+    /// Keeps `progress` up to date for as long as it is polled.
+    pub async fn report(&self, progress: &Progress) -> Infallible {
+        let stages: Vec<_> = self.plan.stages.iter().map(|stage| progress.begin(stage.tasks)).collect();
+        loop {
+            tokio::time::sleep(PROGRESS_PERIOD).await;
+            for (stage, outputs) in stages.iter().zip(&self.state.lock().outputs.0) {
+                stage.set_completed(outputs.iter().flatten().count());
+            }
+        }
     }
 
     pub fn is_last(&self, task: TaskRef) -> bool {

@@ -97,6 +97,7 @@ impl Scheduler {
                 outcome = job.outcome() => outcome,
                 () = cancel.cancelled() => Err(OPERATION_CANCELED.error("The query was cancelled.")),
                 error = self.starved() => Err(error),
+                never = job.report(&context.progress) => match never {},
             },
             Err(error) => Err(error),
         };

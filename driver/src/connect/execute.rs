@@ -2,13 +2,15 @@
 //!
 //! PySpark answers every response with an RPC that releases it, so a small result takes as few as the protocol allows.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
-use fulmen_common::settings::TIME_ZONE;
+use fulmen_common::settings::{PROGRESS_INTERVAL, TIME_ZONE};
 use fulmen_common::{Error, Field, Result};
+use fulmen_exec::{Progress, StageProgress};
 use fulmen_session::{Batches, catch_panics, off_thread};
 use futures::TryStreamExt;
 use tokio::time::{Instant, timeout_at};
@@ -16,7 +18,10 @@ use tokio::time::{Instant, timeout_at};
 use super::batches::{Encoder, split};
 use super::commands::{self, Answer};
 use super::operation::Operation;
-use super::proto::execute_plan_response::{ArrowBatch, ResponseType, ResultComplete, SqlCommandResult};
+use super::proto::execute_plan_response::execution_progress::StageInfo;
+use super::proto::execute_plan_response::{
+    ArrowBatch, ExecutionProgress, ResponseType, ResultComplete, SqlCommandResult,
+};
 use super::proto::plan::OpType;
 use super::sessions::Client;
 use super::types::schema_to_proto;
@@ -41,7 +46,13 @@ pub struct Execution {
 
 impl Execution {
     pub async fn run(self, plan: OpType) {
-        let work = self.operation.cancel.run_until_cancelled(catch_panics(self.respond(plan)));
+        let progress = Arc::new(Progress::default());
+        let work = self.operation.cancel.run_until_cancelled(async {
+            tokio::select! {
+                outcome = catch_panics(self.respond(plan, progress.clone())) => outcome,
+                never = self.report(&progress) => match never {},
+            }
+        });
         if let Some(outcome) = work.await {
             if let Err(error) = &outcome {
                 tracing::debug!(operation = self.operation.id, %error, "failed");
@@ -50,12 +61,33 @@ impl Execution {
         }
     }
 
-    async fn respond(&self, plan: OpType) -> Result<()> {
+    /// Feeds the client's progress bar.
+    async fn report(&self, progress: &Progress) -> Infallible {
+        let interval = self.client.session.settings().duration(&PROGRESS_INTERVAL);
+        while !interval.is_zero() {
+            tokio::time::sleep(interval).await;
+            let stage = |(stage, stage_id): (Arc<StageProgress>, i64)| {
+                let (num_tasks, num_completed_tasks) = (stage.tasks as i64, stage.completed() as i64);
+                let done = num_completed_tasks == num_tasks;
+                StageInfo { stage_id, num_tasks, num_completed_tasks, input_bytes_read: 0, done }
+            };
+            let stages: Vec<_> =
+                progress.stages().into_iter().filter(|stage| stage.tasks > 0).zip(0..).map(stage).collect();
+            if !stages.is_empty() {
+                let num_inflight_tasks = stages.iter().filter(|stage| !stage.done).count() as i64;
+                self.send(ResponseType::ExecutionProgress(ExecutionProgress { stages, num_inflight_tasks }), None)
+                    .await;
+            }
+        }
+        std::future::pending().await
+    }
+
+    async fn respond(&self, plan: OpType, progress: Arc<Progress>) -> Result<()> {
         let (client, cancel) = (self.client.clone(), self.operation.cancel.clone());
         let start = move || {
             let context = client.context(&cancel);
             let context = if commands::is_action(&plan) { context.observing() } else { context };
-            Ok((commands::start(&context, plan)?, context.into_metrics()))
+            Ok((progress.of(|| commands::start(&context, plan))?, context.into_metrics()))
         };
         let (answer, observed_metrics) = off_thread(start).await?;
         match answer {

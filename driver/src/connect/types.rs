@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fulmen_common::{
-    Collation, DataType, DayTimeField, Field, MAX_DECIMAL_PRECISION, Metadata, Result, Spatial, YearMonthField,
+    Collation, DataType, DayTimeField, Error, Field, MAX_DECIMAL_PRECISION, Metadata, Result, Spatial, YearMonthField,
 };
 
 use super::conditions::{invalid_plan, required, unsupported_variant};
@@ -112,7 +112,7 @@ fn from_proto_within(data_type: &proto::DataType, levels: usize) -> Result<DataT
         Kind::Geography(shape) => DataType::Spatial(Spatial::new(true, Some(shape.srid).filter(|&srid| srid >= 0))?),
         Kind::Geometry(shape) => DataType::Spatial(Spatial::new(false, Some(shape.srid).filter(|&srid| srid >= 0))?),
         Kind::Variant(_) => DataType::Variant,
-        Kind::Udt(defined) => nested(defined.sql_type.as_deref())?,
+        Kind::Udt(_) => return Err(no_user_defined_types()),
         Kind::Binary(_) => DataType::Binary,
         Kind::Date(_) => DataType::Date,
         Kind::Time(time) => DataType::Time(time.precision.unwrap_or(6).clamp(0, 9) as u8),
@@ -167,9 +167,16 @@ fn interval_fields<F: Copy>(all: &[F], start: Option<i32>, end: Option<i32>) -> 
     }
 }
 
+fn no_user_defined_types() -> Error {
+    Error::unsupported("user-defined types; use the struct or array that the type is stored as")
+}
+
 /// Reads a type in JSON or in DDL, or a DDL list of fields.
 pub(super) fn parse_type(text: &str) -> Result<DataType> {
     if text.trim_start().starts_with(['{', '"']) {
+        if text.contains(r#""type":"udt""#) {
+            return Err(no_user_defined_types());
+        }
         return fulmen_records::spark_json::parse_type(text);
     }
     fulmen_parser::parse_data_type(text)

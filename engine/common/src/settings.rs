@@ -202,6 +202,8 @@ settings! {
         "The most rows that a write puts in one file; 0 means no limit.";
     PARTITION_OVERWRITE_MODE: "spark.sql.sources.partitionOverwriteMode", Kind::OneOf(&["STATIC", "DYNAMIC"]), "STATIC",
         "`DYNAMIC` makes an overwrite replace only the partitions that get rows.";
+    PROGRESS_INTERVAL: "spark.connect.progress.reportInterval", Kind::Duration, "2s",
+        "How often a running query tells its client how far it has come; 0 means never.";
     SESSION_TIMEOUT: "spark.connect.session.manager.defaultSessionTimeout", Kind::Duration, "60m",
         "How long a Spark Connect session may be idle before it is closed, read at start-up.";
     DETACHED_TIMEOUT: "spark.connect.execute.manager.detachedTimeout", Kind::Duration, "5m",

@@ -22,6 +22,7 @@ pub struct QueryContext {
     /// Set for `EXPLAIN ANALYZE`.
     pub profile: Option<Arc<Profile>>,
     pub cancel: CancellationToken,
+    pub progress: Arc<crate::Progress>,
     /// Keeps the busy Python workers to one for each thread.
     pub python_slots: Arc<Semaphore>,
 }
@@ -37,6 +38,7 @@ impl QueryContext {
             threads,
             profile: None,
             cancel: CancellationToken::new(),
+            progress: crate::Progress::current(),
             python_slots: Arc::new(Semaphore::new(threads)),
         }
     }

@@ -48,9 +48,11 @@ pub(crate) fn scan(scan: &Scan, runtime_filters: &mut RuntimeFilters, context: &
         runtime_filters: slots,
     });
     let runs = split(reader.files.pieces(), context.threads);
+    let progress = context.progress.begin(reader.files.pieces().len());
     Ok(operator("Scan", reader.schema.clone(), runs.len(), Vec::new(), move |_, partition, _| {
-        let reader = reader.clone();
-        stream::iter(runs[partition].clone()).flat_map(move |piece| reader.clone().read(piece)).boxed()
+        let (reader, progress) = (reader.clone(), progress.clone());
+        let pieces = stream::iter(runs[partition].clone()).inspect(move |_| progress.complete_one());
+        pieces.flat_map(move |piece| reader.clone().read(piece)).boxed()
     }))
 }
 

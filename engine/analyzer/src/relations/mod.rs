@@ -137,7 +137,7 @@ impl Analyzer<'_> {
             RelationKind::Unnest { arrays, ordinality } => self.unnest(arrays, *ordinality, environment),
             RelationKind::Nearest(nearest) => self.nearest(nearest, environment),
             RelationKind::Python(python) => self.python_relation(python, environment),
-            RelationKind::Pivot(pivot) => self.pivot(analyzed(&pivot.input)?, pivot, environment),
+            RelationKind::Pivot(pivot) => self.pivot(analyzed(&pivot.input)?, pivot, None, environment),
             RelationKind::Unpivot(unpivot) => self.unpivot(analyzed(&unpivot.input)?, unpivot),
             RelationKind::Transform { input, transformation } => {
                 self.transform(analyzed(input)?, transformation, environment)

@@ -22,7 +22,14 @@ fn with_qualifiers<'a>(plan: Plan, kept: impl Iterator<Item = &'a Attribute>) ->
 }
 
 impl Analyzer<'_> {
-    pub(super) fn pivot(&self, input: Bound, pivot: &ast::Pivot, environment: Environment<'_>) -> Result<Bound> {
+    /// Without `keys`, it groups by the columns that it does not read.
+    pub(super) fn pivot(
+        &self,
+        input: Bound,
+        pivot: &ast::Pivot,
+        keys: Option<&[Attribute]>,
+        environment: Environment<'_>,
+    ) -> Result<Bound> {
         let binder = Binder::new(self, environment, &input.scope, Clause::Other);
         let key = binder.bind(&pivot.key)?;
         if !is_orderable(&key.data_type) {
@@ -41,8 +48,9 @@ impl Analyzer<'_> {
         let read = templates.iter().flat_map(AggregateCall::expressions).chain([&key]);
         let read: ColumnSet =
             read.flat_map(|expr| self.columns_through_subqueries(expr)).map(|column| column.id).collect();
-        let kept = input.scope.visible.iter().filter(|attribute| !read.contains(&attribute.column.id));
-        let kept = kept.unique_by(|attribute| attribute.column.id);
+        let unread = || input.scope.visible.iter().filter(|attribute| !read.contains(&attribute.column.id)).collect();
+        let kept: Vec<&Attribute> = keys.map_or_else(unread, |keys| keys.iter().collect());
+        let kept = kept.into_iter().unique_by(|attribute| attribute.column.id);
         groups.keys = pass_through(kept.clone().map(|attribute| &attribute.column));
 
         // With only these types, Spark gives null for a value that a group lacks, even from `count`.

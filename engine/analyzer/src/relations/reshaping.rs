@@ -10,7 +10,7 @@ use super::select::{Item, Query};
 use crate::analyzer::{Analyzer, Environment};
 use crate::expressions::{Binder, Clause};
 use crate::plans::{extend, pass_through};
-use crate::scope::{Attribute, Bound, Scope};
+use crate::scope::Bound;
 use crate::{embed_expr, errors};
 
 const NO_VALUE_COLUMNS: Condition = Condition::new("UNPIVOT_REQUIRES_VALUE_COLUMNS", "42K0A", Analysis);
@@ -95,8 +95,6 @@ impl Analyzer<'_> {
         self.successors.borrow_mut().extend(copied);
     }
 
-    /// SQL's pivot groups by the visible columns that it does not read, so only copies of the keys are left visible,
-    /// under names that nothing can refer to.
     pub(super) fn grouped_pivot(
         &self,
         input: Bound,
@@ -106,12 +104,10 @@ impl Analyzer<'_> {
     ) -> Result<Bound> {
         let mut keys = self.named_items(&input, groups, environment)?;
         let plan = self.attach(input.plan, keys.iter_mut().map(|key| &mut key.expr).collect())?;
-        let unnamed = |key: &NamedExpr| Attribute::from(Column { name: "\0".into(), ..key.column.clone() });
-        let hidden = input.scope.attributes().cloned().collect();
-        let scope = Scope { visible: keys.iter().map(unnamed).collect(), hidden, ..Scope::default() };
-        let mut pivoted = self.pivot(Bound { plan: extend(plan, keys.clone()), scope }, pivot, environment)?;
+        let columns = keys.iter().map(|key| key.column.clone().into()).collect_vec();
+        let input = Bound { plan: extend(plan, keys.clone()), scope: input.scope };
+        let pivoted = self.pivot(input, pivot, Some(&columns), environment)?;
         self.note_copies(&keys);
-        pivoted.scope.visible.iter_mut().zip(keys).for_each(|(attribute, key)| attribute.column.name = key.column.name);
         Ok(pivoted)
     }
 

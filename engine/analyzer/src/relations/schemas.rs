@@ -91,6 +91,12 @@ impl Analyzer<'_> {
             }
             all = self.merged_fields(&all, &input.scope.columns().map(Column::field).collect_vec());
         }
+        if !allow_missing
+            && inputs.iter().skip(1).all(|input| input.scope.visible.len() == all.len())
+            && inputs[0].scope.visible.len() < all.len()
+        {
+            return Err(errors::NUM_COLUMNS.error("The first input of the union lacks columns that the others have."));
+        }
         let fit = if allow_missing { Fit::Fill } else { Fit::Reorder };
         let align = |input: Bound| {
             let (mut visible, mut added) = (Vec::new(), Vec::new());

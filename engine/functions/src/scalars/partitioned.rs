@@ -45,7 +45,8 @@ pub fn register(registry: &mut Registry) {
 
     registry.kernel("slice_of", |call| {
         let constant = |index| Ok::<_, Error>(i128::from(call.reader::<i64>(index)?.get(0).unwrap_or(1)));
-        let (start, step, count, parts) = (constant(1)?, constant(2)?, constant(3)? as u64, constant(4)?);
+        let (start, step, count) = (constant(1)?, constant(2)?, constant(3)? as u64);
+        let parts = i128::from(call.reader::<i32>(4)?.get(0).unwrap_or(1));
         let slice =
             |value: i64| ((((i128::from(value) - start) / step + 1) * parts - 1) / i128::from(count.max(1))) as i32;
         if call.types[0] == T::Int { call.map(|value: i32| slice(value.into())) } else { call.map(slice) }

@@ -105,6 +105,7 @@ impl<'a> Workers<'a> {
         if threads == 0 {
             return Ok(());
         }
+        let progress = self.context.progress.begin(morsels.size_hint().1.unwrap_or(0));
         let source = self.sources_run.fetch_add(1, Ordering::Relaxed);
         let (queue, turnstile) = (Mutex::new(morsels.fuse().enumerate()), Turnstile::default());
         let next = || queue.lock().next();
@@ -120,6 +121,7 @@ impl<'a> Workers<'a> {
                 })?;
                 chain.flush(&turn)?;
                 turnstile.complete(morsel);
+                progress.complete_one();
             }
             Ok(())
         })

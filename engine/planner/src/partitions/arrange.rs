@@ -3,10 +3,10 @@
 use fulmen_common::settings::SHUFFLE_PARTITIONS;
 use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::partitions::{Arrangement, MAX_PARTITIONS, Step, call, int, stateful_call};
-use fulmen_plan::{Apply, Expr, Node, Operation, Plan, SortKey};
+use fulmen_plan::{Apply, ArithmeticOp, Expr, Node, Operation, Plan, SortKey};
 
 use super::functions::{evaluate_stateful, observes};
-use super::{Need, Numbers, Resolver, add_step, number_column, slice_of, slice_range};
+use super::{Need, Numbers, Resolver, add_step, arithmetic, number_column, slice_of, slice_range};
 use crate::stages::stored_bytes;
 
 /// Spark merges the partitions of a shuffle whose count it chose itself into ones between these sizes.
@@ -35,7 +35,6 @@ impl Resolver<'_> {
         if !shows {
             return self.walk(plan, need);
         }
-        let shuffled = self.settings.number(&SHUFFLE_PARTITIONS).clamp(1, MAX_PARTITIONS.into()) as u32;
         Ok(match arrangement {
             Arrangement::Slices(partitions) => slice_range(plan, partitions),
             Arrangement::Distribute | Arrangement::Broadcast => self.distributed(plan, need)?,
@@ -59,45 +58,66 @@ impl Resolver<'_> {
             }
             Arrangement::RoundRobin(partitions) => {
                 let mut turn = vec![stateful_call("round_robin", vec![int(partitions)], DataType::Int)];
-                self.prepare_keys(plan, &mut turn, need)?;
+                self.prepare_keys(plan, &mut turn, Need { numbers: false, ..need })?;
                 regroup(plan, turn.swap_remove(0), partitions)
             }
             Arrangement::ById(partitions) => {
-                self.prepare_keys(plan, &mut args, need)?;
+                self.prepare_keys(plan, &mut args, Need { numbers: false, ..need })?;
                 regroup(plan, args.swap_remove(0), partitions)
             }
-            Arrangement::Hash(given) => {
-                let partitions = given.unwrap_or(shuffled);
-                self.prepare_keys(plan, &mut args, need)?;
-                args.insert(0, int(partitions));
-                let numbers = regroup(plan, call("partition_of_hash", args, DataType::Int), partitions);
-                self.merge_unless_given(plan, numbers, given, need)
-            }
+            Arrangement::Hash(given) => self.shuffle(plan, args, given, need, |_, mut keys, partitions| {
+                keys.insert(0, int(partitions));
+                call("partition_of_hash", keys, DataType::Int)
+            })?,
             Arrangement::Ranges(given, directions) => {
-                let (partitions, column) = (given.unwrap_or(shuffled), number_column());
-                self.prepare_keys(plan, &mut args, need)?;
-                add_step(plan, Step::Bound { partitions, directions }, args, vec![column.clone()]);
-                let numbers = regroup(plan, column.expr(), partitions);
-                self.merge_unless_given(plan, numbers, given, need)
+                self.shuffle(plan, args, given, need, |plan, keys, partitions| {
+                    let column = number_column();
+                    add_step(plan, Step::Bound { partitions, directions }, keys, vec![column.clone()]);
+                    column.expr()
+                })?
             }
         })
     }
 
     /// Resolves the input of a repartitioning.
-    fn prepare_keys(&mut self, input: &mut Plan, keys: &mut Vec<Expr>, need: Need) -> Result<()> {
+    fn prepare_keys(&mut self, input: &mut Plan, keys: &mut Vec<Expr>, need: Need) -> Result<Numbers> {
         let observer = keys.iter().any(observes);
-        let mut numbers = self.distributed(input, Need { numbers: observer, order: observer || need.order })?;
-        compute_keys(input, keys, &mut numbers)
+        let mut numbers =
+            self.distributed(input, Need { numbers: observer || need.numbers, order: observer || need.order })?;
+        compute_keys(input, keys, &mut numbers)?;
+        Ok(numbers)
     }
 
-    fn merge_unless_given(&self, plan: &mut Plan, numbers: Numbers, given: Option<u32>, need: Need) -> Numbers {
-        if given.is_some() || !need.numbers || !self.settings.merges_small_partitions() {
-            return numbers;
+    /// `number` gives each row's partition, from the keys and the count of partitions.
+    fn shuffle(
+        &mut self,
+        plan: &mut Plan,
+        mut keys: Vec<Expr>,
+        given: Option<u32>,
+        need: Need,
+        number: impl FnOnce(&mut Plan, Vec<Expr>, u32) -> Expr,
+    ) -> Result<Numbers> {
+        let partitions =
+            given.unwrap_or(self.settings.number(&SHUFFLE_PARTITIONS).clamp(1, MAX_PARTITIONS.into()) as u32);
+        let (bytes, merges) = (input_bytes(plan), given.is_none() && self.settings.merges_small_partitions());
+        let is_tiny = merges && bytes < SMALLEST_MERGED_BYTES;
+        let sources = self.prepare_keys(plan, &mut keys, Need { numbers: is_tiny, ..need })?;
+        let number = number(plan, keys, partitions);
+        if let Some(blocks) =
+            sources.partitions.checked_mul(partitions).filter(|blocks| is_tiny && *blocks <= MAX_PARTITIONS)
+        {
+            // The one merged partition holds all that the first source wrote, then all that the second did.
+            let before = arithmetic(ArithmeticOp::Multiply, sources.expr(), int(partitions));
+            regroup(plan, arithmetic(ArithmeticOp::Add, before, number), blocks);
+            return Ok(Numbers::SINGLE);
         }
-        let bytes = input_bytes(plan);
+        let numbers = regroup(plan, number, partitions);
+        if !merges || !need.numbers {
+            return Ok(numbers);
+        }
         let for_all_cores = (bytes / SMALLEST_MERGED_BYTES).min(self.settings.default_parallelism().into());
-        let partitions = for_all_cores.max(bytes / LARGEST_MERGED_BYTES).clamp(1, numbers.partitions.into());
-        merge(plan, numbers, partitions as u32)
+        let merged = for_all_cores.max(bytes / LARGEST_MERGED_BYTES).clamp(1, partitions.into());
+        Ok(merge(plan, numbers, merged as u32))
     }
 }
 

@@ -13,8 +13,8 @@ use fulmen_common::{DataType, Result, Settings};
 use fulmen_plan::partitions::{Arrangement, Step, call, int};
 use fulmen_plan::stored::StoredOrigin;
 use fulmen_plan::{
-    AggregateFunction, Apply, ArithmeticOp, Column, CteId, EvalMode, Expr, ExprKind, NamedExpr, Node, Operation, Plan,
-    ScanColumn,
+    AggregateFunction, Apply, ArithmeticOp, Column, CteId, EvalMode, Expr, ExprKind, Join, JoinKind, NamedExpr, Node,
+    Operation, Plan, ScanColumn, SortKey,
 };
 
 use self::functions::{evaluate_stateful, observes, resolve_partition_ids};
@@ -23,17 +23,32 @@ use crate::stages::range_rows;
 
 /// Leaves a plan that does not mention partitions as it is.
 pub(crate) fn resolve(mut plan: Plan, settings: &Settings) -> Result<Plan> {
-    let (mut observed, mut arranged) = (false, false);
+    let (mut observed, mut arranged, mut has_outer_join) = (false, false, false);
     plan.visit(&mut |plan| {
         observed |= plan.expressions().into_iter().any(observes);
         arranged |= arrangement(plan).is_some();
+        has_outer_join |= matches!(plan.node, Node::Join(Join { kind: JoinKind::Left | JoinKind::Right, .. }));
     });
-    if observed || arranged {
+    let is_small = has_outer_join && is_small(&plan);
+    if observed || arranged || is_small {
         let output = plan.output();
-        Resolver::new(settings, observed).walk(&mut plan, Need { numbers: false, order: true })?;
+        Resolver { is_small, ..Resolver::new(settings, observed) }
+            .walk(&mut plan, Need { numbers: false, order: true })?;
         plan = select(plan, &output);
     }
     Ok(plan)
+}
+
+fn is_small(plan: &Plan) -> bool {
+    const MAX_ROWS: usize = 1000;
+    let mut is_small = true;
+    plan.visit(&mut |plan| {
+        is_small &= match &plan.node {
+            Node::Stored(stored) => stored.origin == StoredOrigin::Local && stored.store.rows() <= MAX_ROWS,
+            _ => !plan.children().is_empty(),
+        };
+    });
+    is_small
 }
 
 /// The plan, and how many partitions it has. If there are several, a last column is added that numbers them.
@@ -102,12 +117,15 @@ struct Resolver<'a> {
     settings: &'a Settings,
     /// Whether anything in the plan reads partitions' numbers.
     observed: bool,
+    /// Whether the plan reads only a little local data. Spark then broadcasts the padded side of an outer join, and so
+    /// keeps the order of the other, as people who look at a few rows expect.
+    is_small: bool,
     ctes: HashMap<CteId, Numbers>,
 }
 
 impl<'a> Resolver<'a> {
     fn new(settings: &'a Settings, observed: bool) -> Self {
-        Self { settings, observed, ctes: HashMap::new() }
+        Self { settings, observed, is_small: false, ctes: HashMap::new() }
     }
 
     /// The plan may gain output columns.
@@ -126,12 +144,7 @@ impl<'a> Resolver<'a> {
                 self.ctes.insert(*id, numbers);
                 self.walk(body, need)?
             }
-            Node::Join(join) => {
-                self.walk(&mut join.left, Need::NOTHING)?;
-                self.walk(&mut join.right, Need::NOTHING)?;
-                resolve_partition_ids(plan, &int(0))?;
-                Numbers::SINGLE
-            }
+            Node::Join(_) => self.join(plan, need)?,
             Node::Scan(scan) if need.numbers => files::number(scan, self.settings),
             Node::Range { .. } if need.numbers => slice_range(plan, parallelism),
             Node::Values { rows, .. } => local(rows.len()),
@@ -197,6 +210,27 @@ impl<'a> Resolver<'a> {
         Ok(if keeps_partitions { numbers } else { Numbers { slices: numbers.slices, ..Numbers::SINGLE } })
     }
 
+    fn join(&mut self, plan: &mut Plan, need: Need) -> Result<Numbers> {
+        resolve_partition_ids(plan, &int(0))?;
+        let Node::Join(join) = &mut plan.node else { return Ok(Numbers::SINGLE) };
+        let (kept, other) = match join.kind {
+            JoinKind::Right => (&mut join.right, &mut join.left),
+            _ => (&mut join.left, &mut join.right),
+        };
+        let order = self.is_small && need.order && matches!(join.kind, JoinKind::Left | JoinKind::Right);
+        self.walk(other, Need::NOTHING)?;
+        self.walk(kept, Need { numbers: false, order })?;
+        if order {
+            let row = Column::new("row", DataType::Long, false);
+            let count = call("monotonically_increasing_id", vec![int(0)], DataType::Long);
+            Numbers::SINGLE.clone().align(kept);
+            add_step(kept, Step::Evaluate, vec![int(0), count], vec![row.clone()]);
+            let keys = vec![SortKey { expr: row.expr(), descending: false, nulls_first: true }];
+            *plan = Node::Sort { input: plan.take().into(), keys, limit: None }.into();
+        }
+        Ok(Numbers::SINGLE)
+    }
+
     fn union(&mut self, plan: &mut Plan, need: Need) -> Result<Numbers> {
         let Node::Union { inputs, columns } = &mut plan.node else { return Ok(Numbers::SINGLE) };
         let mut before = 0_u32;
@@ -204,9 +238,10 @@ impl<'a> Resolver<'a> {
             let output = input.output();
             let numbers = self.distributed(input, need)?;
             if need.numbers {
-                let (left, right) = (numbers.expr().into(), int(before).into());
-                let sum = ExprKind::Arithmetic { op: ArithmeticOp::Add, left, right, mode: EvalMode::Legacy };
-                let number = NamedExpr { column: number_column(), expr: Expr::new(sum, DataType::Int, false) };
+                let number = NamedExpr {
+                    column: number_column(),
+                    expr: arithmetic(ArithmeticOp::Add, numbers.expr(), int(before)),
+                };
                 *input = input.take().project(output.iter().map(NamedExpr::pass_through).chain([number]).collect());
                 before = before.saturating_add(numbers.partitions);
             } else {
@@ -227,6 +262,11 @@ fn arrangement(plan: &Plan) -> Option<&Arrangement> {
         Node::Apply(Apply { operation: Operation::Arrange(arrangement), .. }) => Some(arrangement),
         _ => None,
     }
+}
+
+fn arithmetic(op: ArithmeticOp, left: Expr, right: Expr) -> Expr {
+    let (left, right) = (left.into(), right.into());
+    Expr::new(ExprKind::Arithmetic { op, left, right, mode: EvalMode::Legacy }, DataType::Int, false)
 }
 
 fn number_column() -> Column {

@@ -258,6 +258,9 @@ fn is_arranged(plan: &Plan) -> bool {
         {
             true
         }
+        Node::Stored(_) => true,
+        // A longer one is not worth a shuffle.
+        Node::Range { start, end, step, .. } => end.abs_diff(*start) / step.unsigned_abs() <= 1 << 20,
         Node::With { body, .. } => is_arranged(body),
         Node::Project { .. } | Node::Filter { .. } | Node::Apply(_) | Node::Union { .. } => {
             plan.children().into_iter().any(is_arranged)
