@@ -115,14 +115,14 @@ pub fn root_query(context: &Context, relation: &proto::Relation) -> Result<Query
 }
 
 fn checked_key(relation: &proto::Relation, sql: &proto::Sql) -> String {
-    format!("{:?} {}", lower::plan_id_of(relation), sql.query)
+    format!("{:?} {sql:?}", lower::plan_id_of(relation))
 }
 
 /// `relation` is the one that holds `sql`.
 fn sql_outcome(context: &Context, relation: &proto::Relation, sql: &proto::Sql) -> Result<Outcome> {
     match context.statement(sql)? {
         Statement::Query(query) => context.session.analyze(&context.identified(query, relation)).map(Outcome::Query),
-        _ => context.session.sql(lower::sql_text(sql)?, context.cancel),
+        command => context.session.execute(command, context.cancel),
     }
 }
 

@@ -25,6 +25,7 @@ use fulmen_common::{DataType, Result, Settings};
 use fulmen_plan::{Expr, Plan, Table, Value};
 
 use analyzer::{Analyzer, Environment};
+pub use expressions::routines::{Routine, check_routine};
 pub use plans::scan;
 pub use python::{PythonHost, TableAnalysis, embed_python};
 
@@ -40,6 +41,21 @@ pub trait Catalog {
 
     /// When the statement began, and the current database. All the views that it reads see the same.
     fn statement(&self) -> Option<(i64, &str)> {
+        None
+    }
+
+    /// The value of a session variable, as a literal.
+    fn variable(&self, _name: &[String]) -> Option<Expr> {
+        None
+    }
+
+    /// A function that is written in SQL.
+    fn routine(&self, _name: &[String]) -> Result<Option<Routine>> {
+        Ok(None)
+    }
+
+    /// What the function's body knows by name, if that differs.
+    fn inside_routine<'a>(&'a self, _routine: &'a Routine) -> Option<Box<dyn Catalog + 'a>> {
         None
     }
 

@@ -7,6 +7,7 @@ mod names;
 mod origin;
 mod python;
 mod relation;
+mod routines;
 mod statement;
 mod tables;
 
@@ -22,6 +23,7 @@ pub use relation::{
     AsOf, Cte, Grouping, GroupingElement, Join, JoinCondition, JoinKind, LateralView, Nearest, Pipe, PipeOperator,
     Pivot, Read, Relation, RelationKind, Select, SetOperator, TableOptions, Unpivot,
 };
+pub use routines::{Declaration, FunctionBody, RoutineStatement, SqlFunction};
 pub use statement::{
     AnalyzeScope, CacheStatement, DatabaseAttributes, DatabaseStatement, Describe, ExplainMode, Properties, Show,
     Statement,

@@ -11,6 +11,7 @@ pub type Properties = BTreeMap<String, String>;
 #[derive(Clone, Debug)]
 pub enum Statement {
     Query(Relation),
+    Routine(crate::RoutineStatement),
     Database(DatabaseStatement),
     CreateTable(Box<CreateTable>),
     CreateView(Box<CreateView>),

@@ -140,6 +140,8 @@ settings! {
         "The zone in which timestamps are read and shown.";
     TIMESTAMP_TYPE: "spark.sql.timestampType", Kind::OneOf(&["TIMESTAMP_LTZ", "TIMESTAMP_NTZ"]), "TIMESTAMP_LTZ",
         "The type that `TIMESTAMP` stands for.";
+    SUBSTITUTE_VARIABLES: "spark.sql.variable.substitute", Kind::Boolean, "true",
+        "`${key}` in a statement stands for the value of that setting.";
     TIME_TYPE: "spark.sql.timeType.enabled", Kind::Boolean, "false",
         "Allows casts to the type `TIME`, and its functions and arithmetic.";
     LEGACY_INTERVAL: "spark.sql.legacy.interval.enabled", Kind::Boolean, "false",

@@ -13,6 +13,7 @@ mod parameters;
 mod prepared;
 mod registry;
 mod scalars;
+mod shared_arguments;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -25,5 +26,6 @@ pub use registry::{FunctionKind, kind_of, library, names, suggestions};
 pub use scalars::collections::generators::{Generator, is_generator};
 pub use scalars::collections::higher_order;
 pub use scalars::java_regex::JavaRegex;
+pub use shared_arguments::with_arguments;
 pub use stored::{StorePolicy, without_lengths};
 pub use typer::{Aggregation, Modifiers, Typer, Windowing, fold};

@@ -18,7 +18,7 @@ use crate::errors::{UNRESOLVED_ROUTINE, WRONG_NUM_ARGS};
 use crate::kernel::{BoundKernel, Invocation, Kernel};
 use crate::parameters::Parameter;
 use crate::windows::{self, WindowRule};
-use crate::{Typer, scalars};
+use crate::{Typer, scalars, shared_arguments};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FunctionKind {
@@ -173,6 +173,9 @@ impl FunctionLibrary for Library {
     fn scalar(&self, function: &Function, args: &[Expr], result: &DataType) -> Result<Arc<dyn ScalarKernel>> {
         if let Some(kernel) = scalars::partitioned::stateful_kernel(&function.name, args, result) {
             return Ok(kernel);
+        }
+        if let (shared_arguments::NAME, [lambda]) = (&*function.name, &*function.lambdas) {
+            return Ok(Arc::new(shared_arguments::Application::new(lambda)?));
         }
         let kernel = REGISTRY.kernels.get(&*function.name).ok_or_else(|| missing(function))?;
         Ok(Arc::new(BoundKernel::new(&**kernel, function, args, result)?))

@@ -14,9 +14,20 @@ fn string(text: impl Into<String>) -> Expr {
     Literal::String(text.into()).into()
 }
 
+/// Built-in functions come first among those of one name, so they need no qualifier.
+pub fn without_builtin_qualifier(name: String) -> String {
+    let has =
+        |qualifier: &&&str| name.get(..qualifier.len()).is_some_and(|start| start.eq_ignore_ascii_case(qualifier));
+    ["builtin.", "system.builtin."]
+        .iter()
+        .find(has)
+        .map_or_else(|| name.clone(), |qualifier| name[qualifier.len()..].to_owned())
+}
+
 impl Parser<'_> {
     /// What follows a function's name.
     pub fn call(&mut self, name: String) -> Result<Expr> {
+        let name = without_builtin_qualifier(name);
         let lower = name.to_ascii_lowercase();
         if matches!(lower.as_str(), "cast" | "try_cast") {
             return self.parenthesized(|parser| {

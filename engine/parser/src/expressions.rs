@@ -261,7 +261,7 @@ impl Parser<'_> {
         self.advance();
         loop {
             if self.eat("[") {
-                if self.peek().kind == Kind::String {
+                if self.peek().kind == Kind::String && !self.at_marker() {
                     let quoted = self.advance().text;
                     path += &format!("[{quoted}]");
                     last = Some(crate::literals::unquote(quoted));

@@ -79,8 +79,14 @@ impl Parser<'_> {
             let message = format!("Intervals cannot hold the unit {}.", word.text);
             parts.push((text, unit(word.text).ok_or_else(|| self.error_at(word, errors::INTERVAL_UNIT, message))?));
         }
-        let message = "The interval has an invalid value, overflows, or mixes years and months with days and time.";
-        self.total(&parts).ok_or_else(|| self.error_at(start, errors::INTERVAL_PARSING, message))
+        self.total(&parts).ok_or_else(|| {
+            let is_time = |(value, unit): &(String, Unit)| matches!(*unit, Unit::Micros(_, size) if quantity(value, size).is_some());
+            if parts.iter().all(is_time) {
+                return self.error_at(start, errors::INTERVAL_OVERFLOW, "The interval is too long.");
+            }
+            let message = "The interval has an invalid value, or mixes years and months with days and time.";
+            self.error_at(start, errors::INTERVAL_PARSING, message)
+        })
     }
 
     fn total(&self, parts: &[(String, Unit)]) -> Option<Literal> {

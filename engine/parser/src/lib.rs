@@ -3,6 +3,7 @@
 //! A statement may have [`MAX_STATEMENT_BYTES`] bytes and nest [`MAX_DEPTH`](fulmen_ast::MAX_DEPTH) levels deep. Lists,
 //! and chains of `AND`, `OR` or one set operator, do not nest.
 
+mod bindings;
 mod calls;
 mod ctes;
 mod errors;
@@ -19,6 +20,7 @@ mod pivots;
 mod primaries;
 mod queries;
 mod relations;
+mod routines;
 mod samples;
 mod statements;
 mod table_functions;
@@ -26,9 +28,10 @@ mod table_functions;
 mod tests;
 mod types;
 
-use fulmen_ast::{Expr, Name, Statement};
+use fulmen_ast::{Expr, Name, SqlFunction, Statement};
 use fulmen_common::{DataType, Result, Settings};
 
+pub use bindings::Bindings;
 pub use lexer::split_statements;
 use parser::Parser;
 
@@ -37,6 +40,16 @@ pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 /// One statement, which may end with semicolons.
 pub fn parse_statement(text: &str, settings: &Settings) -> Result<Statement> {
     Parser::parse(text, settings, Parser::whole_statement)
+}
+
+/// As [`parse_statement`], with values for its parameters.
+pub fn parse_bound_statement(text: &str, settings: &Settings, bindings: Bindings<'_>) -> Result<Statement> {
+    Parser::parse_bound(text, settings, bindings, Parser::whole_statement)
+}
+
+/// What follows the name in `CREATE FUNCTION`.
+pub fn parse_function(text: &str, settings: &Settings) -> Result<SqlFunction> {
+    Parser::parse(text, settings, Parser::sql_function)
 }
 
 /// An expression with an optional alias, as `selectExpr` takes.

@@ -43,6 +43,13 @@ impl Parser<'_> {
 
     /// Digits alone, as in a type's length.
     pub fn unsigned(&mut self) -> Result<u32> {
+        if self.at_marker() {
+            return self.marked_literal("a whole number", |literal| match *literal {
+                Literal::Int(value) => value.try_into().ok(),
+                Literal::Long(value) => value.try_into().ok(),
+                _ => None,
+            });
+        }
         let number = self.peek().text.parse().map_err(|_| self.expected("a whole number"))?;
         self.advance();
         Ok(number)
@@ -58,6 +65,11 @@ impl Parser<'_> {
     }
 
     pub fn one_string(&mut self) -> Result<String> {
+        if self.at_marker() {
+            return self.marked_literal("a string", |literal| {
+                if let Literal::String(text) = literal { Some(text.clone()) } else { None }
+            });
+        }
         if self.peek().kind != Kind::String {
             return Err(self.expected("a string"));
         }

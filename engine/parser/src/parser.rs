@@ -6,7 +6,7 @@ use fulmen_ast::{Expr, MAX_DEPTH, Name, Origin, Relation};
 use fulmen_common::{Condition, Error, Result, Settings};
 
 use crate::lexer::{Kind, Token, tokenize};
-use crate::{MAX_STATEMENT_BYTES, errors};
+use crate::{Bindings, MAX_STATEMENT_BYTES, errors};
 
 /// The most tokens' worth of expressions that forms such as `CASE x WHEN ..` may repeat.
 const MAX_REPEATED_TOKENS: usize = 4 << 20;
@@ -14,6 +14,9 @@ const MAX_REPEATED_TOKENS: usize = 4 << 20;
 pub(crate) struct Parser<'a> {
     pub text: &'a str,
     pub settings: &'a Settings,
+    pub bindings: Bindings<'a>,
+    /// The offsets of the `?`s.
+    pub positions: Vec<usize>,
     /// How many select items enclose the position.
     pub select_items: usize,
     shared_text: Arc<str>,
@@ -29,13 +32,24 @@ pub(crate) struct Parser<'a> {
 impl<'a> Parser<'a> {
     /// Applies a rule to the whole text.
     pub fn parse<T>(text: &'a str, settings: &'a Settings, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        Self::parse_bound(text, settings, Bindings::default(), rule)
+    }
+
+    pub fn parse_bound<T>(
+        text: &'a str,
+        settings: &'a Settings,
+        bindings: Bindings<'a>,
+        rule: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         if text.len() > MAX_STATEMENT_BYTES {
             return Err(errors::TOO_COMPLEX.error(format!("A statement may have {MAX_STATEMENT_BYTES} bytes at most.")));
         }
-        let (shared_text, tokens) = (text.into(), tokenize(text, settings));
+        let (shared_text, mut tokens) = (text.into(), tokenize(text, settings));
         let mut parser = Self {
             text,
             settings,
+            bindings,
+            positions: bindings.mark_positions(&mut tokens),
             select_items: 0,
             shared_text,
             tokens,
@@ -257,19 +271,6 @@ impl<'a> Parser<'a> {
 
     /// One part, or all those that `IDENTIFIER('a.b')` spells.
     fn name_parts(&mut self) -> Result<Name> {
-        if !self.at_identifier_clause() {
-            return Ok(vec![self.identifier()?]);
-        }
-        let start = self.advance();
-        self.advance();
-        let mut text = String::new();
-        while self.peek().kind == Kind::String {
-            text += &self.string()?;
-            self.eat("||");
-        }
-        if !self.eat(")") {
-            return Err(self.unsupported("IDENTIFIER of anything but string literals"));
-        }
-        crate::parse_name(&text).map_err(|_| self.error_at(start, errors::SYNTAX, format!("'{text}' is not a name.")))
+        if self.at_identifier_clause() { self.identifier_clause() } else { Ok(vec![self.identifier()?]) }
     }
 }

@@ -4,7 +4,6 @@ use fulmen_ast::{Expr, ExprKind, Literal, Name, ROW, Star, Subquery};
 use fulmen_common::Result;
 use fulmen_common::settings::REGEX_COLUMNS;
 
-use crate::errors;
 use crate::lexer::Kind;
 use crate::parser::Parser;
 
@@ -37,9 +36,7 @@ impl Parser<'_> {
                 Expr::call(ROW, items)
             }
             _ if self.eat("*") => self.star(Vec::new())?,
-            _ if start.is("?") || start.is(":") && self.ahead(1).is_identifier() => {
-                return Err(self.error_at(start, errors::UNBOUND_PARAMETER, "The parameter has no value."));
-            }
+            _ if self.at_marker() => self.marker()?.clone(),
             _ => return Err(self.expected("an expression")),
         };
         Ok(self.placed(start, expr))

@@ -9,7 +9,7 @@ use crate::parser::Parser;
 impl Parser<'_> {
     /// What follows a table function's name.
     pub fn table_function(&mut self, name: &Name) -> Result<RelationKind> {
-        let name = name.join(".");
+        let name = crate::calls::without_builtin_qualifier(name.join("."));
         if name.eq_ignore_ascii_case("json_table") {
             return Err(self.unsupported("JSON_TABLE"));
         }

@@ -45,6 +45,7 @@ pub(crate) struct State {
     pub settings: Settings,
     pub views: Views,
     pub database: String,
+    pub routines: crate::routines::Routines,
 }
 
 struct CheckedQuery {
@@ -61,6 +62,7 @@ impl Session {
             settings: defaults.clone(),
             views: Views::default(),
             database: fulmen_catalog::DEFAULT_DATABASE.into(),
+            routines: Default::default(),
         };
         let warehouse = Warehouse::new(&defaults)?;
         let shared = Shared { defaults, stages, warehouse, global_views: Mutex::default(), changes: AtomicU64::new(0) };

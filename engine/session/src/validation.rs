@@ -22,7 +22,6 @@ const FIXED: &[(&str, &str)] = &[
     ("legacy.literal.pickMinimumPrecision", "true"),
     ("legacy.percentileDiscCalculation", "false"),
     ("legacy.statisticalAggregate", "false"),
-    ("legacy.timeParserPolicy", "CORRECTED"),
     ("legacy.typeCoercion.datetimeToString.enabled", "false"),
     ("mapKeyDedupPolicy", "EXCEPTION"),
 ];

@@ -65,8 +65,21 @@ impl<'a> Context<'a> {
         self.session.analyze(&self.relation(relation)?)
     }
 
+    #[expect(deprecated, reason = "Spark 3.5 clients send parameters as `args` and `pos_args`")]
     pub fn statement(&self, sql: &proto::Sql) -> Result<ast::Statement> {
-        fulmen_parser::parse_statement(sql_text(sql)?, &self.settings)
+        let lowering = Lowering { context: self, references: &[] };
+        let named = sql.named_arguments.iter().map(|(name, value)| Ok((name.clone(), lowering.expr(value)?)));
+        let named = named.chain(sql.args.iter().map(|(name, value)| Ok((name.clone(), literals::literal(value)?))));
+        let positional = sql
+            .pos_arguments
+            .iter()
+            .map(|value| lowering.expr(value))
+            .chain(sql.pos_args.iter().map(literals::literal));
+        let arguments = fulmen_session::Arguments {
+            named: named.collect::<Result<_>>()?,
+            positional: positional.collect::<Result<_>>()?,
+        };
+        self.session.parse(&sql.query, &arguments)
     }
 
     /// Gives `lowered` the plan id of the DataFrame that it stands for.
@@ -91,15 +104,6 @@ impl<'a> Context<'a> {
 
 pub fn plan_id_of(relation: &proto::Relation) -> Option<i64> {
     relation.common.as_ref().and_then(|common| common.plan_id)
-}
-
-pub fn sql_text(sql: &proto::Sql) -> Result<&str> {
-    #[expect(deprecated, reason = "Spark 3.5 clients send parameters this way")]
-    let parameters = sql.args.len() + sql.pos_args.len() + sql.named_arguments.len() + sql.pos_arguments.len();
-    if parameters > 0 {
-        return Err(Error::unsupported("SQL parameters"));
-    }
-    Ok(&sql.query)
 }
 
 pub fn table_name(text: &str) -> Result<ast::Name> {

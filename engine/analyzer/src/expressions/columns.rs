@@ -11,7 +11,8 @@ use crate::relations::inline_outputs;
 use crate::scope::{Attribute, unresolved_column};
 
 /// Functions that may be called without parentheses.
-const NILADIC: &[&str] = &["current_date", "current_timestamp", "current_user", "session_user", "user"];
+const NILADIC: &[&str] =
+    &["current_date", "current_time", "localtime", "current_timestamp", "current_user", "session_user", "user"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Source {
@@ -38,6 +39,7 @@ impl Binder<'_> {
                 [name] if let Some(item) = aliased(name) => item.bind(&self.with_aliases(&[])),
                 [name] if NILADIC.contains(&name.to_lowercase().as_str()) => self.analyzer.typer.call(name, Vec::new()),
                 [name] if name.eq_ignore_ascii_case("grouping__id") => self.grouping("grouping_id", &[]),
+                _ if let Some(value) = self.variable(name)? => Ok(value),
                 _ => {
                     let outputs =
                         self.outputs.iter().filter(|_| self.clause != Clause::Select).map(|output| &output.attribute);

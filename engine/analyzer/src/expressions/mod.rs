@@ -9,6 +9,7 @@ mod literals;
 mod named_arguments;
 mod naming;
 mod python;
+pub(crate) mod routines;
 mod stars;
 mod string_names;
 mod windows;
@@ -241,6 +242,7 @@ impl<'a> Binder<'a> {
                 }
                 _ => Err(errors::NOT_A_VARIANT.error("':' reads a path from a VARIANT only.")),
             },
+            (_, None) if let Some(value) = self.sql_function(call)? => Ok(value),
             _ => {
                 let args = self.arguments(&call.args)?;
                 if let [left, right] = args.as_slice()

@@ -17,6 +17,7 @@ pub(crate) struct NameParts {
     pub arguments: HashMap<*const ast::Call, super::string_names::Arguments>,
     /// The column that each call of `window` or `session_window` stands for.
     pub time_windows: HashMap<*const ast::Call, Expr>,
+    pub routines: HashMap<*const ast::Call, crate::Routine>,
     pub fields: HashMap<*const ExprKind, String>,
     pub outer_columns: HashMap<*const ExprKind, String>,
     /// Of arithmetic on anything but two numbers, and of inequalities with a decimal.
@@ -86,7 +87,7 @@ impl Binder<'_> {
         let is_column = match &named.kind {
             ExprKind::Column { name, plan_id } => match self.reference(name, *plan_id)? {
                 Some(found) => !cast || found.fields.is_empty(),
-                None => name.concat().eq_ignore_ascii_case("grouping__id"),
+                None => name.concat().eq_ignore_ascii_case("grouping__id") || self.variable_text(name).is_some(),
             },
             _ => true,
         };
@@ -135,8 +136,10 @@ impl Binder<'_> {
                         _ => column + &fields,
                     }
                 }
-                _ => format!("{}()", name.join(".").to_lowercase().replace("__", "_")),
+                _ if let Some(text) = self.variable_text(name) => text,
+                _ => fulmen_functions::call_text(&name.join(".").replace("__", "_"), &[], false),
             },
+            ExprKind::Call(call) if let Some(text) = self.sql_function_text(call)? => text,
             ExprKind::Call(call) => self.call_text(call)?,
             ExprKind::Cast { input, to, or_null } => {
                 format!(

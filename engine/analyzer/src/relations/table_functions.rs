@@ -38,6 +38,7 @@ impl Analyzer<'_> {
                 let (plan, columns) = self.generate(Plan::one_row(), generator, &[])?;
                 Ok(Bound { plan, scope: Scope::of(columns) })
             }
+            _ if let Some(rows) = self.sql_table_function(name, args, environment)? => Ok(rows),
             _ if kind_of(name).is_some() => Err(NOT_A_TABLE_FUNCTION.error(format!("`{name}` gives no table."))),
             _ => Err(UNKNOWN.error(format!("There is no table function named `{name}`."))),
         }

@@ -75,7 +75,10 @@ impl Analyzer<'_> {
             .borrow_mut()
             .time_windows
             .extend(calls.into_iter().map(|call| (std::ptr::from_ref(call), column.expr())));
-        scope.hidden.push(column.into());
+        // A column that the input has keeps its name.
+        if !scope.columns().any(|other| self.matcher.same(&other.name, &column.name)) {
+            scope.visible.push(column.into());
+        }
         Ok(Bound { plan, scope })
     }
 

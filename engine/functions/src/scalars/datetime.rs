@@ -154,9 +154,4 @@ impl Typer {
             .is_some_and(|on| on.trim().eq_ignore_ascii_case("true"));
         if enabled && digits > 6 { Err(Error::unsupported("timestamps with nanoseconds")) } else { Ok(()) }
     }
-
-    /// Takes its current time from another, for a part of the same statement that has its own settings.
-    pub fn at_time_of(self, other: &Self) -> Self {
-        Self { now_micros: other.now_micros, ..self }
-    }
 }

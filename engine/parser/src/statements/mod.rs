@@ -22,22 +22,12 @@ const UNSUPPORTED: &[&str] = &[
     "BEGIN",
     "CALL",
     "CREATE FLOW",
-    "CREATE FUNCTION",
     "CREATE INDEX",
     "CREATE MATERIALIZED VIEW",
-    "CREATE OR REPLACE FUNCTION",
-    "CREATE OR REPLACE TEMPORARY FUNCTION",
     "CREATE STREAMING TABLE",
-    "CREATE TEMPORARY FUNCTION",
-    "DECLARE",
-    "DROP FUNCTION",
     "DROP INDEX",
-    "DROP TEMPORARY",
-    "EXECUTE IMMEDIATE",
     "LIST",
     "SET PATH",
-    "SET VAR",
-    "SET VARIABLE",
 ];
 
 const DATABASE: &[&str] = &["DATABASE", "SCHEMA", "NAMESPACE"];
@@ -53,6 +43,9 @@ impl Parser<'_> {
         let is_setting = self.at("SET") && self.ahead(2).is_any(&["=", "."]);
         if let Some(words) = UNSUPPORTED.iter().find(|words| self.at(words) && !is_setting) {
             return Err(self.unsupported(&format!("the statement {words}")));
+        }
+        if let Some(statement) = self.routine_statement()? {
+            return Ok(Statement::Routine(statement));
         }
         let of_database = self.ahead(1).is_any(DATABASE);
         match self.peek().text.to_ascii_uppercase().as_str() {

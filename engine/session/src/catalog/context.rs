@@ -1,6 +1,6 @@
 //! What one statement sees of its session and of the catalog, and how it finds things by name.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -28,6 +28,9 @@ pub(crate) struct Context<'a> {
     pub database: String,
     pub cancel: CancellationToken,
     pub now_micros: i64,
+    pub routines: crate::routines::Routines,
+    /// How many calls of SQL functions have been replaced by their bodies.
+    pub routine_calls: Cell<usize>,
     views: Views,
     global_views: Views,
     /// Read when first needed, so that a query over temporary views touches no file of the catalog.
@@ -60,7 +63,7 @@ impl Found {
 impl Session {
     pub(crate) fn context(&self, cancel: &CancellationToken) -> Context<'_> {
         let blank = self.blank_query();
-        let State { settings, views, database, .. } = self.state.lock().clone();
+        let State { settings, views, database, routines } = self.state.lock().clone();
         Context {
             session: self,
             settings,
@@ -69,6 +72,8 @@ impl Session {
             now_micros: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64),
             views,
             global_views: self.shared.global_views.lock().clone(),
+            routines,
+            routine_calls: Cell::new(0),
             snapshot: RefCell::default(),
             blank,
         }

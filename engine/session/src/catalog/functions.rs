@@ -16,7 +16,6 @@ impl Names<'_> {
     }
 }
 
-#[expect(dead_code)]
 impl Context<'_> {
     fn function_name(&self, name: &[String]) -> Result<ObjectName> {
         self.object_name(name).map(|name| ObjectName { name: name.name.to_lowercase(), ..name })

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use fulmen_analyzer::{Catalog, embed_plan};
+use fulmen_analyzer::{Catalog, Routine, embed_plan};
 use fulmen_ast as ast;
 use fulmen_catalog::ObjectName;
 use fulmen_common::{Result, Settings};
@@ -28,12 +28,25 @@ pub(crate) struct Names<'a> {
     pub defining: Option<&'a [String]>,
     /// How many views enclose this place.
     pub depth: usize,
+    /// Inside a stored view, where no variable or temporary function is in sight.
+    pub lasting: bool,
+    pub trace: Option<&'a crate::routines::Trace>,
 }
 
 impl<'a> Names<'a> {
     pub fn of(context: &'a Context<'a>) -> Self {
         let (settings, database) = (&context.settings, &context.database);
-        Self { context, settings, database, visible: None, used: None, defining: None, depth: 0 }
+        Self {
+            context,
+            settings,
+            database,
+            visible: None,
+            used: None,
+            defining: None,
+            depth: 0,
+            lasting: false,
+            trace: None,
+        }
     }
 
     pub fn plan(&self, relation: &ast::Relation) -> Result<Plan> {
@@ -82,6 +95,7 @@ impl<'a> Names<'a> {
 impl Catalog for Names<'_> {
     fn relation(&self, name: &[String]) -> Result<Option<Arc<ast::Relation>>> {
         let Some(found) = self.find(name)? else { return Ok(None) };
+        self.trace.inspect(|trace| trace.reads_data.set(true));
         let full_name = found.full_name();
         if self.defining == Some(&full_name) {
             return Err(errors::RECURSIVE_VIEW.error(format!("The view {} would refer to itself.", quoted(name))));
@@ -107,6 +121,18 @@ impl Catalog for Names<'_> {
 
     fn python(&self) -> Option<&dyn fulmen_analyzer::PythonHost> {
         Some(self.context.session)
+    }
+
+    fn variable(&self, name: &[String]) -> Option<fulmen_plan::Expr> {
+        self.variable_value(name)
+    }
+
+    fn routine(&self, name: &[String]) -> Result<Option<Routine>> {
+        self.called_routine(name)
+    }
+
+    fn inside_routine<'r>(&'r self, routine: &'r Routine) -> Option<Box<dyn Catalog + 'r>> {
+        Some(Box::new(self.in_body(routine)))
     }
 
     fn relation_names(&self) -> Vec<String> {

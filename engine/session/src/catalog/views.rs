@@ -105,7 +105,12 @@ impl Names<'_> {
         let ast::Statement::Query(relation) = fulmen_parser::parse_statement(&view.text, &settings)? else {
             return Err(errors::VIEW_SCHEMA_CHANGED.error(format!("The text of {} is not a query.", quoted(name))));
         };
-        self.inside(view, &settings, &BTreeSet::new()).view_plan(name, &relation, view, &schema::fields_of(table)?)
+        Names { lasting: true, ..self.inside(view, &settings, &BTreeSet::new()) }.view_plan(
+            name,
+            &relation,
+            view,
+            &schema::fields_of(table)?,
+        )
     }
 
     fn inside<'v>(&'v self, view: &'v View, settings: &'v Settings, over: &'v BTreeSet<Address>) -> Names<'v> {

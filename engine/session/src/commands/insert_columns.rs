@@ -58,7 +58,9 @@ impl Context<'_> {
         } else {
             insert.columns.iter().map(listed).collect::<Result<_>>()?
         };
-        let plan = self.plan_with_defaults(query, if insert.by_name { &[] } else { &targets })?;
+        let plan = self.plan_with_defaults(query, if insert.by_name { 0 } else { targets.len() }, |position| {
+            self.default_of(&targets[position])
+        })?;
         let output = plan.output();
         let (given, wanted) = (output.len(), targets.len());
         if given > wanted || given < wanted && !insert.by_name {
@@ -101,7 +103,12 @@ impl Context<'_> {
     }
 
     /// `DEFAULT` is a column's name wherever there is such a column, and else the target's default.
-    fn plan_with_defaults(&self, mut query: ast::Relation, targets: &[Field]) -> Result<Plan> {
+    pub(crate) fn plan_with_defaults(
+        &self,
+        mut query: ast::Relation,
+        count: usize,
+        default: impl Fn(usize) -> Result<ast::Expr>,
+    ) -> Result<Plan> {
         let unresolved = match self.plan(&query) {
             Err(error)
                 if error.condition().name.starts_with("UNRESOLVED_COLUMN")
@@ -113,13 +120,13 @@ impl Context<'_> {
         };
         let mut replaced = false;
         for row in outermost_rows(&mut query) {
-            for (cell, target) in row.iter_mut().zip(targets) {
+            for (position, cell) in row.iter_mut().take(count).enumerate() {
                 let cell = match cell {
                     ast::Expr { kind: ExprKind::Alias { input, .. }, .. } => input,
                     cell => cell,
                 };
                 if is_default(cell) {
-                    (*cell, replaced) = (self.default_of(target)?, true);
+                    (*cell, replaced) = (default(position)?, true);
                 } else if holds_default(cell) {
                     return Err(errors::DEFAULT_PLACEMENT.error("DEFAULT cannot be a part of an expression."));
                 }

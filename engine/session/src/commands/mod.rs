@@ -40,7 +40,7 @@ impl Outcome {
 impl Session {
     /// Analyzes a query, or carries out a command.
     pub fn sql(&self, statement: &str, cancel: &CancellationToken) -> Result<Outcome> {
-        self.execute(fulmen_parser::parse_statement(statement, &self.settings())?, cancel)
+        self.execute(self.parse(statement, &crate::Arguments::default())?, cancel)
     }
 
     pub fn execute(&self, statement: Statement, cancel: &CancellationToken) -> Result<Outcome> {
@@ -48,6 +48,7 @@ impl Session {
         let done = |outcome: Result<()>| outcome.map(|()| Query::constant(&[], Vec::new()));
         let rows = match statement {
             Statement::Query(relation) => return Ok(Outcome::Query(context.query(context.plan(&relation)?))),
+            Statement::Routine(statement) => context.routine_statement(statement),
             Statement::Database(statement) => done(context.database_statement(statement)),
             Statement::CreateTable(table) => done(context.create_table_statement(*table)),
             Statement::CreateView(view) => done(context.create_view(*view)),
@@ -67,7 +68,9 @@ impl Session {
             Statement::Cache(statement) => done(context.cache_statement(statement)),
             Statement::Show(show) => context.show(show),
             Statement::Describe(describe) => context.describe(describe),
-            Statement::Set { key, value } => self.set_and_show(&key, &value),
+            Statement::Set { key, value } => context
+                .check_not_variable(&key)
+                .and_then(|()| self.set_and_show(key.strip_prefix("hivevar:").unwrap_or(&key), &value)),
             Statement::SetTimeZone(zone) => context.set_time_zone(zone),
             Statement::ShowSettings { verbose: true, .. } => Ok(self.describe_settings()),
             Statement::ShowSettings { key, verbose: false } => Ok(self.show_settings(key.as_deref())),

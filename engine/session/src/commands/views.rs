@@ -107,9 +107,10 @@ impl Context<'_> {
     }
 
     fn define(&self, full_name: &[String], view: &CreateView) -> Result<Definition> {
-        let used = RefCell::default();
+        let (used, trace) = (RefCell::default(), crate::routines::Trace::default());
         let defining = view.or_replace.then_some(full_name);
-        let plan = Names { used: Some(&used), defining, ..self.names() }.plan(&view.query.relation)?;
+        let plan =
+            Names { used: Some(&used), defining, trace: Some(&trace), ..self.names() }.plan(&view.query.relation)?;
         let mut fields: Vec<_> = plan.output().iter().map(Column::field).collect();
         let query_columns = fields.iter().map(|field| field.name.to_string()).collect();
         let (given, count) = (view.columns.len(), fields.len());
@@ -128,6 +129,11 @@ impl Context<'_> {
         if let Some(temporary) = over.first().filter(|_| is_persistent) {
             let message = format!("{} would outlive the temporary view `{}`.", quoted(full_name), temporary.name);
             return Err(errors::TEMPORARY_REFERENCE.error(message));
+        }
+        if is_persistent {
+            trace.check_lasting(full_name)?;
+            // Only its text is kept, which must need no parameter or variable.
+            fulmen_parser::parse_statement(&view.query.text, &self.settings)?;
         }
         if is_persistent && given == 0 && !self.settings.flag(&VIEW_ALIASES_GENERATED) {
             check_aliases(&view.query.relation, &plan)?;

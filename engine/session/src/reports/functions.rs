@@ -19,6 +19,7 @@ pub(crate) struct Listed {
 
 pub(crate) enum Source {
     BuiltIn,
+    Temporary,
     Stored { database: String, function: std::sync::Arc<Function> },
 }
 
@@ -45,7 +46,8 @@ impl Listed {
 impl Context<'_> {
     fn session_functions(&self) -> impl Iterator<Item = Listed> {
         let built_in = fulmen_functions::names().into_iter().chain(SYNTAX.iter().copied());
-        built_in.map(|name| Listed { name: name.into(), source: Source::BuiltIn })
+        let temporary = self.temporary_functions().map(|name| Listed { name: name.clone(), source: Source::Temporary });
+        built_in.map(|name| Listed { name: name.into(), source: Source::BuiltIn }).chain(temporary)
     }
 
     pub(super) fn list_functions(&self, database: Option<&[String]>, pattern: Option<&str>) -> Result<Vec<Listed>> {
@@ -79,22 +81,22 @@ impl Context<'_> {
     }
 
     pub(super) fn describe_function(&self, name: &[String], extended: bool) -> Result<Query> {
-        let function = self.find_function(name)?;
-        let mut lines = vec![format!("Function: {}", function.full_name())];
-        lines.extend(function.comment().map(|comment| format!("Comment: {comment}")));
-        match &function.source {
-            Source::BuiltIn => lines.push(format!(
-                "Usage: A built-in {} function, as in Spark's function reference.",
-                match kind_of(&function.name) {
+        let is_built_in = self.function(name)?.is_some_and(|function| function.is_built_in());
+        let lines = match self.describe_sql_function(name, extended)?.filter(|_| !is_built_in) {
+            Some(lines) => lines,
+            None => {
+                let name = self.find_function(name)?.full_name();
+                let kind = match kind_of(&name) {
                     Some(FunctionKind::Aggregate) => "aggregate",
                     Some(FunctionKind::Window) => "window",
                     _ => "SQL",
-                }
-            )),
-            Source::Stored { function, .. } => {
-                lines.extend(extended.then(|| format!("Definition: {}", function.definition)))
+                };
+                vec![
+                    format!("Function: {name}"),
+                    format!("Usage: A built-in {kind} function, as in Spark's function reference."),
+                ]
             }
-        }
+        };
         Ok(texts(["function_desc"], lines.into_iter().map(|line| [line])))
     }
 }
