@@ -157,9 +157,9 @@ def tpch(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server():
+def server(tmp_path_factory):
     """A driver without executors, shared by all tests."""
-    shared = Server()
+    shared = Server("--conf", f"spark.sql.warehouse.dir={tmp_path_factory.mktemp('warehouse')}")
     yield shared
     shared.stop()
 

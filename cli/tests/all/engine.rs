@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::RecordBatch;
-use fulmen_common::settings::{BROADCAST_THRESHOLD, ENGINE, INSTRUCTION_SET, RUNTIME, THREADS};
+use fulmen_common::settings::{BROADCAST_THRESHOLD, ENGINE, INSTRUCTION_SET, RUNTIME, THREADS, WAREHOUSE};
 use fulmen_common::{Field, Result, Settings};
 use fulmen_plan::Value;
 use fulmen_plan::kernels::Zone;
@@ -39,6 +39,7 @@ static TOKIO: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 pub struct Engine {
     pub name: &'static str,
     session: Arc<Session>,
+    _warehouse: tempfile::TempDir,
 }
 
 pub struct Answer {
@@ -52,7 +53,9 @@ impl Engine {
         for (key, value) in variant.settings {
             settings.set(key, value).unwrap();
         }
-        Self { name: variant.name, session: Session::new(settings, None).unwrap() }
+        let warehouse = tempfile::tempdir().unwrap();
+        settings.set(WAREHOUSE.key, warehouse.path().to_str().unwrap()).unwrap();
+        Self { name: variant.name, session: Session::new(settings, None).unwrap(), _warehouse: warehouse }
     }
 
     pub fn run(&self, sql: &str) -> Result<Answer> {

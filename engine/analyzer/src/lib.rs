@@ -5,6 +5,7 @@
 //! a join beneath the operator that reads the placeholder.
 
 mod analyzer;
+mod characters;
 mod collations;
 mod dialect;
 mod errors;
@@ -25,6 +26,7 @@ use fulmen_common::{DataType, Result, Settings};
 use fulmen_plan::{Expr, Plan, Table, Value};
 
 use analyzer::{Analyzer, Environment};
+pub use characters::{DECLARED_TYPE, declared_type};
 pub use expressions::routines::{Routine, check_routine};
 pub use plans::scan;
 pub use python::{PythonHost, TableAnalysis, embed_python};
@@ -37,6 +39,11 @@ pub trait Catalog {
     /// The parts that may qualify the columns of a view or table, which include its database's name.
     fn qualifier(&self, name: &[String]) -> Result<ast::Name> {
         Ok(name.to_vec())
+    }
+
+    /// A stored table, read with these options besides its own. `None` for anything else.
+    fn table_with_options(&self, _name: &[String], _options: &ast::Properties) -> Result<Option<Plan>> {
+        Ok(None)
     }
 
     /// When the statement began, and the current database. All the views that it reads see the same.

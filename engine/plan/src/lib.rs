@@ -4,6 +4,7 @@
 //! A plan is plain data: it names functions instead of holding them, so it can be compared, hashed and sent to
 //! executors as it is.
 
+pub mod absent;
 mod aggregate;
 mod apply;
 pub mod arrow_types;

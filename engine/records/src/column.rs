@@ -6,11 +6,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryViewArray, BooleanArray, BooleanBufferBuilder, NullArray, make_view};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::IntervalMonthDayNano;
-use fulmen_common::{DataType as T, Error, Result};
-use fulmen_plan::OrFulmen;
+use fulmen_common::{DataType as T, Error, Field, Result};
 use fulmen_plan::kernels::primitive_array;
 use fulmen_plan::kernels::variant::Variant;
-use fulmen_plan::scalar::{list_array, map_array, struct_array};
+use fulmen_plan::scalar::{list_array, map_array, struct_array, to_array};
+use fulmen_plan::{OrFulmen, Value, absent};
 
 /// A view holds strings up to this length itself.
 const INLINE_BYTES: usize = 12;
@@ -32,6 +32,9 @@ pub struct Column {
     bytes: Vec<u8>,
     /// Whether some value was not added as text.
     has_binary: bool,
+    /// A table's default for records that lack the column, and those of the null rows that get it.
+    default: Option<Value>,
+    absent: Vec<usize>,
 }
 
 impl Column {
@@ -40,12 +43,28 @@ impl Column {
         let children = match data_type {
             T::Array { element, .. } => vec![Self::new(element)],
             T::Map { key, value, .. } => vec![Self::new(key), Self::new(value)],
-            T::Struct(fields) => fields.iter().map(|field| Self::new(&field.data_type)).collect(),
+            T::Struct(fields) => fields.iter().map(Self::of).collect(),
             T::Variant => vec![Self::new(&T::Binary), Self::new(&T::Binary)],
             _ => Vec::new(),
         };
-        let (nulls, words, wide, views, blocks, bytes) = Default::default();
-        Self { data_type: data_type.clone(), children, nulls, words, wide, views, blocks, bytes, has_binary: false }
+        let (nulls, words, wide, views, blocks, bytes, default, absent) = Default::default();
+        Self {
+            data_type: data_type.clone(),
+            children,
+            nulls,
+            words,
+            wide,
+            views,
+            blocks,
+            bytes,
+            has_binary: false,
+            default,
+            absent,
+        }
+    }
+
+    pub fn of(field: &Field) -> Self {
+        Self { default: absent::value(field), ..Self::new(&field.data_type) }
     }
 
     #[inline]
@@ -132,8 +151,16 @@ impl Column {
     #[inline]
     pub fn close_struct(&mut self) {
         let row = self.words.len();
-        self.children.iter_mut().filter(|child| child.len() == row).for_each(Self::push_null);
+        self.children.iter_mut().filter(|child| child.len() == row).for_each(Self::push_absent);
         self.words.push(0);
+    }
+
+    #[inline]
+    pub fn push_absent(&mut self) {
+        if self.default.is_some() {
+            self.absent.push(self.len());
+        }
+        self.push_null();
     }
 
     #[inline]
@@ -157,6 +184,7 @@ impl Column {
     #[recursive::recursive]
     pub fn truncate(&mut self, rows: usize) {
         self.nulls.truncate(self.nulls.partition_point(|&row| row < rows));
+        self.absent.truncate(self.absent.partition_point(|&row| row < rows));
         self.words.truncate(rows);
         self.wide.truncate(rows);
         self.views.truncate(rows);
@@ -165,8 +193,16 @@ impl Column {
     }
 
     /// Takes the rows, and leaves the column empty.
-    #[recursive::recursive]
     pub fn finish(&mut self) -> Result<ArrayRef> {
+        let present = self.finish_present()?;
+        let Some(default) = self.default.clone().filter(|_| !self.absent.is_empty()) else { return Ok(present) };
+        let mut sources: Vec<_> = (0..present.len()).map(|row| (0, row)).collect();
+        self.absent.drain(..).for_each(|row| sources[row] = (1, 0));
+        arrow::compute::interleave(&[&*present, &*to_array(&[default], &self.data_type)?], &sources).or_fulmen()
+    }
+
+    #[recursive::recursive]
+    fn finish_present(&mut self) -> Result<ArrayRef> {
         let (rows, words) = (self.len(), take(&mut self.words));
         let nulls = (!self.nulls.is_empty()).then(|| {
             let mut valid = BooleanBufferBuilder::new(rows);

@@ -15,6 +15,7 @@ use crate::Query;
 use crate::catalog::{Views, Warehouse};
 use crate::validation::check_value;
 
+const STATIC_SQL_SETTING: Condition = Condition::new("CANNOT_MODIFY_STATIC_CONFIG", "46110", ErrorKind::Analysis);
 const STATIC_SETTING: Condition = Condition::new("CANNOT_MODIFY_CONFIG", "46110", ErrorKind::Analysis);
 
 /// An analyzed plan has fixed the current time and the list of its files, so it is reused only this soon.
@@ -156,7 +157,8 @@ impl Session {
 
 fn check_modifiable(key: &str) -> Result<()> {
     if Session::is_static(key) {
-        return Err(STATIC_SETTING.error(format!("\"{key}\" is read at start-up; give it there with --conf.")));
+        let condition = if key.starts_with("spark.sql.") { STATIC_SQL_SETTING } else { STATIC_SETTING };
+        return Err(condition.error(format!("\"{key}\" is read at start-up; give it there with --conf.")));
     }
     Ok(())
 }

@@ -28,7 +28,6 @@ pub use fulmen_records::spark_json;
 pub use delta::is_delta;
 pub use partitions::{Partition, find_partitions, partition_path};
 pub use table::{TableSource, open_partitioned, open_table};
-pub use types::nullable_field;
 
 const UNREADABLE_FOOTER: Condition =
     Condition::new("FAILED_READ_FILE.CANNOT_READ_FILE_FOOTER", "KD001", ErrorKind::Execution);

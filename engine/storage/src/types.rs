@@ -79,7 +79,7 @@ pub(crate) fn stated_fields(
 }
 
 /// Everything that is read from files may be null, at any depth.
-pub fn nullable_field(field: &Field) -> Field {
+pub(crate) fn nullable_field(field: &Field) -> Field {
     Field { data_type: nullable_type(&field.data_type), nullable: true, ..field.clone() }
 }
 

@@ -6,6 +6,7 @@ use fulmen_plan::{ColumnId, Expr};
 
 use super::{Binder, Clause, Within, string};
 use crate::analyzer::Frame;
+use crate::characters;
 use crate::errors::{self, quoted};
 use crate::relations::inline_outputs;
 use crate::scope::{Attribute, unresolved_column};
@@ -71,6 +72,29 @@ impl Binder<'_> {
             _ => {}
         }
         self.fields_of(expr, fields)
+    }
+
+    /// The arguments of a call, with the padding that a comparison of `CHAR` columns needs.
+    pub(super) fn padded(&self, function: &str, written: &[fulmen_ast::Expr], args: Vec<Expr>) -> Result<Vec<Expr>> {
+        let has_strings = args
+            .first()
+            .is_some_and(|arg| arg.data_type == fulmen_common::DataType::String || arg.data_type.is_nested());
+        if !has_strings || !characters::is_comparison(function) || written.len() != args.len() {
+            return Ok(args);
+        }
+        let mut columns = Vec::new();
+        for arg in written {
+            columns.push(match &arg.kind {
+                fulmen_ast::ExprKind::Column { name, plan_id } => self
+                    .reference(name, *plan_id)
+                    .ok()
+                    .flatten()
+                    .filter(|found| found.fields.is_empty())
+                    .map(|found| &found.attribute.column),
+                _ => None,
+            });
+        }
+        characters::pad_operands(&self.analyzer.typer, function, args, &columns)
     }
 
     fn fields_of(&self, expr: Expr, fields: &[String]) -> Result<Expr> {

@@ -183,8 +183,12 @@ impl<'a> Binder<'a> {
                 Err(errors::INVALID_STAR.error("'*' stands only in a select list or among a function's arguments."))
             }
             ExprKind::Call(call) => self.call(call),
-            ExprKind::Cast { input, to, or_null: false } => typer.cast(self.bind(input)?, &unbounded(to)),
-            ExprKind::Cast { input, to, or_null: true } => typer.try_cast(self.bind(input)?, &unbounded(to)),
+            ExprKind::Cast { input, to, or_null: false } => {
+                typer.cast(self.bind(input)?, &fulmen_functions::without_lengths(to))
+            }
+            ExprKind::Cast { input, to, or_null: true } => {
+                typer.try_cast(self.bind(input)?, &fulmen_functions::without_lengths(to))
+            }
             ExprKind::Alias { input, .. } | ExprKind::Shown { input, .. } => self.bind(input),
             ExprKind::MultiAlias { .. } => Err(errors::MULTI_ALIAS.error("Only a generator takes several aliases.")),
             ExprKind::Named { .. } => Err(Error::unsupported("named arguments here")),
@@ -259,6 +263,7 @@ impl<'a> Binder<'a> {
                         .insert(call, [left.data_type.clone(), right.data_type.clone()]);
                 }
                 self.note_arguments(call, &name, &args);
+                let args = self.padded(&name, &call.args, args)?;
                 self.analyzer.typer.call(&name, self.analyzer.seeds.complete(&name, args))
             }
         }
@@ -287,25 +292,6 @@ impl<'a> Binder<'a> {
             }
         }
         self.analyzer.typer.call("named_struct", pairs)
-    }
-}
-
-/// A cast to `CHAR` or `VARCHAR` is one to `STRING`.
-pub(crate) fn unbounded(data_type: &DataType) -> DataType {
-    match data_type {
-        DataType::Char(_) | DataType::Varchar(_) => DataType::String,
-        DataType::Array { element, contains_null } => {
-            DataType::Array { element: unbounded(element).into(), contains_null: *contains_null }
-        }
-        DataType::Map { key, value, value_contains_null } => DataType::Map {
-            key: unbounded(key).into(),
-            value: unbounded(value).into(),
-            value_contains_null: *value_contains_null,
-        },
-        DataType::Struct(fields) => DataType::Struct(
-            fields.iter().map(|field| Field { data_type: unbounded(&field.data_type), ..field.clone() }).collect(),
-        ),
-        other => other.clone(),
     }
 }
 

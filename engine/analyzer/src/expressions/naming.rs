@@ -146,7 +146,7 @@ impl Binder<'_> {
                     "{}CAST({} AS {})",
                     if *or_null { "TRY_" } else { "" },
                     self.text(input)?,
-                    super::unbounded(to).sql()
+                    fulmen_functions::without_lengths(to).sql()
                 )
             }
             ExprKind::Alias { input, name } => format!("{} AS {name}", self.text(input)?),

@@ -65,7 +65,15 @@ impl Analyzer<'_> {
             }
             _ => keys
                 .iter()
-                .map(|(left, right)| self.typer.call("=", vec![left.expr(), right.expr()]))
+                .map(|(left, right)| {
+                    let operands = crate::characters::pad_operands(
+                        &self.typer,
+                        "=",
+                        vec![left.expr(), right.expr()],
+                        &[Some(left), Some(right)],
+                    )?;
+                    self.typer.call("=", operands)
+                })
                 .collect::<Result<_>>()?,
         };
         let mut plan = self.join_plans(left_plan, &kind, right_plan, conjuncts, join.lateral)?;

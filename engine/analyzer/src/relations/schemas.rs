@@ -9,7 +9,7 @@ use fulmen_plan::{Column, Expr, NamedExpr};
 use itertools::Itertools;
 
 use crate::analyzer::{Analyzer, Environment};
-use crate::expressions::{Binder, Clause, unbounded};
+use crate::expressions::{Binder, Clause};
 use crate::plans::extend;
 use crate::scope::{Attribute, Bound, Scope, unresolved_column};
 use crate::{embed_expr, errors};
@@ -67,9 +67,17 @@ impl Analyzer<'_> {
             let (value, source) = match named.at_most_one().map_err(ambiguous)? {
                 Some(Attribute { column, .. }) => {
                     check_nullable(column.nullable, field.nullable, NULLABLE, &field.name)?;
-                    (self.fitted(&input.scope, column, &unbounded(&field.data_type), Fit::Cast)?, Some(column))
+                    (
+                        self.fitted(
+                            &input.scope,
+                            column,
+                            &fulmen_functions::without_lengths(&field.data_type),
+                            Fit::Cast,
+                        )?,
+                        Some(column),
+                    )
                 }
-                None if field.nullable => (Expr::null(unbounded(&field.data_type)), None),
+                None if field.nullable => (Expr::null(fulmen_functions::without_lengths(&field.data_type)), None),
                 None => return Err(unresolved_column(&[field.name.to_string()], input.scope.visible.iter())),
             };
             let mut named = NamedExpr::new(field.name.clone(), value);

@@ -45,32 +45,37 @@ impl Analyzer<'_> {
 
     pub(super) fn table_with_options(&self, table: &ast::TableOptions, environment: Environment<'_>) -> Result<Bound> {
         let ast::TableOptions { name, options, as_of } = table;
-        let mut read = match (self.cte(name, environment)?, self.catalog.relation(name)?.as_deref(), name.as_slice()) {
-            (None, None, [format, path]) if FORMATS.contains(&format.to_lowercase().as_str()) => {
-                ast::Read { format: format.to_lowercase(), paths: vec![path.clone()], ..ast::Read::default() }
-            }
-            (None, None, _) => return self.table(name, environment),
-            (None, Some(ast::Relation { kind: ast::RelationKind::Read(read), .. }), _) => read.clone(),
-            _ if as_of.is_some() => ast::Read::default(),
-            _ => return Err(Error::unsupported(format_args!("options for reading {}", quoted(name)))),
-        };
-        read.options.extend(options.iter().cloned());
-        let (key, value) = match as_of {
-            None => return Ok(alias(self.read(&read)?, name)),
-            Some(_) if !read.format.eq_ignore_ascii_case("delta") => {
-                return Err(errors::TIME_TRAVEL.error(format!("{} keeps no earlier versions.", quoted(name))));
-            }
-            Some(ast::AsOf::Version(version)) => ("versionasof", version.clone()),
+        let mut options: ast::Properties = options.iter().cloned().collect();
+        match as_of {
+            None => {}
+            Some(ast::AsOf::Version(version)) => options.extend([("versionasof".into(), version.clone())]),
             Some(ast::AsOf::Timestamp(moment)) => {
                 let moment = self.typer.cast(self.constant(moment, Environment::default())?, &DataType::Timestamp)?;
                 let Some(Value::String(text)) = fold(&self.typer.cast(moment, &DataType::String)?)? else {
                     return Err(errors::TIME_TRAVEL.error("TIMESTAMP AS OF takes a constant that is not null."));
                 };
-                ("timestampasof", text.to_string())
+                options.insert("timestampasof".into(), text.to_string());
             }
-        };
-        read.options.insert(key.to_owned(), value);
-        Ok(alias(self.read(&read)?, name))
+        }
+        let is_cte = self.cte(name, environment)?.is_some();
+        if !is_cte && let Some(plan) = self.catalog.table_with_options(name, &options)? {
+            return Ok(alias(plan.into(), &self.catalog.qualifier(name)?));
+        }
+        let is_known = is_cte || self.catalog.relation(name)?.is_some();
+        let no_history = || errors::TIME_TRAVEL.error(format!("{} keeps no earlier versions.", quoted(name)));
+        match name.as_slice() {
+            [format, path] if !is_known && FORMATS.contains(&format.to_lowercase().as_str()) => {
+                if as_of.is_some() && !format.eq_ignore_ascii_case("delta") {
+                    return Err(no_history());
+                }
+                let read =
+                    ast::Read { format: format.to_lowercase(), paths: vec![path.clone()], options, schema: None };
+                Ok(alias(self.read(&read)?, name))
+            }
+            _ if is_known && as_of.is_some() => Err(no_history()),
+            // As in Spark, a view takes no notice of options.
+            _ => self.table(name, environment),
+        }
     }
 
     pub(super) fn read(&self, read: &ast::Read) -> Result<Bound> {

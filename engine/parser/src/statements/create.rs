@@ -42,7 +42,11 @@ impl Parser<'_> {
             (ViewScope::Persistent, false) => {
                 let table = self.create_table(name, if_not_exists, or_replace)?;
                 if external && table.clauses.location.is_none() {
-                    return Err(self.not_allowed("An external table needs a LOCATION."));
+                    return Err(self.error_at(
+                        self.previous(),
+                        errors::NO_LOCATION,
+                        "An external table needs a LOCATION.",
+                    ));
                 }
                 Ok(Statement::CreateTable(table.into()))
             }

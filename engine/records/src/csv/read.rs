@@ -60,7 +60,7 @@ impl Parser {
         let corrupt = fields.iter().position(|field| *field.name == *options.corrupt_column());
         let (faults, _) = Faults::new(&wanted.iter().map(|&index| fields[index].clone()).collect_vec(), options);
         let columns = wanted.iter().filter(|&&index| Some(index) != corrupt).map(|&index| {
-            (index - usize::from(corrupt.is_some_and(|corrupt| corrupt < index)), Column::new(&fields[index].data_type))
+            (index - usize::from(corrupt.is_some_and(|corrupt| corrupt < index)), Column::of(&fields[index]))
         });
         let (columns, names) = (columns.collect_vec(), Faults::new(fields, options).1);
         let prunes = layout == Layout::Lines && options.flag("session.columnPruning", true)?;
@@ -156,6 +156,7 @@ impl Parser {
                         column.push_float(value)
                     }
                     Some(field) if scalars.push(column, field)? => {}
+                    None if *place >= record.len() => column.push_absent(),
                     field => {
                         column.push_null();
                         bad.extend(field.map(|_| (row, Some(index))));

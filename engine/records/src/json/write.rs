@@ -76,8 +76,13 @@ impl Writer {
     fn container(&self, out: &mut String, cell: Cell, row: usize, depth: usize) -> Result<()> {
         match cell {
             Cell::Struct(fields, cursors) => {
-                let present =
-                    fields.iter().zip(cursors).filter(|(_, cursor)| !self.omits_null_fields || !cursor.is_null(row));
+                // A field that is left out would be read as its default.
+                let has_default =
+                    |field: &Field| field.metadata.0.as_ref().is_some_and(|text| text.contains("EXISTS_DEFAULT"));
+                let present = fields
+                    .iter()
+                    .zip(cursors)
+                    .filter(|(field, cursor)| !self.omits_null_fields || !cursor.is_null(row) || has_default(field));
                 self.object(out, present.map(|(Field { name, .. }, cursor)| Ok((&**name, cursor, row))), depth)
             }
             Cell::Map(rows, [keys, values]) => {

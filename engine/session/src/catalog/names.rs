@@ -135,6 +135,15 @@ impl Catalog for Names<'_> {
         Some(Box::new(self.in_body(routine)))
     }
 
+    fn table_with_options(&self, name: &[String], options: &ast::Properties) -> Result<Option<Plan>> {
+        match self.find(name)? {
+            Some(Found::Stored(name, table)) if table.files().is_some() => {
+                self.table_plan_with(FileTable::new(name, table)?, options).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
     fn relation_names(&self) -> Vec<String> {
         let global = self.context.views(true).keys().map(|name| format!("{GLOBAL_NAMESPACE}.{name}"));
         let snapshot = self.context.snapshot().unwrap_or_default();

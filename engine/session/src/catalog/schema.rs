@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use fulmen_analyzer::{DECLARED_TYPE, declared_type};
 use fulmen_catalog::Table;
 use fulmen_common::{DataType, Error, Field, Metadata, Result};
 use fulmen_functions::without_lengths;
@@ -17,7 +18,6 @@ pub const COMMENT: &str = "comment";
 pub const CURRENT_DEFAULT: &str = "CURRENT_DEFAULT";
 /// The text of the constant that a file without the column gives.
 pub const EXISTS_DEFAULT: &str = "EXISTS_DEFAULT";
-const DECLARED_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 
 pub fn fields_of(table: &Table) -> Result<Vec<Field>> {
     match parse_type(&table.schema.to_string())? {
@@ -59,12 +59,26 @@ pub fn exposed(declared: &Field) -> Field {
 
 /// The inverse of [`exposed`].
 pub fn declared(exposed: &Field) -> Field {
-    let remembered = fact(exposed, DECLARED_TYPE).and_then(|text| fulmen_parser::parse_data_type(&text).ok());
-    let same = |declared: &DataType| without_lengths(declared).to_string() == exposed.data_type.to_string();
     let mut field = exposed.clone();
-    field.data_type = remembered.filter(same).unwrap_or(field.data_type);
+    field.data_type = declared_type(exposed).unwrap_or(field.data_type);
     set_fact(&mut field, DECLARED_TYPE, None);
     field
+}
+
+/// Files enforce no `NOT NULL`, at any depth.
+pub fn nullable(field: &Field) -> Field {
+    #[recursive::recursive]
+    fn of(data_type: &DataType) -> DataType {
+        match data_type {
+            DataType::Array { element, .. } => DataType::Array { element: of(element).into(), contains_null: true },
+            DataType::Map { key, value, .. } => {
+                DataType::Map { key: of(key).into(), value: of(value).into(), value_contains_null: true }
+            }
+            DataType::Struct(fields) => DataType::Struct(fields.iter().map(nullable).collect()),
+            flat => flat.clone(),
+        }
+    }
+    Field { data_type: of(&field.data_type), nullable: true, ..field.clone() }
 }
 
 impl Context<'_> {

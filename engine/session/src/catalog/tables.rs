@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use fulmen_catalog::{Change, Files, ObjectName, Partition, Partitions, Snapshot, Table, TableKind};
+use fulmen_catalog::{Change, Files, ObjectName, Partition, Partitions, Properties, Snapshot, Table, TableKind};
 use fulmen_common::settings::READ_SIDE_PADDING;
 use fulmen_common::{Error, Field, Result};
-use fulmen_plan::{Column, NamedExpr, Node, Plan};
+use fulmen_functions::{fold, without_lengths};
+use fulmen_plan::{Column, NamedExpr, Node, Plan, Value, absent};
 use fulmen_storage::store::join;
 use fulmen_storage::{TableSource, open_partitioned, open_table, partition_path};
 
@@ -109,7 +110,7 @@ impl Names<'_> {
         let mut opened = if table.is_delta() {
             open_table(&source, self.settings, fulmen_functions::library())?
         } else {
-            source.schema = Some(table.fields.iter().map(schema::exposed).collect());
+            source.schema = Some(table.fields.iter().map(|field| self.field_to_read(field)).collect::<Result<_>>()?);
             let partitions = table.located(&self.context.snapshot()?.partitions(&table.name));
             open_partitioned(&source, &partition_by, &partitions, self.settings, fulmen_functions::library())?
         };
@@ -117,10 +118,41 @@ impl Names<'_> {
         Ok(opened.into())
     }
 
+    fn field_to_read(&self, declared: &Field) -> Result<Field> {
+        let mut field = schema::exposed(declared);
+        if let Some(text) = schema::fact(declared, schema::EXISTS_DEFAULT) {
+            let default = self.context.constant(self.context.parse_default(declared, &text)?)?;
+            absent::declare(&mut field, &fold(&default)?.unwrap_or(Value::Null))?;
+        }
+        Ok(field)
+    }
+
+    /// Options that name a version are for Delta tables only.
+    pub fn table_plan_with(&self, mut table: FileTable, options: &Properties) -> Result<Plan> {
+        let travels = options.keys().any(|key| ["versionasof", "timestampasof"].contains(&key.to_lowercase().as_str()));
+        if travels && !table.is_delta() {
+            return Err(errors::TIME_TRAVEL.error(format!("{} keeps no earlier versions.", table.name)));
+        }
+        table.files.options.retain(|own, _| !options.keys().any(|key| key.eq_ignore_ascii_case(own)));
+        table.files.options.extend(options.clone());
+        let mut plan = self.table_plan(&table)?;
+        // Under the table's own name, a DataFrame's view would list it again without the options.
+        plan.rewrite(&mut |plan| {
+            if let Node::Scan(scan) = &mut plan.node {
+                Arc::make_mut(&mut scan.table).name = table.name.name.as_str().into();
+            }
+            Ok(())
+        })?;
+        Ok(plan)
+    }
+
     pub fn table_plan(&self, table: &FileTable) -> Result<Plan> {
         let scan = fulmen_analyzer::scan(self.open(table)?);
         let (columns, typer) = (scan.output(), self.context.typer());
-        let as_declared = |field: &Field| field.data_type == fulmen_functions::without_lengths(&field.data_type);
+        let as_declared = |field: &Field| {
+            field.data_type == without_lengths(&field.data_type)
+                && schema::fact(field, schema::EXISTS_DEFAULT).is_none()
+        };
         let names = columns.iter().map(|column| &column.name);
         if table.is_delta()
             || names.eq(table.fields.iter().map(|field| &field.name)) && table.fields.iter().all(as_declared)

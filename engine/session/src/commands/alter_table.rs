@@ -23,7 +23,7 @@ impl Context<'_> {
             (false, true) => Some((errors::EXPECT_TABLE, "a view")),
             _ => None,
         };
-        if let Some((condition, kind)) = mismatch.filter(|_| view || !matches!(action, Rename(_))) {
+        if let Some((condition, kind)) = mismatch {
             return Err(condition.error(format!("{} is {kind}.", quoted(name))));
         }
         match (action, &found) {

@@ -20,7 +20,7 @@ impl Context<'_> {
         provider: &str,
         collation: Option<&str>,
     ) -> Result<Field> {
-        let mut field = fulmen_storage::nullable_field(&definition.field);
+        let mut field = schema::nullable(&definition.field);
         if self.settings.flag(&CHAR_AS_STRING) {
             field.data_type = without_lengths(&field.data_type);
         }
@@ -40,7 +40,7 @@ impl Context<'_> {
         Ok(field)
     }
 
-    pub(super) fn parse_default(&self, field: &Field, text: &str) -> Result<ast::Expr> {
+    pub(crate) fn parse_default(&self, field: &Field, text: &str) -> Result<ast::Expr> {
         let input = fulmen_parser::parse_expression(text, &self.settings)?.into();
         Ok(ExprKind::Cast { input, to: without_lengths(&field.data_type), or_null: false }.into())
     }
@@ -69,7 +69,7 @@ impl Context<'_> {
         let cast = typer.try_cast(typed, &to).map_err(|_| wrong_type())?;
         let value = match (fold(&cast)?, StorePolicy::Strict.allows(&from, &to)) {
             (Some(value), true) => value,
-            (None, true) => return Err(refusal(errors::DEFAULT_NOT_CONSTANT, "is not a constant")),
+            (None, true) => return Err(refusal(errors::DEFAULT_NONDETERMINISTIC, "is not deterministic")),
             (Some(value), false) if !value.is_null() && converts(&from) && converts(&to) => value,
             _ => return Err(wrong_type()),
         };
@@ -101,7 +101,7 @@ impl Context<'_> {
             return Err(errors::ALTER_PARTITION_COLUMN.error(format!("The partition column {name} cannot be changed.")));
         }
         if let Some(data_type) = &change.data_type {
-            let to = fulmen_storage::nullable_field(&Field::new("", data_type.clone(), true)).data_type;
+            let to = schema::nullable(&Field::new("", data_type.clone(), true)).data_type;
             let bytes = |of: &DataType| {
                 of.with_leaves(&|leaf| if let DataType::Collated(_) = leaf { DataType::String } else { leaf.clone() })
             };

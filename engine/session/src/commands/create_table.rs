@@ -9,7 +9,7 @@ use fulmen_common::{Collation, DataType, Field, Result};
 use fulmen_plan::{Column, NamedExpr, Plan};
 use fulmen_storage::store::relative;
 use fulmen_storage::write::{Destination, SaveMode};
-use fulmen_storage::{TableSource, format, nullable_field};
+use fulmen_storage::{TableSource, format};
 
 use super::views::check_binary_collation;
 use crate::catalog::{Context, Found, check_name, schema};
@@ -62,7 +62,7 @@ impl Context<'_> {
             TableContents::Query(query) => {
                 check_binary_collation(collation.as_deref())?;
                 let plan = self.plan(&query)?;
-                let field = |column: &Column| nullable_field(&schema::declared(&column.field()));
+                let field = |column: &Column| schema::nullable(&schema::declared(&column.field()));
                 (plan.output().iter().map(field).collect(), Some(plan))
             }
         };
@@ -216,7 +216,7 @@ impl Context<'_> {
                 sort_by,
             });
         }
-        Ok(self.fields_of(&source)?.iter().map(nullable_field).collect())
+        Ok(self.fields_of(&source)?.iter().map(schema::nullable).collect())
     }
 
     fn defined_columns(&self, fields: &[Field], names: &[String]) -> Result<Vec<String>> {

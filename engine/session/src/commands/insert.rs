@@ -171,7 +171,9 @@ impl Context<'_> {
     pub(super) fn truncate(&self, name: &[String], spec: &PartitionSpec) -> Result<()> {
         let table = self.file_table(name, "TRUNCATE TABLE")?;
         if !table.files.managed && !table.is_delta() {
-            return Err(errors::NOT_ALLOWED.error(format!("The external table {} cannot be truncated.", table.name)));
+            return Err(
+                errors::TRUNCATE_EXTERNAL.error(format!("The external table {} cannot be truncated.", table.name))
+            );
         }
         let selection = self.selection(&table.fields, &table.files.partition_by, spec)?;
         let partitions = self.snapshot()?.partitions(&table.name);

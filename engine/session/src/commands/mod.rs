@@ -59,9 +59,13 @@ impl Session {
             Statement::Drop { name, view, if_exists } => done(context.drop_table(&name, view, if_exists)),
             Statement::Insert(inserts) => done(context.insert_all(inserts)),
             Statement::Truncate { table, partition } => done(context.truncate(&table, &partition)),
-            Statement::RowOperation { table, operation } => match context.file_table(&table, operation)? {
-                table if table.is_delta() => Err(Error::unsupported(format_args!("{operation} on a Delta table"))),
-                table => Err(errors::table_operation(table.name, operation)),
+            Statement::RowOperation { table, operation } => match context.find(&table)? {
+                crate::catalog::Found::Stored(_, entry)
+                    if entry.files().is_some_and(|files| files.provider.eq_ignore_ascii_case("delta")) =>
+                {
+                    Err(Error::unsupported(format_args!("{operation} on a Delta table")))
+                }
+                _ => Err(errors::table_operation(errors::quoted(&table), operation)),
             },
             Statement::Analyze { table, partition, scope } => done(context.analyze_table(&table, &partition, &scope)),
             Statement::AnalyzeTables { database, scope } => done(context.analyze_tables(database.as_deref(), &scope)),

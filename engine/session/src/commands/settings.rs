@@ -14,7 +14,8 @@ const MAX_OFFSET_SECONDS: i64 = 18 * 3600;
 
 impl Session {
     pub(super) fn set_and_show(&self, key: &str, value: &str) -> Result<Query> {
-        self.set(key, value).map(|()| self.show_settings(Some(key)))
+        self.set(key, value)
+            .map(|()| Query::constant(&["key", "value"].map(text_field), vec![vec![text(key), text(value)]]))
     }
 
     pub(super) fn show_settings(&self, key: Option<&str>) -> Query {

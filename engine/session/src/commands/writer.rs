@@ -46,7 +46,7 @@ impl Session {
                 context.write(context.plan(&rows)?, &destination).map(drop)
             }
             SaveTarget::ExistingTable(_) if clauses.buckets.is_some() || !clauses.partition_by.is_empty() => {
-                Err(errors::NOT_ALLOWED.error("insertInto uses the table's own partitions and buckets."))
+                Err(errors::PARTITION_BY_INSERT_INTO.error("insertInto uses the table's own partitions and buckets."))
             }
             SaveTarget::ExistingTable(name) => {
                 let table = InsertTable { name, overwrite, options: clauses.options, ..InsertTable::default() };
@@ -54,10 +54,20 @@ impl Session {
             }
             SaveTarget::Table(name) => {
                 let stored = context.object_name(&name)?;
-                if let (SaveMode::Append, Some(entry)) = (&mode, context.snapshot()?.table(&stored)) {
-                    return context.append(&FileTable::new(stored, entry.clone())?, rows, clauses);
+                let entry = context.snapshot()?.table(&stored).filter(|entry| entry.files().is_some()).cloned();
+                let replaces_schema = clauses
+                    .options
+                    .extract_if(.., |key, _| key.eq_ignore_ascii_case("overwriteSchema"))
+                    .any(|(_, value)| value.eq_ignore_ascii_case("true"));
+                if let (SaveMode::Append | SaveMode::Overwrite, Some(entry)) = (mode, entry) {
+                    let table = FileTable::new(stored, entry)?;
+                    let stays_delta = clauses.provider.as_ref().is_none_or(|given| given.eq_ignore_ascii_case("delta"));
+                    if table.is_delta() && stays_delta && !(overwrite && replaces_schema) {
+                        return context.write_delta(table, &rows, mode, clauses);
+                    } else if !overwrite {
+                        return context.append(&table, rows, clauses);
+                    }
                 }
-                clauses.options.retain(|key, _| !key.eq_ignore_ascii_case("overwriteSchema"));
                 let (if_not_exists, contents) = (matches!(mode, SaveMode::Ignore), TableContents::Query(rows));
                 context.create_table(CreateTable { name, if_not_exists, replace: overwrite, contents, clauses })
             }
@@ -66,6 +76,21 @@ impl Session {
 }
 
 impl Context<'_> {
+    /// The table's own log decides which columns and partitions it takes.
+    fn write_delta(&self, table: FileTable, rows: &Relation, mode: SaveMode, clauses: TableClauses) -> Result<()> {
+        let fulmen_catalog::Files { provider: format, location, mut options, .. } = table.files;
+        options.extend(clauses.options);
+        let destination = Destination {
+            format,
+            location,
+            options,
+            mode,
+            partition_by: clauses.partition_by,
+            ..Destination::default()
+        };
+        self.write(self.plan(rows)?, &destination).map(drop)
+    }
+
     /// The writer must describe the table as it is.
     fn append(&self, table: &FileTable, rows: Relation, clauses: TableClauses) -> Result<()> {
         let (plan, files) = (self.plan(&rows)?, &table.files);
@@ -92,8 +117,8 @@ impl Context<'_> {
                     .is_some_and(|given| given != files.location),
                 "location",
             ),
-            (!table.is_delta() && plan.output().len() != table.fields.len(), "number of columns"),
-            (!table.is_delta() && !same(&clauses.partition_by, &files.partition_by), "partition columns"),
+            (plan.output().len() != table.fields.len(), "number of columns"),
+            (!same(&clauses.partition_by, &files.partition_by), "partition columns"),
             (!same_buckets, "buckets"),
         ];
         if let Some((_, what)) = differences.iter().find(|(differs, _)| *differs) {

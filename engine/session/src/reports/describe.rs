@@ -68,7 +68,11 @@ impl Context<'_> {
         let partition =
             table.as_ref().filter(|_| !spec.is_empty()).map(|table| self.partition_details(table, spec)).transpose()?;
         if as_json {
-            let details = partition.into_iter().flatten().chain(details::of_table(&found)).collect();
+            let storage = |FileTable { files, .. }: &FileTable| {
+                details::of_buckets(files).into_iter().chain(details::of_storage(&files.location, files))
+            };
+            let first = partition.unwrap_or_else(|| table.iter().flat_map(storage).collect());
+            let details = first.into_iter().chain(details::of_table(&found)).collect();
             return Ok(texts(["json_metadata"], [[json::table(&found, &fields, details)]]));
         }
         let mut rows = fields.iter().map(column_row).collect_vec();
@@ -180,7 +184,7 @@ impl Context<'_> {
             ("Namespace Name", Some(name)),
             ("Comment", Some(database.comment.unwrap_or_default())),
             ("Location", Some(location)),
-            ("Owner", Some(std::env::var("USER").unwrap_or_default())),
+            ("Owner", self.text_of(self.typer().call("current_user", Vec::new())?)?),
             ("Collation", database.collation),
             ("Properties", extended.then(|| if pairs.is_empty() { pairs } else { format!("({pairs})") })),
         ];

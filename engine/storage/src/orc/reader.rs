@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field as ArrowField, Schema, SchemaRef};
 use bytes::Bytes;
 use fulmen_common::{DataType, Error, Field, Result};
@@ -204,7 +204,7 @@ impl StripeReader {
             Some(index) => {
                 self.converter.convert(batch.column(index), &self.stored[index], &field.data_type, &field.name)
             }
-            None => Ok(new_null_array(&to_arrow(&field.data_type), batch.num_rows())),
+            None => fulmen_plan::absent::array(field, batch.num_rows()),
         };
         let columns = self.sources.iter().map(column).collect::<Result<_>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field as ArrowField, Schema, SchemaRef};
 use fulmen_common::{Field, Result};
 use fulmen_plan::arrow_types::to_arrow;
-use fulmen_plan::{ROW_INDEX, Table};
+use fulmen_plan::{ROW_INDEX, Table, absent};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 
@@ -15,7 +15,7 @@ use super::convert::Converter;
 use crate::decode;
 use crate::format::{BATCH_ROWS, Batches, InputFile};
 
-/// Reads the table's data `fields` as their `to_arrow` types, in full batches. Columns that the file lacks are null.
+/// Reads the table's data `fields` as their `to_arrow` types, in full batches.
 pub fn read_row_group(table: &Table, group: &RowGroupRef, input: &InputFile, fields: &[usize]) -> Result<Batches> {
     let (footer, file) = (&group.footer, input.file().clone());
     let converter = Converter { file, calendars: group.calendars, case_sensitive: table.case_sensitive };
@@ -24,7 +24,7 @@ pub fn read_row_group(table: &Table, group: &RowGroupRef, input: &InputFile, fie
         Ok(match converter.find(footer.decoded.schema().fields(), field)? {
             Some(position) => Source::Stored { position, field: field.clone() },
             None if &*field.name == ROW_INDEX => Source::RowIndex,
-            None => Source::Missing(new_null_array(&to_arrow(&field.data_type), group.rows.min(BATCH_ROWS))),
+            None => Source::Missing(absent::array(field, group.rows.min(BATCH_ROWS))?),
         })
     };
     let sources: Vec<_> = fields.iter().map(source).collect::<Result<_>>()?;
@@ -59,7 +59,7 @@ enum Source {
         position: usize,
         field: Field,
     },
-    /// Nulls for the longest batch.
+    /// As long as the longest batch.
     Missing(ArrayRef),
     RowIndex,
 }

@@ -32,6 +32,7 @@ impl Footer {
         match self.flat_column(field, case_sensitive) {
             Some(leaf) => self.leaf_statistics(row_group, leaf, &field.data_type),
             None if self.has_column(field, case_sensitive) || &*field.name == ROW_INDEX => ColumnStatistics::default(),
+            None if fulmen_plan::absent::value(field).is_some() => ColumnStatistics::default(),
             None => {
                 ColumnStatistics { bounds: None, nulls: Some(self.metadata.row_group(row_group).num_rows() as u64) }
             }
