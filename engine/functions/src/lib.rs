@@ -14,6 +14,7 @@ mod prepared;
 mod registry;
 mod scalars;
 mod shared_arguments;
+mod sketches;
 mod stored;
 #[cfg(test)]
 mod tests;

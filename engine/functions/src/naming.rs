@@ -59,6 +59,7 @@ pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
         ("rtrim", [characters, input]) => format!("TRIM(TRAILING {characters} FROM {input})"),
         ("first" | "first_value" | "last" | "last_value" | "any_value", [input, _]) => format!("{name}({input})"),
         ("approx_count_distinct", [input, _]) if !distinct => format!("{name}({input})"),
+        ("rank" | "dense_rank" | "percent_rank", _) => format!("{}()", name.to_uppercase()),
         ("array_agg", _) => call_text("collect_list", args, distinct),
         ("string_agg", _) => call_text("listagg", args, distinct),
         ("log", [input]) => format!("LOG(E(), {input})"),
@@ -78,42 +79,9 @@ pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
 }
 
 const UPPER_CASE: &[&str] = &[
-    "acos",
-    "acosh",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "cbrt",
-    "ceil",
-    "cos",
-    "cosh",
-    "cot",
-    "csc",
-    "degrees",
-    "e",
-    "exp",
-    "expm1",
-    "floor",
-    "hypot",
-    "log",
-    "log10",
-    "log1p",
-    "log2",
-    "pi",
-    "power",
-    "radians",
-    "sec",
-    "signum",
-    "sin",
-    "sinh",
-    "sqrt",
-    "tan",
-    "tanh",
-    "rank",
-    "dense_rank",
-    "percent_rank",
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "cos", "cosh", "cot", "csc", "degrees",
+    "e", "exp", "expm1", "floor", "hypot", "log", "log10", "log1p", "log2", "pi", "power", "radians", "sec", "signum",
+    "sin", "sinh", "sqrt", "tan", "tanh",
 ];
 
 const INTERVAL_DEFAULTS: [&str; 7] = ["0", "0", "0", "0", "0", "0", "0.000000"];
@@ -150,7 +118,7 @@ fn defaults(name: &str, given: usize) -> &'static [&'static str] {
         ("vector_norm" | "vector_normalize", 1) => &["2.0"],
         ("lead" | "lag", 1) => &["1", "NULL"],
         ("lead" | "lag", 2) => &["NULL"],
-        _ => &[],
+        _ => crate::sketches::shown_defaults(name, given),
     }
 }
 

@@ -55,6 +55,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     scalars::register(&mut registry);
     aggregates::register(&mut registry);
     windows::register(&mut registry);
+    crate::sketches::register(&mut registry);
     crate::collation::register(&mut registry);
     registry
 });

@@ -20,10 +20,7 @@ const FIXED: &[(&str, &str)] = &[
     ("legacy.groupingIdWithAppendedUserGroupBy", "false"),
     ("legacy.integerGroupingId", "false"),
     ("legacy.literal.pickMinimumPrecision", "true"),
-    ("legacy.percentileDiscCalculation", "false"),
-    ("legacy.statisticalAggregate", "false"),
     ("legacy.typeCoercion.datetimeToString.enabled", "false"),
-    ("mapKeyDedupPolicy", "EXCEPTION"),
 ];
 
 pub fn check_value(key: &str, value: &str) -> Result<()> {

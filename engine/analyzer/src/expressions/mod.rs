@@ -13,6 +13,7 @@ pub(crate) mod routines;
 mod stars;
 mod string_names;
 mod windows;
+mod zips;
 
 use std::cell::RefCell;
 
@@ -239,6 +240,7 @@ impl<'a> Binder<'a> {
             }
             _ if is_generator(&name) => Err(self.misplaced_generator(&name)),
             _ if let Some(values) = values_before_lambdas(&name) => self.higher_order(call, values),
+            ("arrays_zip", _) => self.zip(&call.args),
             ("struct" | ast::ROW, _) => self.structure(&call.args),
             (":", _) => match self.arguments(&call.args)? {
                 args if args.first().is_some_and(|input| input.data_type == DataType::Variant) => {

@@ -19,6 +19,8 @@ pub(crate) struct NameParts {
     pub time_windows: HashMap<*const ast::Call, Expr>,
     pub routines: HashMap<*const ast::Call, crate::Routine>,
     pub fields: HashMap<*const ExprKind, String>,
+    /// The bounds of frames that are cast to the type of their sort key.
+    pub cast_bounds: std::collections::HashSet<*const FrameBound>,
     pub outer_columns: HashMap<*const ExprKind, String>,
     /// Of arithmetic on anything but two numbers, and of inequalities with a decimal.
     pub operand_types: HashMap<*const ast::Call, [DataType; 2]>,
@@ -141,6 +143,7 @@ impl Binder<'_> {
             },
             ExprKind::Call(call) if let Some(text) = self.sql_function_text(call)? => text,
             ExprKind::Call(call) => self.call_text(call)?,
+            ExprKind::Cast { input, to, .. } if to.is_nested() => self.text(input)?,
             ExprKind::Cast { input, to, or_null } => {
                 format!(
                     "{}CAST({} AS {})",
@@ -291,6 +294,11 @@ impl Binder<'_> {
     fn bound_text(&self, bound: &FrameBound) -> Result<String> {
         Ok(match bound {
             FrameBound::UnboundedPreceding => "UNBOUNDED PRECEDING".to_owned(),
+            FrameBound::Preceding(distance)
+                if self.analyzer.name_parts.borrow().cast_bounds.contains(&std::ptr::from_ref(bound)) =>
+            {
+                format!("(- {}) FOLLOWING", self.text(distance)?)
+            }
             FrameBound::Preceding(distance) => format!("{} PRECEDING", self.text(distance)?),
             FrameBound::CurrentRow => "CURRENT ROW".to_owned(),
             FrameBound::Following(distance) => format!("{} FOLLOWING", self.text(distance)?),

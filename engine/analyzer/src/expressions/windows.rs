@@ -169,7 +169,12 @@ impl<'a> Binder<'a> {
             (FrameUnits::Range, [key]) if let Some(bound) = self.calendar_bound(&distance, key, follows)? => {
                 return Ok(bound);
             }
-            (FrameUnits::Range, [key]) => self.range_distance(distance, &key.expr.data_type)?,
+            (FrameUnits::Range, [key]) => {
+                if key.expr.data_type.is_numeric() && key.expr.data_type != distance.data_type {
+                    self.analyzer.name_parts.borrow_mut().cast_bounds.insert(bound);
+                }
+                self.range_distance(distance, &key.expr.data_type)?
+            }
             (FrameUnits::Range, _) => {
                 return Err(
                     errors::RANGE_FRAME_MULTI_ORDER.error("A RANGE frame with a distance needs exactly one sort key.")
@@ -179,7 +184,7 @@ impl<'a> Binder<'a> {
         let (magnitude, negative) = match distance {
             Value::Integer(value) => (Value::Integer(value.saturating_abs()), value < 0),
             Value::Decimal(value) => (Value::Decimal(value.saturating_abs()), value < 0),
-            Value::Float(value) if !value.get().is_nan() => (Value::float(value.get().abs()), value.get() < 0.0),
+            Value::Float(value) => (Value::float(value.get().abs()), value.get() < 0.0),
             _ => {
                 return Err(
                     errors::FRAME_BOUND_TYPE.error("A frame's bound must be a number or an interval, and not null.")

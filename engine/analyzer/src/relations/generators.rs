@@ -107,19 +107,21 @@ impl Analyzer<'_> {
         if query.grouping.is_some() || query.having.is_some() || items.iter().any(|item| item.aggregates(self)) {
             return self.generate_from_groups(input, items, query, environment);
         }
-        let (Bound { mut plan, mut scope }, mut plain) = (input, Vec::new());
+        let (Bound { mut plan, scope }, mut plain) = (input, Vec::new());
+        let mut with_generated = scope.clone();
         for item in items {
             let Some(Written { expr, call, aliases }) = item.generator() else {
                 plain.push(item);
                 continue;
             };
-            let generated = Binder::new(self, environment, &scope, Clause::Select)
+            let generated = Binder::new(self, environment, &with_generated, Clause::Select)
                 .generator(&call.name, &call.args)
                 .and_then(|generator| self.generate(plan, generator, &aliases));
             let columns;
             (plan, columns) = generated.map_err(|error| errors::locate(&expr.origin, error))?;
             plain.extend(columns.iter().map(selected));
-            scope.hidden.extend(columns.into_iter().map(Attribute::from));
+            let is_new = |column: &Column| !scope.columns().any(|known| self.matcher.same(&known.name, &column.name));
+            with_generated.visible.extend(columns.into_iter().filter(is_new).map(Attribute::from));
         }
         self.select_items(Bound { plan, scope }, plain, query, environment)
     }

@@ -128,6 +128,12 @@ impl Analyzer<'_> {
             RelationKind::Distinct { input, on } if on.is_empty() => set_operations::distinct(analyzed(input)?),
             RelationKind::Distinct { input, on } => self.drop_duplicates(analyzed(input)?, on),
             RelationKind::Alias { input, name } => Ok(dataframes::alias(analyzed(input)?, name)),
+            RelationKind::ToDf { input, names }
+                if matches!(input.kind, RelationKind::TableFunction { .. }) && input.plan_id.is_none() =>
+            {
+                dataframes::to_df(analyzed(input)?, names)
+                    .map_err(|error| table_functions::ALIAS_COUNT.error(error.message()))
+            }
             RelationKind::ToDf { input, names } => dataframes::to_df(analyzed(input)?, names),
             RelationKind::WithColumns { input, columns } => self.with_columns(analyzed(input)?, columns, environment),
             RelationKind::Rename { input, renames } => Ok(self.rename(analyzed(input)?, renames)),

@@ -14,6 +14,7 @@ use crate::analyzer::{Analyzer, Environment};
 use crate::expressions::{Binder, Clause, positional};
 use crate::scope::{Bound, Scope};
 
+pub(super) const ALIAS_COUNT: Condition = Condition::new("NUM_TABLE_VALUE_ALIASES_MISMATCH", "42826", Analysis);
 const NOT_CONSTANT: Condition = Condition::new("NON_FOLDABLE_ARGUMENT", "42K08", Analysis);
 const NOT_A_TABLE_FUNCTION: Condition = Condition::new("NOT_A_TABLE_FUNCTION", "42887", Analysis);
 const UNKNOWN: Condition = Condition::new("UNRESOLVABLE_TABLE_VALUED_FUNCTION", "42883", Analysis);

@@ -14,7 +14,7 @@ use super::gather::{Gathered, Summary};
 use super::set_order::in_set_order;
 use super::{Calls, within_group};
 use crate::call::Call;
-use crate::coercion::{ARRAY, STRING_OR_BINARY, has_maps};
+use crate::coercion::{ANY, ARRAY, STRING_OR_BINARY, has_maps};
 use crate::collation::key_array;
 use crate::errors::{mismatch, quoted};
 use crate::registry::Registry;
@@ -106,7 +106,8 @@ fn listagg(mut call: Call, calls: &mut Calls) -> Result<Expr> {
     if *call.data_type(1) == T::Null {
         call.args.truncate(1);
     }
-    let mut call = call.expecting(&[STRING_OR_BINARY])?;
+    let value = if call.data_type(0).is_string() { ANY } else { STRING_OR_BINARY };
+    let mut call = call.expecting(&[value, STRING_OR_BINARY])?;
     let delimiter = if call.args.len() == 2 { call.constant(1)? } else { Value::Null };
     if call.args.len() == 2 && call.data_type(0).is_string() != call.data_type(1).is_string() {
         return Err(mismatch("DATA_DIFF_TYPES", format!("`listagg` cannot join {}.", quoted(call.types()))));

@@ -13,7 +13,7 @@ mod moments;
 mod percentiles;
 mod quantiles;
 mod reductions;
-mod set_order;
+pub mod set_order;
 
 use std::fmt::Display;
 
@@ -49,7 +49,7 @@ pub struct Calls {
 
 impl Calls {
     /// Adds a call, and returns its result.
-    fn add(&mut self, function: AggregateFunction, args: Vec<Expr>, result: T) -> Expr {
+    pub fn add(&mut self, function: AggregateFunction, args: Vec<Expr>, result: T) -> Expr {
         let column = Column::new(function.to_string(), result, function != Count);
         let distinct = self.modifiers.distinct && !matches!(function, Min | Max);
         let result = column.expr();
@@ -141,7 +141,7 @@ pub fn register(registry: &mut Registry) {
         let [condition] = call.expecting(&[BOOLEAN])?.take()?;
         Ok(calls.add(Count, vec![choose(condition, Expr::long(1), Expr::null(T::Long))], T::Long))
     });
-    add("sum try_sum", 1..=1, |call, calls| Ok(sum(call.expecting(&[SUMMABLE])?, calls)));
+    add("sum try_sum", 1..=1, |call, calls| Ok(sum(summable(call)?, calls)));
     add("avg mean try_avg", 1..=1, average);
     add("min", 1..=1, |call, calls| extreme(call, calls, Min));
     add("max", 1..=1, |call, calls| extreme(call, calls, Max));
@@ -172,6 +172,14 @@ fn extreme(call: Call, calls: &mut Calls, function: AggregateFunction) -> Result
     Ok(calls.add(function, call.args, result))
 }
 
+/// A timestamp counts as its seconds.
+fn summable(mut call: Call) -> Result<Call> {
+    if *call.data_type(0) == T::Timestamp {
+        call.convert(0, &T::Double);
+    }
+    call.expecting(&[SUMMABLE])
+}
+
 fn sum(mut call: Call, calls: &mut Calls) -> Expr {
     let (result, mode) = match call.data_type(0) {
         T::Decimal(precision, scale) => (bounded_decimal(precision + 10, *scale), call.mode),
@@ -186,7 +194,7 @@ fn sum(mut call: Call, calls: &mut Calls) -> Expr {
 }
 
 fn average(call: Call, calls: &mut Calls) -> Result<Expr> {
-    let mut call = call.expecting(&[SUMMABLE])?;
+    let mut call = summable(call)?;
     let input = call.data_type(0).clone();
     if input.is_numeric() && !input.is_decimal() && !calls.modifiers.distinct {
         call.convert(0, &T::Double);

@@ -50,7 +50,7 @@ fn of_long(value: i64) -> i32 {
 }
 
 /// A decimal hashes as the narrowest of a long, a float and a double that equals it.
-fn of_decimal(unscaled: i128, scale: u8) -> i32 {
+pub fn of_decimal(unscaled: i128, scale: u8) -> i32 {
     let (unit, double) = (decimal::pow10(scale), decimal::to_f64(unscaled, scale));
     match unscaled % unit {
         0 => of_long((unscaled / unit) as i64),

@@ -1,13 +1,12 @@
 //! Arrays made by cutting, joining and padding others.
 
 use std::iter::repeat_n;
-use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
 use fulmen_common::ErrorKind::Runtime;
 use fulmen_common::{Condition, DataType as T, Field, Result, settings};
+use fulmen_plan::Expr;
 use fulmen_plan::scalar::struct_array;
-use fulmen_plan::{Expr, ExprKind, Value};
 
 use super::lists::{Lists, NULL, Picks, at, chain, check_length, extend, gather};
 use super::searches::with_element;
@@ -205,26 +204,9 @@ fn zip(call: Call) -> Result<Expr> {
     if let Some(index) = call.types().position(|given| !matches!(given, T::Array { .. } | T::Null)) {
         return Err(call.unexpected(index, ARRAY));
     }
-    let field = |(index, arg): (usize, &Expr)| {
-        let name = source_name(arg).unwrap_or_else(|| index.to_string().into());
-        Field::new(name, element_type(&arg.data_type).clone(), true)
-    };
+    let field =
+        |(index, arg): (usize, &Expr)| Field::new(index.to_string(), element_type(&arg.data_type).clone(), true);
     let result = array_of(T::Struct(call.args.iter().enumerate().map(field).collect()), false);
     let has_null = call.types().any(|given| *given == T::Null);
     Ok(if has_null { Expr::null(result) } else { call.finish("arrays_zip", result, Total) })
-}
-
-/// The name of the column or field that an expression reads.
-fn source_name(expr: &Expr) -> Option<Arc<str>> {
-    match &expr.kind {
-        ExprKind::Column(_, label) => Some(label.0.clone()),
-        ExprKind::Call { function, args } if &*function.name == "field" => {
-            let base = &args[0].data_type;
-            match (if matches!(base, T::Array { .. }) { element_type(base) } else { base }, args[1].as_literal()?) {
-                (T::Struct(fields), Value::Integer(index)) => Some(fields[*index as usize].name.clone()),
-                _ => None,
-            }
-        }
-        _ => None,
-    }
 }
