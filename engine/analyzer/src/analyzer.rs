@@ -20,6 +20,7 @@ pub(crate) struct Analyzer<'a> {
     pub settings: &'a Settings,
     pub typer: Typer,
     pub matcher: Matcher,
+    pub files: crate::relations::files::FileFacts,
     /// By placeholder column.
     pub subqueries: RefCell<HashMap<ColumnId, Rc<Subquery>>>,
     /// Each occurrence of each DataFrame so far.
@@ -58,6 +59,7 @@ impl<'a> Analyzer<'a> {
             matcher: Matcher { case_sensitive: settings.flag(&settings::CASE_SENSITIVE) },
             subqueries: RefCell::default(),
             frames: RefCell::default(),
+            files: Default::default(),
             successors: RefCell::default(),
             seeds: Default::default(),
             name_parts: RefCell::default(),

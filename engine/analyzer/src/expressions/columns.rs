@@ -32,7 +32,13 @@ pub(super) struct Reference<'r> {
 
 impl Binder<'_> {
     pub(super) fn column(&self, name: &[String], plan_id: Option<PlanId>) -> Result<Expr> {
-        let Some(Reference { attribute, fields, source }) = self.reference(name, plan_id)? else {
+        let reference = self.reference(name, plan_id);
+        if !matches!(reference, Ok(Some(_)))
+            && let Some((expr, fields)) = self.analyzer.file_metadata(name, self.scope)?
+        {
+            return self.fields_of(expr, fields);
+        }
+        let Some(Reference { attribute, fields, source }) = reference? else {
             let aliased = |name: &str| {
                 self.items.iter().find(|item| item.alias().is_some_and(|alias| self.analyzer.matcher.same(alias, name)))
             };

@@ -227,6 +227,11 @@ impl<'a> Binder<'a> {
                 Ok(window.clone())
             }
             _ if let Some(function) = self.analyzer.python_function(call) => self.python(function, call),
+            _ if call.args.is_empty()
+                && let Some(fact) = self.analyzer.files.function(&name) =>
+            {
+                Ok(fact)
+            }
             ("grouping" | "grouping_id", _) => self.grouping(&name, &call.args),
             (_, Some(FunctionKind::Aggregate)) => self.aggregate(call),
             (_, Some(FunctionKind::Window)) => {

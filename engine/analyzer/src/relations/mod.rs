@@ -2,6 +2,7 @@
 
 mod ctes;
 mod dataframes;
+pub(crate) mod files;
 mod generators;
 mod grouping;
 mod having;
@@ -47,7 +48,9 @@ impl Analyzer<'_> {
         self.depth.set(depth + 1);
         let bound = self.seeds.within(relation.plan_id, || self.relation_kind(&relation.kind, environment));
         self.depth.set(depth);
-        let bound = bound.map_err(|error| errors::locate(&relation.origin, error))?;
+        let bound = bound
+            .and_then(|bound| self.files.complete(bound))
+            .map_err(|error| errors::locate(&relation.origin, error))?;
         self.record_frame(relation, &bound.scope);
         Ok(bound)
     }

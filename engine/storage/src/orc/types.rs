@@ -29,11 +29,10 @@ pub fn flatten(data_type: &DataType, types: &mut Vec<Type>) -> Result<()> {
         DataType::Long => Kind::Long,
         DataType::Float => Kind::Float,
         DataType::Double => Kind::Double,
-        DataType::String | DataType::Char(_) | DataType::Varchar(_) => Kind::String,
+        DataType::String | DataType::Collated(_) | DataType::Char(_) | DataType::Varchar(_) => Kind::String,
         DataType::Binary => Kind::Binary,
         DataType::Date => Kind::Date,
         DataType::Timestamp => Kind::Timestamp,
-        DataType::Collated(_) => named(Kind::String),
         DataType::YearMonthInterval(..) => named(Kind::Int),
         DataType::TimestampNtz | DataType::DayTimeInterval(..) | DataType::Time(_) => named(Kind::Long),
         &DataType::Decimal(precision, scale) => {
@@ -131,8 +130,7 @@ pub fn of_column(types: &[Type], column: u32) -> Result<(DataType, Arrow)> {
     let named = attribute
         .and_then(|name| parse_type(&serde_json::json!(String::from_utf8_lossy(&name.value)).to_string()).ok());
     Ok(match (named, &spark) {
-        (Some(named @ DataType::Collated(_)), DataType::String)
-        | (Some(named @ DataType::YearMonthInterval(..)), DataType::Int)
+        (Some(named @ DataType::YearMonthInterval(..)), DataType::Int)
         | (
             Some(named @ (DataType::TimestampNtz | DataType::DayTimeInterval(..) | DataType::Time(_))),
             DataType::Long,
