@@ -14,18 +14,6 @@ pub(crate) const EXISTS_COUNT_BUG: Switch =
 pub(crate) const SCALAR_COUNT_BUG: Switch =
     Switch("spark.sql.optimizer.decorrelateSubqueryLegacyIncorrectCountHandling.enabled", "false");
 
-/// These change casts, coercions or string functions, which almost any query may hold.
-pub(crate) const EXPRESSIONS: &[Switch] = &[
-    Switch("spark.sql.icu.caseMappings.enabled", "true"),
-    Switch("spark.sql.legacy.allowCastNumericToTimestamp", "true"),
-    Switch("spark.sql.legacy.allowNegativeScaleOfDecimal", "false"),
-    Switch("spark.sql.legacy.castComplexTypesToString.enabled", "false"),
-    Switch("spark.sql.legacy.decimal.retainFractionDigitsOnTruncate", "false"),
-    Switch("spark.sql.legacy.literal.pickMinimumPrecision", "true"),
-    Switch("spark.sql.legacy.truncateForEmptyRegexSplit", "false"),
-    Switch("spark.sql.legacy.typeCoercion.datetimeToString.enabled", "false"),
-];
-
 /// Whether `NULL IN (..)` may be null although the subquery has no rows.
 pub(crate) fn null_in_nothing_is_null(settings: &Settings) -> bool {
     let legacy = settings.get("spark.sql.legacy.nullInEmptyListBehavior");

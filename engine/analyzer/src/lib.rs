@@ -79,7 +79,6 @@ pub trait Catalog {
 
 /// The plan's output columns have the names, types and nullability that Spark reports.
 pub fn analyze(relation: &ast::Relation, catalog: &dyn Catalog, settings: &Settings) -> Result<Plan> {
-    dialect::EXPRESSIONS.iter().try_for_each(|switch| switch.require_default(settings))?;
     let analyzer = Analyzer::new(catalog, settings);
     let mut plan = analyzer.relation(relation, Environment::default())?.into_plan();
     collations::use_keys(&mut plan, &analyzer.typer)?;

@@ -114,7 +114,12 @@ impl Typer {
                 let (name, from) = (&column.name, value.data_type.sql());
                 let message = format!("A {from} value does not fit the {} column `{name}`.", to.sql());
                 let raise = self.raise(OVERFLOW, &message, to.clone());
-                let unfit = choose(value.clone().is_null(), Expr::null(to.clone()), raise);
+                // NaN and the infinities become a null decimal without an error.
+                let gives_null = match value.data_type.is_floating() && to.is_decimal() {
+                    true => self.call("isnan", vec![self.call("-", vec![value.clone(), value.clone()])?])?,
+                    false => Expr::boolean(false),
+                };
+                let unfit = choose(Expr::or([value.clone().is_null(), gives_null]), Expr::null(to.clone()), raise);
                 Expr::new(ExprKind::Coalesce(vec![cast_in(self, value, &to, EvalMode::Try), unfit]), to, true)
             }
             _ => cast_in(self, value, &to, EvalMode::Ansi),

@@ -159,7 +159,7 @@ fn conditionals_and_strings() {
         (r"(rlike '~' '^[\w-.~~]\p{L}*$')", "true: boolean"),
         (r"(regexp_extract 'xAb' '(?<n>(?i:a)\p{Lower}+)')", "Ab: string"),
         ("(initcap 'ßa bB')", "Ssa Bb: string"),
-        ("(rlike 'a' '(?=a)')", "UNSUPPORTED_FEATURE"),
+        ("(rlike 'a' '(?=a)')", "true: boolean"),
         ("(split 'a,b,,' ',')", "[a, b, , ]: array<string>"),
         ("(hash (make_interval 1 2 0 3 4 5 6))", "-682576329: int"),
         ("(md5 '')", "d41d8cd98f00b204e9800998ecf8427e: string"),

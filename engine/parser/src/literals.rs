@@ -23,7 +23,8 @@ impl Parser<'_> {
             "Y" => digits.parse().ok().map(Literal::Byte),
             "S" => digits.parse().ok().map(Literal::Short),
             "L" => digits.parse().ok().map(Literal::Long),
-            "F" => digits.parse().ok().filter(|value: &f32| value.is_finite()).map(Literal::Float),
+            "F" if digits.parse().is_ok_and(|value: f64| value.abs() > f32::MAX.into()) => None,
+            "F" => digits.parse().ok().map(Literal::Float),
             "BD" => return exact(),
             "" if digits.contains('E') && self.settings.flag(&EXPONENT_AS_DECIMAL) => return exact(),
             suffix if suffix == "D" || digits.contains('E') => {

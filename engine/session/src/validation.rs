@@ -11,15 +11,17 @@ const INVALID_TIME_ZONE: Condition =
 /// it implements, which is Spark's default. Storing another value and ignoring it would give a different answer.
 /// Those whose effect the analyzer can see are left to it, and fail only the queries that they touch.
 const FIXED: &[(&str, &str)] = &[
-    ("binaryOutputStyle", "HEX_DISCRETE"),
-    ("function.concatBinaryAsString", "false"),
-    ("function.eltOutputAsString", "false"),
+    ("icu.caseMappings.enabled", "true"),
+    ("legacy.allowCastNumericToTimestamp", "true"),
     ("legacy.allowNegativeScaleOfDecimal", "false"),
     ("legacy.castComplexTypesToString.enabled", "false"),
+    ("legacy.collationAwareHashFunctions", "false"),
     ("legacy.createEmptyCollectionUsingStringType", "false"),
+    ("legacy.decimal.retainFractionDigitsOnTruncate", "false"),
     ("legacy.groupingIdWithAppendedUserGroupBy", "false"),
     ("legacy.integerGroupingId", "false"),
     ("legacy.literal.pickMinimumPrecision", "true"),
+    ("legacy.truncateForEmptyRegexSplit", "false"),
     ("legacy.typeCoercion.datetimeToString.enabled", "false"),
 ];
 

@@ -108,6 +108,9 @@ fn listagg(mut call: Call, calls: &mut Calls) -> Result<Expr> {
     }
     let value = if call.data_type(0).is_string() { ANY } else { STRING_OR_BINARY };
     let mut call = call.expecting(&[value, STRING_OR_BINARY])?;
+    if given.data_type.has_collations() {
+        call.args[0] = given.clone();
+    }
     let delimiter = if call.args.len() == 2 { call.constant(1)? } else { Value::Null };
     if call.args.len() == 2 && call.data_type(0).is_string() != call.data_type(1).is_string() {
         return Err(mismatch("DATA_DIFF_TYPES", format!("`listagg` cannot join {}.", quoted(call.types()))));

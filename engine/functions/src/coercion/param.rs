@@ -34,6 +34,8 @@ pub const DATE: Param = Param::Is(T::Date);
 pub const TIMESTAMP: Param = Param::Is(T::Timestamp);
 pub const ANY_TIMESTAMP: Param = Param::OneOf(&[T::Timestamp, T::TimestampNtz]);
 pub const STRING_OR_BINARY: Param = Param::OneOf(&[T::String, T::Binary]);
+/// Takes no other type by a cast, and keeps its collation.
+pub const ONLY_STRING: Param = family("a string", T::is_string, Some(T::String));
 pub const ANY: Param = family("any type", |_| true, None);
 pub const NUMERIC: Param = family("a number", T::is_numeric, Some(T::Double));
 pub const INTEGRAL: Param = family("an integer", T::is_integral, Some(T::Int));

@@ -10,7 +10,7 @@ use super::map_strings;
 use super::precedence::{COLLATE, Strength, Winners};
 use crate::call::Behaviour::Total;
 use crate::call::{Call, string};
-use crate::coercion::family;
+use crate::coercion::ONLY_STRING;
 use crate::registry::Registry;
 use crate::{Typer, fold};
 
@@ -25,8 +25,6 @@ enum Treatment {
     Unifies,
     /// The result has the arguments' collation.
     Keeps,
-    /// The result has the first argument's collation.
-    KeepsFirst,
     /// As `Keeps`, and the kernel is told the collation, which must be known.
     Applies,
     /// As `Applies`, but not for a collation that tells case apart and accents not.
@@ -36,18 +34,17 @@ enum Treatment {
 }
 
 /// Each with the names that it is for, separated by spaces.
-const TREATMENTS: [(Treatment, &str); 7] = [
+const TREATMENTS: [(Treatment, &str); 6] = [
     (
         Treatment::Shares,
         "array_contains array_position array_remove array_append array_prepend array_insert array_union array_except \
-         array_intersect arrays_overlap element_at try_element_at map_contains_key map_concat levenshtein \
-         jaro_winkler_similarity",
+         array_intersect arrays_overlap element_at try_element_at map_contains_key map_concat levenshtein",
     ),
-    (Treatment::Unifies, "= == != <> <=> < <= > >= in when if coalesce greatest least array"),
-    (Treatment::Keeps, "concat || concat_ws elt lpad rpad overlay mask array_join str_to_map"),
+    (Treatment::Unifies, "= == != <> <=> < <= > >= in when if coalesce greatest least array map"),
     (
-        Treatment::KeepsFirst,
-        "substring substr left right repeat reverse hex conv sentences format_string printf make_valid_utf8 \
+        Treatment::Keeps,
+        "concat || concat_ws elt lpad rpad overlay mask array_join str_to_map \
+         substring substr left right repeat reverse hex conv sentences format_string printf make_valid_utf8 \
          validate_utf8 try_validate_utf8",
     ),
     (Treatment::Applies, "upper ucase lower lcase initcap find_in_set"),
@@ -63,29 +60,32 @@ const TREATMENTS: [(Treatment, &str); 7] = [
     ),
 ];
 
+/// The functions for which only the first argument's collation counts.
+const BY_FIRST_ARGUMENT: &str = "substring substr left right repeat conv sentences format_string printf ilike rlike regexp \
+    regexp_like regexp_count regexp_instr regexp_substr regexp_extract regexp_extract_all split";
+
+fn goes_by_first_argument(name: &str) -> bool {
+    BY_FIRST_ARGUMENT.split(' ').any(|listed| listed == name)
+}
+
 fn treatment(name: &str) -> Option<Treatment> {
     TREATMENTS.iter().find(|(_, names)| names.split(' ').any(|listed| listed == name)).map(|(treatment, _)| *treatment)
 }
 
 pub(super) fn register(registry: &mut Registry) {
-    let any_string = family("a string", T::is_string, Some(T::String));
-    let params = [any_string];
-    registry.rule("collation", 1..=1, {
-        let params = params.clone();
-        move |call| {
-            Ok(string(&match call.expecting(&params)?.data_type(0) {
-                T::Collated(name) if &**name == INDETERMINATE => name.to_string(),
-                T::Collated(name) => format!("SYSTEM.BUILTIN.{name}"),
-                _ => format!("SYSTEM.BUILTIN.{}", Collation::BINARY),
-            }))
-        }
+    registry.rule("collation", 1..=1, |call| {
+        Ok(string(&match call.expecting(&[ONLY_STRING])?.data_type(0) {
+            T::Collated(name) if &**name == INDETERMINATE => name.to_string(),
+            T::Collated(name) => format!("SYSTEM.BUILTIN.{name}"),
+            _ => format!("SYSTEM.BUILTIN.{}", Collation::BINARY),
+        }))
     });
-    registry.rule(COLLATE, 2..=2, move |mut call| {
+    registry.rule(COLLATE, 2..=2, |mut call| {
         let Some(Value::String(name)) = fold(&call.args.remove(1))? else {
             return Err(NAME_NOT_A_STRING.error("The name of a collation must be a constant string."));
         };
         let result = Collation::parse(&name)?.data_type();
-        Ok(call.expecting(&params)?.finish(COLLATE, result, Total))
+        Ok(call.expecting(&[ONLY_STRING])?.finish(COLLATE, result, Total))
     });
     registry.kernel(COLLATE, |call| call.arg(0).cloned());
 }
@@ -96,7 +96,7 @@ pub(crate) fn type_call(mut call: Call, rule: &dyn Fn(Call) -> Result<Expr>) -> 
     let Some(treatment) = treatment(name).filter(|&treatment| treatment != Treatment::Unifies) else {
         return rule(call);
     };
-    let counted = if treatment == Treatment::KeepsFirst { 1 } else { call.args.len() };
+    let counted = if goes_by_first_argument(name) { 1 } else { call.args.len() };
     let winners = Winners::among(call.args[..counted].iter());
     call.share_collation(0..counted)?;
     if treatment == Treatment::Shares {
@@ -110,7 +110,7 @@ pub(crate) fn type_call(mut call: Call, rule: &dyn Fn(Call) -> Result<Expr>) -> 
     }
     let mut result = rule(call)?;
     if let ExprKind::Call { args, .. } = &mut result.kind
-        && !matches!(treatment, Treatment::Keeps | Treatment::KeepsFirst)
+        && treatment != Treatment::Keeps
     {
         let collate = |arg: Expr| if arg.data_type.is_string() { typer.coerce(arg, &winner) } else { arg };
         *args = std::mem::take(args).into_iter().map(collate).collect();
@@ -129,7 +129,7 @@ pub(crate) fn type_call(mut call: Call, rule: &dyn Fn(Call) -> Result<Expr>) -> 
 
 fn check(call: &Call, treatment: Treatment, collation: &str) -> Result<()> {
     let splits_entries = call.name == "str_to_map";
-    if matches!(treatment, Treatment::Keeps | Treatment::KeepsFirst) && !splits_entries {
+    if treatment == Treatment::Keeps && !splits_entries {
         return Ok(());
     }
     if collation == INDETERMINATE {
@@ -158,7 +158,10 @@ fn check(call: &Call, treatment: Treatment, collation: &str) -> Result<()> {
 impl Typer {
     /// The collation that a call gives to the string literals among its arguments, unless that is the default.
     pub fn literal_collation(&self, name: &str, args: &[Expr]) -> Option<String> {
-        if !args.iter().any(|arg| arg.data_type.has_collations()) || treatment(name)? == Treatment::KeepsFirst {
+        if !args.iter().any(|arg| arg.data_type.has_collations())
+            || treatment(name).is_none()
+            || goes_by_first_argument(name)
+        {
             return None;
         }
         match Winners::among(args.iter()).applied_to(&T::String).ok()? {

@@ -1,7 +1,7 @@
 //! Hashes, checksums and message digests.
 
 use fulmen_common::ErrorKind::Runtime;
-use fulmen_common::{Condition, DataType as T, Error, Result, settings};
+use fulmen_common::{Condition, DataType as T, Result, settings};
 use fulmen_plan::Expr;
 use fulmen_plan::hash::{self, Murmur3, XxHash64};
 use fulmen_plan::kernels::{Bytes, primitive_array};
@@ -82,11 +82,6 @@ fn hash_of_values(call: Call, result: T) -> Result<Expr> {
             "HASH_VARIANT_TYPE",
             "A variant cannot be hashed, because equal ones may differ in bytes.",
         ));
-    }
-    let hashes_keys = call.typer.settings.get("spark.sql.legacy.collationAwareHashFunctions");
-    if call.types().any(T::has_collations) && hashes_keys.is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
-    {
-        return Err(Error::unsupported("spark.sql.legacy.collationAwareHashFunctions"));
     }
     let name = call.name;
     Ok(call.finish(name, result, HandlesNulls { nullable: false, fallible: false }))

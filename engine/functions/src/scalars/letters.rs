@@ -12,7 +12,7 @@ use unicode_segmentation::UnicodeSegmentation;
 
 use crate::call::Behaviour::{HandlesNulls, Total};
 use crate::call::{Call, string};
-use crate::coercion::STRING;
+use crate::coercion::{ONLY_STRING, STRING};
 use crate::collation;
 use crate::errors::mismatch;
 use crate::kernel::Invocation;
@@ -171,13 +171,8 @@ fn translate(call: &Invocation) -> Result<ArrayRef> {
     })
 }
 
-fn mask(mut call: Call) -> Result<Expr> {
-    for index in 0..call.args.len() {
-        if !call.data_type(index).is_string() && *call.data_type(index) != T::Null {
-            return Err(call.unexpected(index, "\"STRING\""));
-        }
-        call.convert(index, &T::String);
-    }
+fn mask(call: Call) -> Result<Expr> {
+    let call = call.expecting(&[ONLY_STRING])?;
     for index in 1..call.args.len() {
         if matches!(call.constant(index)?, Value::String(mask) if mask.parse::<char>().is_err()) {
             return Err(mismatch(

@@ -30,10 +30,10 @@ pub fn register(registry: &mut Registry) {
         ("atan", libm::atan),
         ("sinh", libm::sinh),
         ("cosh", libm::cosh),
-        ("tanh", libm::tanh),
+        ("tanh", tanh),
         ("asinh", libm::asinh),
-        ("acosh", libm::acosh),
-        ("atanh", libm::atanh),
+        ("acosh", |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+        ("atanh", |x| 0.5 * (libm::log1p(x) - libm::log1p(-x))),
     ];
     for (names, function) in unary {
         registry.function(names, (&[DOUBLE], T::Double), Partial, move |call| call.map(function));
@@ -116,6 +116,12 @@ pub fn register(registry: &mut Registry) {
             Ok(width_bucket([x, start, end].map(|micros| micros as f64), count))
         }),
     });
+}
+
+/// Computed as fdlibm does.
+fn tanh(x: f64) -> f64 {
+    let grown = libm::expm1(if x.abs() >= 1.0 { 2.0 } else { -2.0 } * x.abs());
+    f64::copysign(if x.abs() >= 1.0 { 1.0 - 2.0 / (grown + 2.0) } else { -grown / (grown + 2.0) }, x)
 }
 
 /// Computed as fdlibm does, from the binary exponent and the natural logarithm of the rest.

@@ -38,6 +38,8 @@ mod spatial;
 mod string;
 mod string_building;
 mod string_search;
+#[cfg(test)]
+mod string_tests;
 pub mod time_of_day;
 mod time_windows;
 mod url;

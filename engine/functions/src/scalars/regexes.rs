@@ -15,7 +15,7 @@ use fulmen_plan::scalar::list_array;
 use super::collections::array_of;
 use super::java_regex::{Groups, JavaRegex};
 use super::string::{byte_offset, count_characters};
-use crate::call::Behaviour::Failing;
+use crate::call::Behaviour::{Failing, Total};
 use crate::call::{int, nullable};
 use crate::coercion::{Param, STRING};
 use crate::errors::mismatch;
@@ -27,7 +27,14 @@ const INVALID_REPLACEMENT: Condition = Condition::new("INVALID_REGEXP_REPLACE", 
 const MAX_CACHED_PATTERNS: usize = 64;
 
 pub fn register(registry: &mut Registry) {
-    registry.function("rlike regexp regexp_like", (&[STRING, STRING], T::Boolean), Failing, |call| {
+    registry.rule("rlike regexp regexp_like", 2..=2, |call| {
+        let call = call.expecting(&[STRING])?;
+        // A filter that cannot fail may be moved to the scan.
+        let is_safe = matches!(call.args[1].as_literal(), Some(Value::String(pattern))
+            if JavaRegex::new(pattern).is_ok_and(|regex| !regex.backtracks()));
+        Ok(call.finish("rlike", T::Boolean, if is_safe { Total } else { Failing }))
+    });
+    registry.kernel("rlike", |call| {
         let mut regexes = Regexes::new(call);
         call.try_map(|(text, pattern): (&str, &str)| regexes.get(pattern)?.is_match(text).map(Some))
     });

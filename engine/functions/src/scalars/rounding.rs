@@ -35,10 +35,7 @@ pub fn register(registry: &mut Registry) {
 
 fn directed(mut call: Call, name: &str) -> Result<Expr> {
     if call.args.len() == 2 {
-        if !matches!(call.data_type(1), T::Int | T::Null) {
-            return Err(call.unexpected(1, "\"INT\""));
-        }
-        if fold(&call.args[1])?.is_none_or(|scale| scale.is_null()) {
+        if *call.data_type(1) != T::Int || fold(&call.args[1])?.is_none_or(|scale| scale.is_null()) {
             return Err(NON_FOLDABLE_ARGUMENT.error(format!("The scale of `{name}` must be a constant integer.")));
         }
         let (precision, scale) = as_decimal(call.data_type(0)).unwrap_or((MAX_DECIMAL_PRECISION, 18));
@@ -55,7 +52,8 @@ fn directed(mut call: Call, name: &str) -> Result<Expr> {
         _ => return Ok(call.typer.coerce(call.args.remove(0), &T::Long)),
     };
     call.args.push(int(0));
-    Ok(call.finish(name, result, Behaviour::Partial))
+    let behaviour = if result == T::Long { Behaviour::Checked } else { Behaviour::Partial };
+    Ok(nullable(call.finish(name, result, behaviour)))
 }
 
 fn to_scale(call: Call, name: &str) -> Result<Expr> {
@@ -134,11 +132,16 @@ impl Rounding {
 
 fn kernel(call: &Invocation, rounding: Rounding) -> Result<ArrayRef> {
     match (&call.types[0], call.result) {
-        (T::Double, T::Long) if rounding == Rounding::Ceiling => {
-            call.map_all(|value: f64| (value as i64).saturating_add((value > value as i64 as f64).into()))
-        }
         (T::Double, T::Long) => {
-            call.map_all(|value: f64| (value as i64).saturating_sub((value < value as i64 as f64).into()))
+            let (values, limit) = (call.reader::<f64>(0)?, i64::MAX as f64);
+            let overflows = |row| values.get(row).is_some_and(|value| value >= limit || value < -limit);
+            if call.mode == EvalMode::Ansi && (0..call.rows).any(overflows) {
+                return Err(ARITHMETIC_OVERFLOW.error("The rounded value overflows."));
+            }
+            match rounding {
+                Rounding::Ceiling => call.map_all(|x: f64| (x as i64).saturating_add((x > x as i64 as f64).into())),
+                _ => call.map_all(|x: f64| (x as i64).saturating_sub((x < x as i64 as f64).into())),
+            }
         }
         (T::Double, _) => call.map(|(value, digits): (f64, i32)| rounding.double(value, digits)),
         (T::Float, _) => call.map(|(value, digits): (f32, i32)| rounding.double(value.into(), digits) as f32),

@@ -19,7 +19,7 @@ use crate::registry::Registry;
 const SENTENCE_END: &str = r#"(?x)
     \x{2029} | [।॥]\s* | [!?。！？] [!?。！？.．\p{Pe}\p{Pf}"']* \s*
     | [.．] [.．\p{Pe}\p{Pf}"']* (?:
-        \s\s+ ([^\s\p{Ll}]) | \s ([\p{L}--\p{Ll}])
+        \s\s+ (\p{L}) | \s ([\p{L}--\p{Ll}])
         | \s* ([^\p{L}\p{N}\p{M}\s\p{Pe}\p{Pf}"'!?。！？.．,]+ \p{L}) )"#;
 
 /// Matches words and numbers, joined or with their signs, and runs of one Japanese or Chinese script.

@@ -7,7 +7,7 @@ use fulmen_plan::kernels::Bytes;
 use super::letters::decimal_digit;
 use crate::call::Behaviour::{Partial, Total};
 use crate::call::int;
-use crate::coercion::{Param, STRING};
+use crate::coercion::{ONLY_STRING, Param, STRING};
 use crate::registry::Registry;
 
 pub fn register(registry: &mut Registry) {
@@ -33,7 +33,7 @@ pub fn register(registry: &mut Registry) {
             ),
         })
     });
-    registry.function("soundex", (&[STRING], T::String), Total, |call| call.write(soundex));
+    registry.function("soundex", (&[ONLY_STRING], T::String), Total, |call| call.write(soundex));
     registry.function("luhn_check", (&[STRING], T::Boolean), Partial, |call| {
         call.map(|number: &str| {
             let add = |sum: u32, (place, digit): (usize, char)| {

@@ -11,7 +11,7 @@ use super::encodings::write_hexadecimal;
 use crate::JavaRegex;
 use crate::call::Behaviour::{Checked, Failing, Partial};
 use crate::call::nullable;
-use crate::coercion::STRING;
+use crate::coercion::{ONLY_STRING, STRING};
 use crate::kernel::Invocation;
 use crate::registry::Registry;
 
@@ -20,7 +20,7 @@ const CANNOT_DECODE: Condition = Condition::new("CANNOT_DECODE_URL", "22546", Il
 
 pub fn register(registry: &mut Registry) {
     registry.rule("parse_url try_parse_url", 2..=3, |call| {
-        Ok(nullable(call.expecting(&[STRING])?.finish("parse_url", T::String, Checked)))
+        Ok(nullable(call.expecting(&[ONLY_STRING])?.finish("parse_url", T::String, Checked)))
     });
     registry.kernel("parse_url", parse_url);
     registry.function("url_encode", (&[STRING], T::String), Partial, |call| call.write(encode));

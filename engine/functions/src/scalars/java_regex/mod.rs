@@ -79,6 +79,11 @@ impl JavaRegex {
         Ok(Self { pattern: pattern.to_owned(), translation, literal, automaton, backtrackers: Default::default() })
     }
 
+    /// Whether a search may run into the limit on backtracking, line breaks apart.
+    pub(crate) fn backtracks(&self) -> bool {
+        self.translation.backtracks
+    }
+
     pub fn group_count(&self) -> usize {
         self.translation.groups
     }
