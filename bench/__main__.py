@@ -1,6 +1,8 @@
 """Makes the data, runs Fulmen and the installed peers one after another, checks the answers and prints the times.
 
-The queries are derived from TPC-H and TPC-DS. The results are not comparable with official TPC results.
+The suites tpch and tpcds are derived from TPC-H and TPC-DS, and not comparable with official TPC results. The suite
+functions times each family of built-in functions, and pyspark times Python functions and the client, on ten million
+rows for each unit of scale.
 """
 
 import argparse
@@ -10,10 +12,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench import chart, engines, queries, report
+from bench import chart, engines, functions, queries, report, workloads
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("FULMEN_BIN_DIR", ROOT / "target" / "release")) / "fulmen"
+# The suites over the table of events, and the peers that can run them.
+OWN_SUITES = {"functions": ["spark", "duckdb", "sail"], "pyspark": ["spark", "sail"]}
 OTHER_MODES = {
     "lightning": "spark.dataproc.lightningEngine.runtime=default",
     "standard": "spark.dataproc.engine=default",
@@ -33,7 +37,7 @@ def peer_argument(text: str) -> tuple[str, str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     add = parser.add_argument
-    add("suite", choices=["tpch", "tpcds"])
+    add("suite", choices=["tpch", "tpcds", *OWN_SUITES])
     add("--scale", type=float, default=1, help="the scale factor of the data to make (default: 1)")
     add("--data", type=Path, metavar="DIR", help="the tables, made if missing (default: under data/)")
     add("--queries", type=Path, metavar="DIR", help="a folder of .sql files (default: DuckDB's, fetched from PyPI)")
@@ -54,20 +58,34 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def find_queries(arguments: argparse.Namespace) -> dict[str, str]:
-    folder = arguments.queries or ROOT / "data" / f"{arguments.suite}-queries"
-    if not arguments.queries and not folder.exists():
-        queries.fetch(arguments.suite, folder)
-    found = queries.from_folder(folder) or sys.exit(f"{folder} has no .sql files")
+def find_queries(arguments: argparse.Namespace, engine: str) -> dict[str, str]:
+    if arguments.suite == "functions":
+        found = functions.queries_for(engine)
+    elif arguments.suite == "pyspark":
+        found = {name: name for name in workloads.WORKLOADS}
+    else:
+        folder = arguments.queries or ROOT / "data" / f"{arguments.suite}-queries"
+        if not arguments.queries and not folder.exists():
+            queries.fetch(arguments.suite, folder)
+        found = queries.from_folder(folder) or sys.exit(f"{folder} has no .sql files")
     if unknown := set(arguments.only or []) - set(found):
-        sys.exit(f"{folder} lacks {', '.join(sorted(unknown))}")
+        sys.exit(f"the suite lacks {', '.join(sorted(unknown))}")
     return {name: found[name] for name in arguments.only or found}
 
 
 def find_tables(arguments: argparse.Namespace) -> dict[str, str]:
-    folder = arguments.data or ROOT / "data" / f"{arguments.suite}-{arguments.scale:g}"
+    data = "events" if arguments.suite in OWN_SUITES else arguments.suite
+    folder = arguments.data or ROOT / "data" / f"{data}-{arguments.scale:g}"
     if not any(folder.glob("[!.]*")):
-        subprocess.run([BINARY, "datagen", arguments.suite, f"--scale={arguments.scale}", "--out", folder], check=True)
+        command = ["datagen", data, f"--scale={arguments.scale}", "--out", str(folder)]
+        if data == "events":
+            folder.mkdir(parents=True, exist_ok=True)
+            command = [
+                "sql",
+                "-e",
+                f"INSERT OVERWRITE DIRECTORY 'events' USING parquet {functions.events_sql(arguments.scale)}",
+            ]
+        subprocess.run([BINARY, *command], cwd=folder if data == "events" else None, check=True)
     # Reading every file first spares the first engine a cold page cache.
     for file in filter(Path.is_file, folder.rglob("*.parquet")):
         with file.open("rb") as stream:
@@ -78,19 +96,25 @@ def find_tables(arguments: argparse.Namespace) -> dict[str, str]:
 
 def main() -> int:
     arguments = parse_arguments()
-    installed = ((peer, sys.executable) for peer in engines.PEERS if engines.is_installed(peer, sys.executable))
+    able = OWN_SUITES.get(arguments.suite, engines.PEERS)
+    installed = ((peer, sys.executable) for peer in able if engines.is_installed(peer, sys.executable))
     peers = dict(installed if arguments.peers is None else arguments.peers)
-    chosen, tables = find_queries(arguments), find_tables(arguments)
+    chosen, tables = find_queries(arguments, "fulmen"), find_tables(arguments)
     results: report.Results = {}
 
     def measure(column: str, python: str, **setup: Any) -> None:
-        setup["tables"] = tables
+        setup |= {"tables": tables, "suite": arguments.suite}
+        own = find_queries(arguments, setup["engine"])
         results[column] = {}
-        for name, result in engines.run_queries(python, setup, chosen, arguments.runs, arguments.timeout):
+        for name, result in engines.run_queries(python, setup, own, arguments.runs, arguments.timeout):
             results[column][name] = result
             print(column, name, result.error or f"{result.seconds:.3f} s", file=sys.stderr)
 
-    options = [f"--executors={arguments.executors}", *(f"--conf={pair}" for pair in arguments.conf)]
+    options = [
+        f"--executors={arguments.executors}",
+        f"--conf=spark.pyspark.python={sys.executable}",
+        *(f"--conf={pair}" for pair in arguments.conf),
+    ]
     modes = {f"fulmen {mode}": [*options, f"--conf={OTHER_MODES[mode]}"] for mode in arguments.modes}
     for column, server_options in ({"fulmen": options} | modes).items():
         with engines.fulmen_server(BINARY, server_options) as url:

@@ -1,9 +1,10 @@
 """Runs queries on one engine, in a process of its own.
 
-Any interpreter that has the engine can run this file, so it imports nothing from its package. It reads a JSON line of
+Any interpreter that has the engine can run this file, so it imports nothing through its package. It reads a JSON line of
 set-up and then one for each query, and answers each with a JSON line.
 """
 
+import importlib
 import json
 import os
 import re
@@ -26,6 +27,9 @@ def through_pyspark(builder: Any, setup: Setup) -> Run:
     spark = builder.getOrCreate()
     for name, path in setup["tables"].items():
         spark.read.parquet(path).createOrReplaceTempView(name)
+    if setup["suite"] == "pyspark":
+        workloads = importlib.import_module("workloads").WORKLOADS
+        return lambda name: workloads[name](spark) if name in workloads else spark.sql(name).collect()
     return lambda sql: list(spark.sql(sql).collect())
 
 
@@ -112,6 +116,7 @@ def main() -> None:
     # Whatever an engine prints must not mix with the answers.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
+    os.environ["PYSPARK_PYTHON"] = sys.executable
     setup = json.loads(sys.stdin.readline())
     run = ENGINES[setup["engine"]](setup)
     # The first query would otherwise pay for the client's imports.
@@ -120,6 +125,8 @@ def main() -> None:
     for line in sys.stdin:
         sql = json.loads(line)
         try:
+            if not sql:
+                raise NotImplementedError("it has no such function")
             start = time.perf_counter()
             rows = run(sql)
             answer = {"seconds": time.perf_counter() - start, "rows": rows}

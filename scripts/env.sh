@@ -15,11 +15,21 @@ pip_install() {
 }
 
 need_python_tools() {
-    if ! cmp -s requirements.txt "$venv/requirements.txt"; then
+    local list=${1:-requirements.txt}
+    if ! cmp -s "$list" "$venv/requirements.txt"; then
         echo "Installing Python packages into $venv" >&2
-        pip_install -r requirements.txt
-        cp requirements.txt "$venv/requirements.txt"
+        pip_install -r "$list"
+        cp "$list" "$venv/requirements.txt"
     fi
+}
+
+# An environment for each older PySpark that the tests run.
+need_older_clients() {
+    export FULMEN_OLDER_CLIENTS=$venv/clients
+    for list in tests/clients/*.txt; do
+        local folder=$FULMEN_OLDER_CLIENTS/$(basename "$list" .txt)
+        venv=$folder need_python_tools "$list"
+    done
 }
 
 need_protoc() {

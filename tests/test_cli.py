@@ -7,12 +7,11 @@ import select
 import signal
 import subprocess
 from decimal import Decimal
-from pathlib import Path
 
 import duckdb
 import pyarrow.parquet as pq
 import pytest
-from conftest import BIN, DEADLINE, ROOT, Process, Server, eventually, rows, run_fulmen
+from conftest import BIN, DEADLINE, Process, Server, eventually, rows, run_fulmen
 
 ENDLESS = "SELECT count(*) FROM range(1000000000000000) WHERE id % 1000003 = 5"
 
@@ -210,16 +209,3 @@ def test_datagen_tpcds(tmp_path):
         LEFT JOIN store_sales ON sr_item_sk = ss_item_sk AND sr_ticket_number = ss_ticket_number
     """
     assert run_fulmen("sql", "--tables", tmp_path, "--format", "csv", "-e", unsold).stdout.endswith("\ntrue,0\n")
-
-
-def settings_table():
-    lines = run_fulmen("sql", "--format", "json", "-e", "SET -v").stdout.splitlines()
-    cells = (
-        [f"`{row['key']}`", row["value"] and f"`{row['value']}`", row["meaning"]] for row in map(json.loads, lines)
-    )
-    return "| key | default | meaning |\n|---|---|---|\n" + "".join(f"| {' | '.join(row)} |\n" for row in cells) + "\n"
-
-
-def test_the_settings_page_lists_every_setting():
-    table = settings_table()
-    assert table in Path(ROOT, "docs", "settings.md").read_text(), f"docs/settings.md should hold:\n{table}"

@@ -16,9 +16,17 @@ import pyarrow.compute as pc
 import pytest
 from conftest import Server, eventually, raises, rows
 from pyspark.errors import AnalysisException, PySparkException, PythonException
-from pyspark.sql import Row, Window
+from pyspark.sql import Row, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
+
+
+@pytest.fixture(scope="module", autouse=True)
+def active_session(server):
+    """PySpark asks the active session to parse a function's type."""
+    session = SparkSession.builder.remote(server.url).create()
+    yield
+    session.stop()
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +131,6 @@ def test_every_type_goes_there_and_back(spark, use_arrow):
         (1e10, "string", "1.0E10"),
         ([1, None, "a"], "string", "[1, null, a]"),
         (Decimal("1.005"), "decimal(4,2)", Decimal("1.01")),
-        (Decimal("100"), "decimal(4,2)", None),
         ((1, "x"), "array<int>", [1, None]),
         ({"b": 2}, "struct<a:int,b:int>", Row(a=None, b=2)),
     ],
@@ -231,8 +238,11 @@ def test_a_table_function_chooses_its_schema_and_order(spark):
         def eval(self, row, name):
             from pyspark.sql.udtf import SkipRestOfInputTableException
 
-            yield (row.id,)
+            self.best = row.id
             raise SkipRestOfInputTableException
+
+        def terminate(self):
+            yield (self.best,)
 
     assert Top(spark.range(9).asTable(), F.lit("best")).collect() == [Row(best=8)]
 
@@ -287,6 +297,7 @@ def test_wrong_results_are_named(spark):
         (frame.select(F.pandas_udf(lambda values: 1, "long")("id")), "UDF_RETURN_TYPE"),
         (frame.select(F.pandas_udf(lambda values: values + 0.5, "long")("id")), "truncated"),
         (frame.groupBy("id").applyInPandas(lambda group: group, "other long"), "RESULT_COLUMN_NAMES_MISMATCH"),
+        (frame.select(F.udf(lambda: Decimal(100), "decimal(4,2)", useArrow=False)()), "NUMERIC_VALUE_OUT_OF_RANGE"),
         (frame.select(F.udf(lambda value: next(iter([])), "long")("id")), "STOP_ITERATION_OCCURRED"),
     ]:
         with pytest.raises(PythonException, match=cause):

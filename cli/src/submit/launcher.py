@@ -7,8 +7,11 @@ import sys
 import traceback
 from typing import Any
 
-from pyspark.sql import SparkSession
-from pyspark.sql.connect.session import SparkSession as ConnectSession
+# PySpark takes a main module without a file for one of its own tests.
+__file__ = sys.argv[2]
+
+from pyspark.sql import SparkSession  # noqa: E402
+from pyspark.sql.connect.session import SparkSession as ConnectSession  # noqa: E402
 
 
 def ignore_masters() -> None:

@@ -190,5 +190,5 @@ impl FunctionLibrary for Library {
 }
 
 fn missing(function: &Function) -> Error {
-    Error::internal(format_args!("The library does not implement `{}`", function.name))
+    Error::unsupported(&function.name)
 }

@@ -117,10 +117,12 @@ def fit_struct(values: Sequence[Any], fields: list[Converter]) -> tuple[Any, ...
     return tuple(convert(value) for convert, value in zip(fields, values, strict=True))
 
 
-def fit_decimal(value: decimal.Decimal, result: T.DecimalType) -> decimal.Decimal | None:
+def fit_decimal(value: decimal.Decimal, result: T.DecimalType) -> decimal.Decimal:
     context = decimal.Context(prec=result.precision, rounding=decimal.ROUND_HALF_UP, traps=[])
     rounded = value.quantize(decimal.Decimal(1).scaleb(-result.scale), context=context)
-    return None if rounded.is_nan() else rounded
+    if rounded.is_nan():
+        raise ValueError(f"[NUMERIC_VALUE_OUT_OF_RANGE] {value} does not fit a {result.simpleString()}.")
+    return rounded
 
 
 def java_text(value: Any) -> str:

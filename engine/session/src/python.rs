@@ -56,12 +56,12 @@ impl Session {
         self.note_change();
     }
 
-    pub fn python_function_names(&self) -> Vec<String> {
+    pub(crate) fn python_function_names(&self) -> Vec<String> {
         self.python.functions.lock().keys().map(|(_, name)| name.clone()).collect()
     }
 
     /// Returns whether there was one.
-    pub fn drop_python_function(&self, name: &str) -> bool {
+    pub(crate) fn drop_python_function(&self, name: &str) -> bool {
         let (mut functions, name) = (self.python.functions.lock(), name.to_lowercase());
         self.note_change();
         functions.extract_if(.., |key, _| key.1 == name).count() > 0

@@ -46,7 +46,11 @@ impl Listed {
 impl Context<'_> {
     fn session_functions(&self) -> impl Iterator<Item = Listed> {
         let built_in = fulmen_functions::names().into_iter().chain(SYNTAX.iter().copied());
-        let temporary = self.temporary_functions().map(|name| Listed { name: name.clone(), source: Source::Temporary });
+        let temporary = self
+            .temporary_functions()
+            .cloned()
+            .chain(self.session.python_function_names())
+            .map(|name| Listed { name, source: Source::Temporary });
         built_in.map(|name| Listed { name: name.into(), source: Source::BuiltIn }).chain(temporary)
     }
 

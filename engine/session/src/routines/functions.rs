@@ -169,6 +169,9 @@ impl Context<'_> {
             };
         }
         let key = temporary_key(name)?;
+        if self.session.drop_python_function(&key) {
+            return Ok(());
+        }
         self.change_routines(|routines| match Arc::make_mut(&mut routines.functions).remove(&key) {
             None if is_built_in => Err(forbidden()),
             None if !if_exists => {
