@@ -128,8 +128,26 @@ settings! {
         "`lpad` and `rpad` of binary values give a string.";
     CHUNK_BASE64: "spark.sql.chunkBase64String.enabled", Kind::Boolean, "true",
         "`base64` breaks its result into lines of 76 characters.";
+    BINARY_STYLE: "spark.sql.binaryOutputStyle", Kind::OneOf(&["HEX_DISCRETE", "HEX", "BASE64", "BASIC", "UTF-8"]), "HEX_DISCRETE",
+        "How `show`, CSV and XML spell binary values.";
+    CORRUPT_RECORD_COLUMN: "spark.sql.columnNameOfCorruptRecord", Kind::Text, "_corrupt_record",
+        "The column that holds the text of malformed CSV, JSON and XML records.";
+    CSV_COLUMN_PRUNING: "spark.sql.csv.parser.columnPruning.enabled", Kind::Boolean, "true",
+        "A query that reads only some columns of CSV lines does not count their fields.";
+    JSON_EXACT_STRINGS: "spark.sql.json.enableExactStringParsing", Kind::Boolean, "true",
+        "A string column keeps the exact text of a number, an array or an object in a JSON file.";
+    JSON_PARTIAL_RESULTS: "spark.sql.json.enablePartialResults", Kind::Boolean, "true",
+        "A nested JSON object keeps the fields that fit the schema when others do not.";
+    JSON_OMITS_NULLS: "spark.sql.jsonGenerator.ignoreNullFields", Kind::Boolean, "true",
+        "Null fields are left out of written JSON.";
+    JSON_EMPTY_STRINGS: "spark.sql.legacy.json.allowEmptyString.enabled", Kind::Boolean, "false",
+        "An empty JSON string is null, not malformed, in most columns that are not strings.";
+    CSV_NULL_AS_EMPTY: "spark.sql.legacy.nullValueWrittenAsQuotedEmptyStringCsv", Kind::Boolean, "false",
+        "CSV writes a null as it writes an empty string.";
+    VARIANT_DUPLICATE_KEYS: "spark.sql.variant.allowDuplicateKeys", Kind::Boolean, "false",
+        "JSON that repeats a key becomes a variant with the last value instead of failing.";
     JAVA_CHARSETS: "spark.sql.legacy.javaCharsets", Kind::Boolean, "false",
-        "`encode` and `decode` take character sets beyond the seven standard ones.";
+        "`encode`, `decode` and text files take character sets beyond the seven standard ones.";
     REPLACE_CODING_ERRORS: "spark.sql.legacy.codingErrorAction", Kind::Boolean, "false",
         "`encode` and `decode` replace what the character set lacks instead of failing.";
     HASH_MAPS: "spark.sql.legacy.allowHashOnMapType", Kind::Boolean, "false",

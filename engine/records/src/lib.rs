@@ -27,7 +27,8 @@ pub use charset::Charset;
 pub use faults::{Rows, check_fields};
 pub use lines::{Chunks, LineEnd};
 pub use options::{Mode, Options};
-pub use shape::nullable;
+pub use render::BinaryStyle;
+pub use shape::{nullable_field, nullable_type};
 pub use strings::{Format, parse_strings};
 
 /// Turns records, given one by one, into rows.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use fulmen_common::ErrorKind::IllegalArgument;
 use fulmen_common::{Condition, Result};
-use memchr::{memchr, memchr2, memmem, memrchr2};
+use memchr::{memchr2, memmem, memrchr2};
 
 use crate::{Charset, Options};
 
@@ -21,8 +21,6 @@ const MAX_RECORD_BYTES: usize = 1 << 30;
 pub enum LineEnd {
     /// `\n`, `\r\n` or `\r`.
     Any,
-    /// `\n` or `\r\n`.
-    Feed,
     Exactly(String),
     Nothing,
 }
@@ -46,8 +44,8 @@ impl LineEnd {
     #[inline]
     pub(crate) fn length_at(&self, bytes: &[u8]) -> usize {
         match (self, bytes) {
-            (Self::Any | Self::Feed, [b'\n', ..]) => 1,
-            (Self::Any | Self::Feed, [b'\r', b'\n', ..]) => 2,
+            (Self::Any, [b'\n', ..]) => 1,
+            (Self::Any, [b'\r', b'\n', ..]) => 2,
             (Self::Any, [b'\r', ..]) => 1,
             (Self::Exactly(separator), _) if bytes.starts_with(separator.as_bytes()) => separator.len(),
             _ => 0,
@@ -59,7 +57,6 @@ impl LineEnd {
     pub(crate) fn find(&self, bytes: &[u8]) -> Option<Range<usize>> {
         let start = match self {
             Self::Any => memchr2(b'\n', b'\r', bytes)?,
-            Self::Feed => memchr(b'\n', bytes).map(|at| at - usize::from(bytes[..at].ends_with(b"\r")))?,
             Self::Exactly(separator) => memmem::find(bytes, separator.as_bytes())?,
             Self::Nothing => return None,
         };
@@ -71,7 +68,7 @@ impl LineEnd {
         match self {
             Self::Exactly(separator) => memmem::find_iter(bytes, separator).last().map(|at| at + separator.len()),
             Self::Nothing => None,
-            _ => memrchr2(b'\n', b'\r', bytes.strip_suffix(b"\r").unwrap_or(bytes)).map(|at| at + 1),
+            Self::Any => memrchr2(b'\n', b'\r', bytes.strip_suffix(b"\r").unwrap_or(bytes)).map(|at| at + 1),
         }
     }
 

@@ -36,7 +36,7 @@ impl BinaryStyle {
         }
     }
 
-    fn format(self, bytes: &[u8]) -> String {
+    pub fn format(self, bytes: &[u8]) -> String {
         match self {
             Self::Utf8 => String::from_utf8_lossy(bytes).into_owned(),
             Self::Basic => format!("[{}]", bytes.iter().map(|&byte| byte as i8).format(", ")),
@@ -46,7 +46,7 @@ impl BinaryStyle {
         }
     }
 
-    pub fn parse(self, text: &str) -> Option<Vec<u8>> {
+    pub(crate) fn parse(self, text: &str) -> Option<Vec<u8>> {
         let items =
             || Some(text.strip_prefix('[')?.strip_suffix(']')?.split([',', ' ']).filter(|item| !item.is_empty()));
         match self {

@@ -149,16 +149,20 @@ impl Sampler {
     }
 }
 
-/// The type with every part nullable, because any part of a record may be missing.
+/// Everything that is read from text or files may be null, at any depth.
+pub fn nullable_field(field: &Field) -> Field {
+    Field { data_type: nullable_type(&field.data_type), nullable: true, ..field.clone() }
+}
+
 #[recursive::recursive]
-pub fn nullable(data_type: &T) -> T {
-    let field = |field: &Field| Field { data_type: nullable(&field.data_type), nullable: true, ..field.clone() };
+pub fn nullable_type(data_type: &T) -> T {
     match data_type {
-        T::Array { element, .. } => T::Array { element: nullable(element).into(), contains_null: true },
+        T::Array { element, .. } => T::Array { element: nullable_type(element).into(), contains_null: true },
         T::Map { key, value, .. } => {
-            T::Map { key: nullable(key).into(), value: nullable(value).into(), value_contains_null: true }
+            T::Map { key: nullable_type(key).into(), value: nullable_type(value).into(), value_contains_null: true }
         }
-        T::Struct(fields) => T::Struct(fields.iter().map(field).collect()),
-        _ => data_type.clone(),
+        T::Struct(fields) => T::Struct(fields.iter().map(nullable_field).collect()),
+        T::Char(_) | T::Varchar(_) => T::String,
+        flat => flat.clone(),
     }
 }

@@ -2,7 +2,7 @@
 
 use fulmen_common::{DataType, Field, Result};
 
-use crate::{Options, RowParser, Rows, check_fields, csv, json, nullable, xml};
+use crate::{Options, RowParser, Rows, check_fields, csv, json, nullable_field, xml};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -28,10 +28,7 @@ pub fn parse_strings(
         records.retain(|record| std::mem::take(&mut is_first) || *record != header);
     }
     let fields = match (fields, options.variant_column()) {
-        (Some(fields), _) => fields
-            .into_iter()
-            .map(|field| Field { data_type: nullable(&field.data_type), nullable: true, ..field })
-            .collect(),
+        (Some(fields), _) => fields.iter().map(nullable_field).collect(),
         (None, Some(name)) => vec![Field::new(name, DataType::Variant, true)],
         (None, None) => infer(format, &records, options)?,
     };

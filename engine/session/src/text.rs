@@ -6,7 +6,10 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use fulmen_common::settings::TIME_ZONE;
 use fulmen_common::{DataType, Field, Result, Settings};
 use fulmen_plan::eval::Evaluator;
+use fulmen_plan::kernels::Zone;
+use fulmen_plan::kernels::variant::Variants;
 use fulmen_plan::{Column, EvalMode, Expr, ExprKind};
+use fulmen_records::{BinaryStyle, Options};
 use itertools::Itertools;
 
 pub const NULL: &str = "NULL";
@@ -23,7 +26,7 @@ pub fn rows(batch: &RecordBatch, fields: &[Field], settings: &Settings) -> Resul
     Ok(rows)
 }
 
-/// This differs from a cast to string in the spelling of binary values and of nested nulls.
+/// This differs from a cast to string in the spelling of binary values, variants and nested nulls.
 pub fn column(array: &ArrayRef, data_type: &DataType, settings: &Settings) -> Result<Cells> {
     let inner = |array: &ArrayRef, data_type: &DataType| -> Result<Vec<String>> {
         Ok(column(array, data_type, settings)?.into_iter().map(|cell| cell.unwrap_or_else(|| NULL.into())).collect())
@@ -34,7 +37,14 @@ pub fn column(array: &ArrayRef, data_type: &DataType, settings: &Settings) -> Re
     Ok(match data_type {
         DataType::Null => vec![None; array.len()],
         DataType::String => each(&|row| array.as_string_view().value(row).to_owned()),
-        DataType::Binary => each(&|row| format!("[{:02X}]", array.as_binary_view().value(row).iter().format(" "))),
+        DataType::Binary => {
+            let style = BinaryStyle::of(&Options::default().in_session(settings));
+            each(&|row| style.format(array.as_binary_view().value(row)))
+        }
+        DataType::Variant => {
+            let variants = Variants::new(array);
+            (0..array.len()).map(|row| variants.get(row).map(|it| it.to_json(Zone::UTC)).transpose()).try_collect()?
+        }
         DataType::Array { element, .. } => {
             let lists = array.as_list::<i32>();
             let elements = inner(lists.values(), element)?;

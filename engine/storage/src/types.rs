@@ -6,6 +6,8 @@ use std::sync::Arc;
 use fulmen_common::{Condition, DataType, ErrorKind, Field, Result};
 use fulmen_plan::{DataFile, FileFormat};
 
+pub(crate) use fulmen_records::nullable_field;
+
 use crate::format::{InputFile, Options, map_in_parallel, no_schema};
 use crate::store::{PARALLEL_REQUESTS, is_local};
 use crate::{names_match, read_error};
@@ -76,28 +78,6 @@ pub(crate) fn stated_fields(
             CANNOT_MERGE.error(format!("The file {path} has {right} where earlier files have {left}."))
         })
     })
-}
-
-/// Everything that is read from files may be null, at any depth.
-pub(crate) fn nullable_field(field: &Field) -> Field {
-    Field { data_type: nullable_type(&field.data_type), nullable: true, ..field.clone() }
-}
-
-#[recursive::recursive]
-fn nullable_type(data_type: &DataType) -> DataType {
-    match data_type {
-        DataType::Array { element, .. } => {
-            DataType::Array { element: nullable_type(element).into(), contains_null: true }
-        }
-        DataType::Map { key, value, .. } => DataType::Map {
-            key: nullable_type(key).into(),
-            value: nullable_type(value).into(),
-            value_contains_null: true,
-        },
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(nullable_field).collect()),
-        DataType::Char(_) | DataType::Varchar(_) => DataType::String,
-        flat => flat.clone(),
-    }
 }
 
 /// The two types that cannot be merged.

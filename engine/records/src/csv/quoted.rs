@@ -3,7 +3,7 @@
 use fulmen_common::Result;
 
 use super::MALFORMED_CSV;
-use super::split::{Layout, Splitter};
+use super::split::Splitter;
 use crate::Options;
 use crate::faults::excerpt;
 
@@ -67,8 +67,10 @@ impl<'a> Quoted<'a> {
             let is_special = Some(character) == quote || Some(character) == dialect.escape;
             let is_over = if self.pending == quote && self.is_at_end() {
                 true
-            } else if self.pending == quote && (!is_special || character != self.quote) {
-                self.after_quote(emit)?
+            } else if self.pending == quote && character != self.quote {
+                let keeps_strays =
+                    !matches!(self.splitter.unescaped_quotes, UnescapedQuotes::SkipValue | UnescapedQuotes::RaiseError);
+                if is_special && keeps_strays { self.escape_after_quote(character) } else { self.after_quote(emit)? }
             } else if is_special {
                 self.special(character);
                 self.has_stray_quote && self.is_at_end()
@@ -100,10 +102,8 @@ impl<'a> Quoted<'a> {
     fn ordinary(&mut self, character: char) {
         let dialect = &self.splitter.dialect;
         self.out.extend(self.pending.take().filter(|&pending| Some(pending) == dialect.escape));
-        let line_end = match self.splitter.layout {
-            Layout::MultiLine => self.splitter.line_end.length_at(self.rest.as_bytes()),
-            _ => 0,
-        };
+        // A file's own separator becomes a line feed.
+        let line_end = if character == '\r' { self.splitter.line_end.length_at(self.rest.as_bytes()) } else { 0 };
         self.rest = &self.rest[if line_end > 0 { line_end } else { character.len_utf8() }..];
         if Some(character) == dialect.escape_escape {
             self.pending = Some(character);
@@ -127,6 +127,25 @@ impl<'a> Quoted<'a> {
         } else if Some(pending) == dialect.escape || pending == self.quote {
             self.out.push(pending);
         }
+    }
+
+    /// An escape follows what seemed the closing quote. Escapes then apply up to the next delimiter, which is lost,
+    /// and the field goes on as a quoted one. Gives whether it is over.
+    fn escape_after_quote(&mut self, escape: char) -> bool {
+        while let Some(character) = self.rest.chars().next().filter(|_| !self.is_at_end()) {
+            if self.pending == Some(self.quote) && character != self.quote {
+                self.out.push(self.quote);
+                self.pending = Some(character);
+            }
+            if character == self.quote || character == escape {
+                self.special(character);
+            } else {
+                self.pending = None;
+                self.ordinary(character);
+            }
+        }
+        self.pending = None;
+        self.rest.strip_prefix(&self.splitter.dialect.delimiter).map(|rest| self.rest = rest).is_none()
     }
 
     /// Something other than the field's end follows what seemed its closing quote. Gives whether the field is over.

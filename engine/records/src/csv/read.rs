@@ -72,9 +72,14 @@ impl Parser {
             failures: Vec::new(),
             builder: Builder::default(),
         };
+        let counts_fields = !are_whole && (columns.len() == names.len() || !options.flag("columnPruning", prunes)?);
+        let mut splitter = Splitter::new(layout, options)?;
+        if layout == Layout::Lines && !counts_fields && !are_whole {
+            splitter.needed_fields = columns.iter().map(|(place, _)| place + 1).max().unwrap_or(0);
+        }
         Ok(Self {
-            splitter: Splitter::new(layout, options)?,
-            counts_fields: !are_whole && (columns.len() == names.len() || !options.flag("columnPruning", prunes)?),
+            splitter,
+            counts_fields,
             columns,
             faults,
             scalars: Scalars::new(options, "session.csvFallback")?,
@@ -175,8 +180,9 @@ impl Parser {
                 }
                 None => format!("it has {} fields instead of {}", record.len(), names.len()),
             };
-            let line = &text[record.text.clone()];
-            self.faults.mark(row..row + 1, line, || malformed(MALFORMED_RECORD, line, cause()))?;
+            let line = text[record.text.clone()].trim_end_matches(['\r', '\n']);
+            // Spark keeps no text for a record without fields.
+            self.faults.mark(row..row + record.len().min(1), line, || malformed(MALFORMED_RECORD, line, cause()))?;
         }
         let count = splitter.records.len();
         splitter.clear();

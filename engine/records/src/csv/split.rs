@@ -55,6 +55,8 @@ pub struct Splitter {
     /// What `""` stands for.
     empty_value: String,
     max_fields: usize,
+    /// The rest of a line is passed over after this many fields.
+    pub needed_fields: usize,
     max_characters: usize,
     pub records: Vec<Record>,
     spans: Vec<Span>,
@@ -120,6 +122,7 @@ impl Splitter {
             empty_value: options.text("emptyValue", ""),
             max_fields: options.number("maxColumns", 20_480)?,
             max_characters: usize::try_from(options.number("maxCharsPerColumn", -1_i64)?).unwrap_or(usize::MAX),
+            needed_fields: usize::MAX,
             records: Vec::new(),
             spans: Vec::new(),
             unescaped: String::new(),
@@ -158,13 +161,12 @@ impl Splitter {
         if bytes.len() >= UNESCAPED as usize {
             return Err(Error::unsupported("over 2 GiB of CSV in one batch"));
         }
-        if self.layout == Layout::MultiLine && self.line_end == LineEnd::Any {
-            // The first separator is taken for the only one, except that a line feed always ends a record.
-            self.line_end = match self.line_end.find(bytes).map(|separator| &bytes[separator]) {
-                Some(b"\n") => LineEnd::Exactly("\n".to_owned()),
-                Some(b"\r\n") => LineEnd::Feed,
-                _ => LineEnd::Any,
-            };
+        // The first separator is taken for the only one.
+        if self.layout == Layout::MultiLine
+            && self.line_end == LineEnd::Any
+            && let Some(separator) = self.line_end.find(bytes)
+        {
+            self.line_end = LineEnd::Exactly(text[separator].to_owned());
         }
         let first = |text: &str| text.bytes().next().unwrap_or_default();
         let needles = match &self.line_end {
@@ -238,12 +240,17 @@ impl Splitter {
         self.is_delimiter(bytes) || bytes.is_empty() || self.line_end.length_at(bytes) > 0
     }
 
+    #[inline]
+    fn end_of_line(&self, bytes: &[u8], from: usize) -> usize {
+        self.line_end.find(&bytes[from..]).map_or(bytes.len(), |end| from + end.start)
+    }
+
     /// Adds the fields of one record, and gives where it ends.
     #[inline(always)]
     fn record(&mut self, text: &str, mut at: usize, stops: &mut Stops) -> Result<usize> {
         let bytes = text.as_bytes();
         let quote_byte = self.dialect.quote.map(|quote| quote.encode_utf8(&mut [0; 4]).as_bytes()[0]);
-        let mut line_length = None;
+        let (mut line_length, last_span) = (None, self.spans.len().saturating_add(self.needed_fields));
         loop {
             while self.trims_leading && !self.ends_field(&bytes[at..]) && bytes[at] <= b' ' {
                 at += 1;
@@ -252,7 +259,7 @@ impl Splitter {
                 && let Some(quote) = self.dialect.quote.filter(|&quote| text[at..].starts_with(quote))
             {
                 let limit = *line_length.get_or_insert_with(|| match self.layout {
-                    Layout::Lines => self.line_end.find(&bytes[at..]).map_or(bytes.len(), |end| at + end.start),
+                    Layout::Lines => self.end_of_line(bytes, at),
                     _ => bytes.len(),
                 });
                 at = self.quoted(&text[..limit], at + quote.len_utf8(), quote)?;
@@ -268,6 +275,9 @@ impl Splitter {
             }
             if !self.is_delimiter(&bytes[at..]) {
                 return Ok(at);
+            }
+            if self.spans.len() >= last_span {
+                return Ok(self.end_of_line(bytes, at));
             }
             at += self.dialect.delimiter.len();
         }

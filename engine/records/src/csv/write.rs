@@ -175,12 +175,9 @@ impl Writer {
     fn render(&self, out: &mut String, cursor: &Cursor, row: usize) -> Result<()> {
         let part = |out: &mut String, separator: &str, cursor: &Cursor, row: usize| {
             let is_null = cursor.is_null(row);
+            let is_tight = if is_null { self.dialect.null_value.is_empty() } else { separator.is_empty() };
             out.push_str(separator);
-            out.push_str(if separator.is_empty() || (is_null && self.dialect.null_value.is_empty()) {
-                ""
-            } else {
-                " "
-            });
+            out.push_str(if is_tight { "" } else { " " });
             out.push_str(if is_null { &self.dialect.null_value } else { "" });
             self.render(out, cursor, row)
         };

@@ -145,6 +145,8 @@ pub struct Lexer<'a> {
     depth: usize,
     /// Whether an object or an array has just begun.
     is_fresh: bool,
+    /// Whether the text turned out invalid between a field's name and the first token of its value.
+    pub failed_after_name: bool,
 }
 
 impl fmt::Display for Lexer<'_> {
@@ -160,7 +162,7 @@ impl fmt::Display for Lexer<'_> {
 
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str, syntax: &'a Syntax) -> Self {
-        Self { text, at: 0, start: 0, syntax, depth: 0, is_fresh: false }
+        Self { text, at: 0, start: 0, syntax, depth: 0, is_fresh: false, failed_after_name: false }
     }
 
     #[inline]
@@ -211,7 +213,7 @@ impl<'a> Lexer<'a> {
 
     #[inline(always)]
     pub fn value(&mut self) -> Lexed<Token<'a>> {
-        let first = self.peek().ok_or(Invalid)?;
+        let first = self.peek().unwrap_or_default();
         self.start = self.at;
         match first {
             b'"' => self.string(b'"').map(Token::String),
@@ -226,6 +228,17 @@ impl<'a> Lexer<'a> {
         }
     }
 
+    #[cold]
+    fn invalid_value(&mut self) -> Invalid {
+        self.failed_after_name = self.text[..self.start].trim_ascii_end().ends_with(':');
+        Invalid
+    }
+
+    /// How many objects and arrays are open.
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
     fn word(&mut self) -> Lexed<Token<'a>> {
         const NUMBERS: [&str; 6] = ["NaN", "Infinity", "+Infinity", "-Infinity", "+INF", "-INF"];
         let (length, token) = match self.rest() {
@@ -234,9 +247,8 @@ impl<'a> Lexer<'a> {
             [b'f', b'a', b'l', b's', b'e', ..] => (5, Token::Boolean(false)),
             rest => {
                 let word = NUMBERS.into_iter().find(|word| rest.starts_with(word.as_bytes()));
-                word.filter(|_| self.syntax.non_numeric_numbers)
-                    .map(|it| (it.len(), Token::Float(it)))
-                    .ok_or(Invalid)?
+                let word = word.filter(|_| self.syntax.non_numeric_numbers).ok_or_else(|| self.invalid_value())?;
+                (word.len(), Token::Float(word))
             }
         };
         self.at += length;
@@ -255,7 +267,7 @@ impl<'a> Lexer<'a> {
     fn number(&mut self) -> Lexed<Token<'a>> {
         self.at += usize::from(self.byte() == Some(b'-'));
         if matches!(self.rest(), [b'0', b'0'..=b'9', ..]) && !self.syntax.leading_zeros {
-            return Err(Invalid);
+            return Err(self.invalid_value());
         }
         if !self.skip_digits() {
             self.at = self.start;
@@ -272,7 +284,7 @@ impl<'a> Lexer<'a> {
         }
         let text = self.last_value();
         if !is_valid || text.len() > self.syntax.max_number_length {
-            return Err(Invalid);
+            return Err(self.invalid_value());
         }
         Ok(if self.at == whole_end { Token::Integer(text) } else { Token::Float(text) })
     }
@@ -365,6 +377,7 @@ impl<'a> Lexer<'a> {
             }
         };
         if self.peek() != Some(b':') {
+            self.failed_after_name = true;
             return Err(Invalid);
         }
         self.at += 1;

@@ -93,6 +93,8 @@ enum Outcome {
 /// Why a record was given up.
 enum Stop {
     Invalid,
+    /// Within a value that had already failed.
+    InvalidInFailed,
     Error(Error),
 }
 
@@ -159,7 +161,7 @@ impl RowParser for Parser {
         let outcome = match converter.record(&mut lexer, root, names, *source) {
             Ok(Outcome::Converted) => return Ok(root.len() - first),
             Ok(outcome) => outcome,
-            Err(Stop::Invalid) => {
+            Err(Stop::Invalid | Stop::InvalidInFailed) => {
                 converter.cause = None;
                 converter.fail(MALFORMED_RECORD, || lexer.to_string())
             }
@@ -231,7 +233,7 @@ impl Converter {
 
     #[inline(always)]
     fn object(&mut self, lexer: &mut Lexer, column: &mut Column, names: &mut Names) -> Result<Outcome, Stop> {
-        let (row, mut ordinal, mut outcome) = (column.len(), 0, Outcome::Converted);
+        let (row, is_root, mut ordinal, mut outcome) = (column.len(), lexer.depth() == 1, 0, Outcome::Converted);
         while lexer.has_field()? {
             match names.read(lexer, ordinal)? {
                 Some(place) => {
@@ -240,8 +242,18 @@ impl Converter {
                     if field.len() > row {
                         field.truncate(row);
                     }
-                    if self.value(lexer, token, field, &mut names.children[place])? != Outcome::Converted {
-                        outcome = Outcome::Partial;
+                    match self.value(lexer, token, field, &mut names.children[place]) {
+                        Ok(Outcome::Converted) => {}
+                        Ok(_) => outcome = Outcome::Partial,
+                        // Jackson then reports the end of the record, so Spark keeps the fields before this one.
+                        Err(Stop::Invalid) if std::mem::take(&mut lexer.failed_after_name) && is_root => {
+                            field.truncate(row);
+                            self.fail(MALFORMED_RECORD, || lexer.to_string());
+                            outcome = Outcome::Partial;
+                            break;
+                        }
+                        Err(Stop::InvalidInFailed) => return Err(Stop::Invalid),
+                        Err(stop) => return Err(stop),
                     }
                 }
                 None => lexer.skip_value()?,
@@ -263,6 +275,7 @@ impl Converter {
         match (token, &column.data_type) {
             (Token::String(text), T::String) => column.push_str(text.decode(&mut self.scratch)),
             (Token::Integer(text), T::Long) if let Ok(value) = text.parse() => column.push_word(value),
+            (Token::Integer("-0"), T::Float | T::Double) => column.push_float(0.0),
             (Token::Integer(text) | Token::Float(text), T::Double) if let Ok(value) = text.parse() => {
                 column.push_float(value);
             }
@@ -367,7 +380,7 @@ impl Converter {
         if is_converted {
             return Ok(Outcome::Converted);
         }
-        let text = lexer.source_of(token)?;
+        let text = lexer.source_of(token).map_err(|_| Stop::InvalidInFailed)?;
         Ok(self.fail(condition, || format!("{} is not a \"{}\"", excerpt(text), column.data_type.sql())))
     }
 

@@ -158,6 +158,9 @@ impl Converter {
             let (field, places) = (&mut column.children[place], &places.children[place]);
             is_whole = if matches!(field.data_type, T::Array { .. }) {
                 self.node(tree, index, &mut field.children[0], &places.children[0])?
+            } else if field.len() > row && !self.node(tree, index, &mut Column::new(&field.data_type), places)? {
+                // An earlier member of this name keeps its value.
+                false
             } else {
                 field.truncate(row);
                 self.node(tree, index, field, places)?
@@ -223,6 +226,7 @@ impl Converter {
                 column.push_word((text == "1").into());
                 true
             }
+            (Some(text), T::Date) if !self.scalars.is_formatted_date(text)? => false,
             (Some(text), T::Binary) => self.binary.parse(text).map(|bytes| column.push_bytes(&bytes)).is_some(),
             (Some(text), T::Float | T::Double) => {
                 self.scalars.push(column, text)? || leading_number(text).map(|value| column.push_float(value)).is_some()

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::Naming;
 use super::tree::{Kind, Tree};
 use crate::Options;
-use crate::scalars::{Scalars, exact_decimal};
+use crate::scalars::{Scalars, boolean, exact_decimal};
 
 pub struct Variants {
     builder: Builder,
@@ -64,7 +64,7 @@ impl Variants {
         Ok(match text {
             None => Item::Null,
             Some(text) if !self.infers_types => Item::String(text),
-            Some(text @ ("true" | "false")) => Item::Boolean(text == "true"),
+            Some(text) if let Some(value) = boolean(text) => Item::Boolean(value),
             Some(text) if let Ok(value) = text.parse() => Item::Long(value),
             Some(text) => match scalars.localised(text, exact_decimal)? {
                 Some((unscaled, scale)) => Item::Decimal(unscaled, scale),

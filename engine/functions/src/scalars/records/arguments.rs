@@ -3,7 +3,7 @@
 use fulmen_common::ErrorKind::Analysis;
 use fulmen_common::{Condition, DataType as T, Result};
 use fulmen_plan::{Expr, Value, scalar};
-use fulmen_records::{Options, nullable, spark_json};
+use fulmen_records::{Options, nullable_type, spark_json};
 
 use crate::call::Call;
 use crate::coercion::{Param, contains, family};
@@ -11,6 +11,7 @@ use crate::fold;
 use crate::kernel::Invocation;
 
 const SCHEMA_NOT_LITERAL: Condition = Condition::new("INVALID_SCHEMA.NON_STRING_LITERAL", "42K07", Analysis);
+const SCHEMA_SYNTAX: Condition = Condition::new("PARSE_SYNTAX_ERROR", "42601", Analysis);
 const BOUNDED_STRING: Condition = Condition::new("UNSUPPORTED_CHAR_OR_VARCHAR_AS_STRING", "0A000", Analysis);
 const OPTIONS_NOT_MAP: Condition = Condition::new("INVALID_OPTIONS.NON_MAP_FUNCTION", "42K06", Analysis);
 const OPTIONS_NOT_STRINGS: Condition = Condition::new("INVALID_OPTIONS.NON_STRING_TYPE", "42K06", Analysis);
@@ -21,7 +22,11 @@ pub const VARIANT: Param = family("\"VARIANT\"", |given| *given == T::Variant, S
 
 /// A type in SQL, a list of fields, or Spark's JSON.
 pub fn parse_schema(text: &str) -> Result<T> {
-    fulmen_parser::parse_data_type(text).or_else(|error| spark_json::parse_type(text).map_err(|_| error))
+    fulmen_parser::parse_data_type(text).or_else(|error| {
+        // Spark reports why the text is not a type, and any list of fields has the wrong syntax for one.
+        let is_list = text.trim().split('<').next().is_some_and(|start| start.trim_end().contains([' ', ':']));
+        spark_json::parse_type(text).map_err(|_| if is_list { SCHEMA_SYNTAX.error(error.message()) } else { error })
+    })
 }
 
 /// The type that an argument names, with every part of it nullable.
@@ -35,7 +40,7 @@ pub fn schema(call: &Call, index: usize) -> Result<T> {
             BOUNDED_STRING.error(format!("The schema of `{}` must use STRING for CHAR and VARCHAR.", call.name))
         );
     }
-    Ok(nullable(&schema))
+    Ok(nullable_type(&schema))
 }
 
 /// The options in an argument, which may be missing, over the session's settings.
@@ -44,7 +49,7 @@ pub fn options(call: &Call, index: usize) -> Result<Options> {
     let options = match call.args.get(index).map(|arg| (arg, &arg.data_type)) {
         None => Options::default(),
         Some((arg, T::Map { key, value, .. })) => match fold(arg)? {
-            Some(Value::Map(entries)) if entries.is_empty() || (key.is_string() && value.is_string()) => of(&entries),
+            Some(Value::Map(entries)) if key.is_string() && value.is_string() => of(&entries),
             Some(Value::Map(_)) => {
                 let message =
                     format!("The options of `{}` must be strings, not \"{}\".", call.name, arg.data_type.sql());
