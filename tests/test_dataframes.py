@@ -6,9 +6,12 @@ from decimal import Decimal
 import pandas as pd
 import pytest
 from conftest import raises, rows
-from pyspark.errors import UnsupportedOperationException
+from pyspark.errors import AnalysisException, IllegalArgumentException, UnsupportedOperationException
+from pyspark.ml.linalg import Vectors
 from pyspark.sql.connect import functions as F
+from pyspark.sql.connect.observation import Observation
 from pyspark.sql.connect.window import Window
+from pyspark.sql.types import StructType
 
 
 @pytest.fixture
@@ -169,15 +172,160 @@ def test_show(spark):
     assert frame.select().limit(1)._show_string() == "++\n||\n++\n||\n++\n"
 
 
+def test_html(spark):
+    spark.conf.set("spark.sql.repl.eagerEval.enabled", "true")
+    spark.conf.set("spark.sql.repl.eagerEval.maxNumRows", "1")
+    assert spark.sql("SELECT '<a&é' AS `<b`, NULL FROM range(2)")._repr_html_() == (
+        "<table border='1'>\n<tr><th>&lt;b</th><th>NULL</th></tr>\n"
+        "<tr><td>&lt;a&amp;&eacute;</td><td>NULL</td></tr>\n</table>\nonly showing top 1 row\n"
+    )
+
+
+def test_a_column_belongs_to_its_dataframe(people):
+    seniors = people.filter("id > 2").select("id", "name")
+    pairs = people.join(seniors, people.id + 2 == seniors.id)
+    assert sorted(rows(pairs.select(people.id + 0, seniors.id))) == [(1, 3), (2, 4)]
+    assert rows(people.select("name").filter(people.id == 2)) == [("Bo",)]
+    with raises(AnalysisException, "AMBIGUOUS_COLUMN_REFERENCE"):
+        people.join(people, people.id > people.id).collect()
+    with raises(AnalysisException, "CANNOT_RESOLVE_DATAFRAME_COLUMN"):
+        people.withColumnRenamed("id", "key").select(people.id).collect()
+
+
+def test_a_small_outer_join_keeps_its_order(server, mode):
+    spark = server.session(mode)
+    left, right = spark.createDataFrame([(3,), (1,), (2,)], "k int"), spark.createDataFrame([(2, 9)], "k int, v int")
+    assert rows(left.join(right, "k", "left")) == rows(right.join(left, "k", "right")) == [(3, None), (1, None), (2, 9)]
+
+
+def test_lateral_and_as_of_joins(spark):
+    trades = spark.createDataFrame([(1, 1), (1, 5), (2, 3)], "k int, t int")
+    quotes = spark.createDataFrame([(1, 2, "p"), (1, 6, "q")], "k int, u int, w string")
+
+    def matches(**options):
+        return [row.w for row in trades._joinAsOf(quotes, "t", "u", on="k", how="left", **options).sort("t").collect()]
+
+    assert matches() == [None, None, "p"]
+    assert matches(direction="nearest") == ["p", None, "q"]
+    assert matches(tolerance=F.lit(2)) == [None, None, None]
+    sums = trades.lateralJoin(spark.range(2).select((F.col("id") + F.col("t").outer()).alias("sum")))
+    assert sorted(row.sum for row in sums.collect()) == [1, 2, 3, 4, 5, 6]
+
+
+def test_missing_values(spark):
+    frame = spark.createDataFrame(
+        [(1, "a", 1.5), (2, None, None), (None, "c", float("nan"))], "i int, s string, d double"
+    )
+    assert rows(frame.fillna(2.7)) == [(1, "a", 1.5), (2, None, 2.7), (2, "c", 2.7)]
+    assert rows(frame.fillna({"i": "7", "s": 3}).select("i", "s")) == [(1, "a"), (2, "3"), (7, "c")]
+    kept = [frame.dropna(**options).count() for options in [{}, {"how": "all"}, {"thresh": 2}, {"subset": ["s"]}]]
+    assert kept == [1, 3, 1, 2]
+    assert rows(frame.replace(1, 5.5).replace({"a": "c", "c": "a"}).select("i", "s")) == [
+        (5, "c"),
+        (2, None),
+        (None, "a"),
+    ]
+    with raises(AnalysisException, "UNRESOLVED_COLUMN.WITH_SUGGESTION"):
+        frame.fillna(0, ["unknown"]).collect()
+
+
+def test_statistics(people):
+    assert rows(people.describe("id", "name")) == [
+        ("count", "4", "3"),
+        ("mean", "2.5", None),
+        ("stddev", "1.2909944487358056", None),
+        ("min", "1", "Ann"),
+        ("max", "4", "Cy"),
+    ]
+    assert rows(people.select("team").summary("50%", "count_distinct")) == [("50%", "10"), ("count_distinct", "2")]
+    assert people.approxQuantile(["id", "score"], [0.0, 0.5], 0.0) == [[1.0, 2.0], [7.0, 12.0]]
+    assert (people.cov("id", "team"), people.corr("id", "id")) == pytest.approx((-10 / 3, 1))
+    assert sorted(rows(people.crosstab("team", "team"))) == [("10", 2, 0, 0), ("20", 0, 1, 0), ("null", 0, 0, 1)]
+    assert 10 in people.freqItems(["team"], 0.4).first().team_freqItems
+    with raises(IllegalArgumentException, "UNRECOGNIZED_STATISTIC"):
+        people.summary("mode").collect()
+
+
+def test_rows_become_columns_and_back(spark, people):
+    wide = people.groupBy((people.id % 2).alias("odd")).pivot("team").sum("id").orderBy("odd")
+    assert (wide.columns, rows(wide)) == (["odd", "null", "10", "20"], [(0, 4, 2, None), (1, None, 1, 3)])
+    assert rows(wide.unpivot("odd", ["10", "20"], "team", "sum")) == [
+        (0, "10", 2),
+        (0, "20", None),
+        (1, "10", 1),
+        (1, "20", 3),
+    ]
+    two = people.groupBy("team").pivot("id", [1]).agg(F.max("team").alias("top"), F.min("name"))
+    assert two.columns == ["team", "1_top", "1_min(name)"]
+    turned = people.select("name", "id", "score").transpose()
+    assert (turned.columns, rows(turned)) == (["key", "Ann", "Bo", "Cy"], [("id", 1, 2, 3), ("score", 30.5, None, 12)])
+    spark.conf.set("spark.sql.pivotMaxValues", 2)
+    with pytest.raises(AnalysisException, match="over 2 values"):
+        people.groupBy().pivot("id").count().collect()
+
+
+def test_fields_are_matched_by_name(spark):
+    first = spark.sql("SELECT named_struct('a', 1, 'b', 2) AS s, array(named_struct('x', 1)) AS l")
+    second = spark.sql("SELECT array(named_struct('y', 'k', 'x', 2)) AS l, named_struct('b', 3, 'c', 4) AS s")
+    assert rows(first.unionByName(second, True)) == [((1, 2, None), [(1, None)]), ((None, 3, 4), [(2, "k")])]
+    with raises(AnalysisException, "FIELD_NOT_FOUND"):
+        first.unionByName(second).collect()
+    assert rows(first.to(StructType.fromDDL("L array<struct<x:string>>, s struct<b:long>, z int"))) == [
+        ([("1",)], (2,), None)
+    ]
+    with raises(AnalysisException, "INVALID_COLUMN_OR_FIELD_DATA_TYPE"):
+        first.to(StructType.fromDDL("s int")).collect()
+
+
+def test_fields_are_edited(spark):
+    frame = spark.sql("SELECT * FROM VALUES (named_struct('a', 1, 'b', named_struct('c', 2))), (NULL) AS t(s)")
+    edited = frame.select(F.col("s").withField("b.d", F.lit("x")).dropFields("a"))
+    assert rows(edited) == [(((2, "x"),),), (None,)]
+    assert edited.columns == ["update_fields(s, WithField(update_fields(s.b, WithField(x))), dropfield())"]
+    with raises(AnalysisException, "DATATYPE_MISMATCH.CANNOT_DROP_ALL_FIELDS"):
+        frame.select(F.col("s").dropFields("a", "b")).collect()
+
+
+def test_metadata_follows_a_column(people):
+    marked = people.withMetadata("id", {"unit": "m"}).withColumnRenamed("id", "n").filter("n > 0")
+    chosen = marked.select("n", F.col("n").alias("m"), (F.col("n") + 1).alias("o"))
+    assert [field.metadata for field in chosen.schema] == [{"unit": "m"}, {"unit": "m"}, {}]
+
+
+def test_other_ways_to_choose_rows_and_columns(spark, people):
+    assert people.select(people.colRegex("`.*M.*`")).columns == ["name", "team"]
+    assert [row.id for row in spark.range(100000).tail(2)] == [99998, 99999]
+    assert [row[-1] for row in people.zipWithIndex().collect()] == [0, 1, 2, 3]
+    assert rows(people.select("id").zip(people.select(people.id * 2)))[1] == (2, 4)
+    assert people.filter("id > 1").sameSemantics(people.filter(people.id > 1).toDF(*"abcd"))
+    assert not people.filter("id > 1").sameSemantics(people.filter("id > 2"))
+
+
+def test_observed_metrics(people, tmp_path):
+    read, written = Observation(), Observation()
+    assert (
+        people.observe(read, F.count("name").alias("n"), F.max(F.array("id")).alias("top")).filter("id = 1").count()
+        == 1
+    )
+    assert read.get == {"n": 3, "top": [4]}
+    people.observe(written, F.sum(F.lit(Decimal("0.25"))).alias("sum")).write.parquet(str(tmp_path / "out"))
+    assert written.get == {"sum": Decimal(1)}
+
+
+def test_large_local_data_travels_as_artifacts(spark):
+    frame = spark.createDataFrame(pd.DataFrame({"n": range(200_000), "s": ["longer than twelve bytes"] * 200_000}))
+    assert "cached_local_relation" in str(frame._plan.to_proto(spark.client))
+    assert tuple(frame.agg(F.sum("n"), F.count_distinct("s")).first()) == (199_999 * 100_000, 1)
+
+
 @pytest.mark.parametrize(
     ("action", "name"),
     [
-        (lambda frame: frame.sample(0.5).collect(), "relation Sample"),
-        (lambda frame: frame.select(frame.colRegex("`i.*`")).collect(), "expression UnresolvedRegex"),
-        (lambda frame: frame.write.format("noop").save(), "command WriteOperation"),
-        (lambda frame: frame.cache(), "analysis Persist"),
+        (lambda spark: spark.readStream.format("rate").load().isStreaming, "Structured Streaming"),
+        (lambda spark: spark.range(1).dropDuplicatesWithinWatermark().collect(), "Structured Streaming"),
+        (lambda spark: spark.createDataFrame([(Vectors.dense(1),)]).collect(), "user-defined types"),
     ],
 )
 def test_what_is_missing_is_named(spark, action, name):
     with raises(UnsupportedOperationException, "UNSUPPORTED_FEATURE", name):
-        action(spark.range(3))
+        action(spark)

@@ -12,6 +12,7 @@ from pyspark.errors import (
     PySparkException,
 )
 from pyspark.errors.exceptions.connect import SparkException
+from pyspark.sql.connect import functions as F
 
 
 def test_a_syntax_error_shows_its_place(spark):
@@ -98,11 +99,9 @@ def test_deep_plans_work_or_are_refused(server, mode):
     with pytest.raises(ParseException, match="deep"):
         spark.sql("SELECT " + "(" * 100000 + "1" + ")" * 100000)
     frame = spark.range(1)
-    for _ in range(60):
-        frame = frame.limit(1)
-    with pytest.raises(PySparkException, match="recursion limit"):
-        frame.collect()
-    assert spark.range(1).count() == 1
+    for step in range(500):
+        frame = frame.withColumn("id", F.col("id") + step)
+    assert rows(frame) == [(sum(range(500)),)]
 
 
 def test_a_schema_that_is_nested_too_deeply_is_refused(spark, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -13,6 +14,7 @@ from pyspark.errors import AnalysisException
 from pyspark.errors.exceptions.connect import SparkException
 
 ENDLESS = "SELECT count(*) FROM range(1000000000000000) WHERE id % 1000003 = 5"
+EXECUTE_PLAN = "/spark.connect.SparkConnectService/ExecutePlan"
 State = pb.GetStatusResponse.OperationStatus
 
 
@@ -222,3 +224,74 @@ def test_what_a_vanished_client_leaves_is_freed(start):
 def test_a_malformed_request_is_refused(server, fields, error):
     with pytest.raises(grpc.RpcError, match=error):
         next(RawSession(server).call("ExecutePlan", **fields))
+
+
+def nested(tags):
+    """The bytes of a message in which the field of each tag holds that of the next."""
+    headers, size = [], 0
+    for tag in reversed(tags):
+        header, rest = bytearray([tag]), size
+        while rest >= 128:
+            header.append(rest & 127 | 128)
+            rest >>= 7
+        headers.append(bytes(header) + bytes([rest]))
+        size += len(headers[-1])
+    return b"".join(reversed(headers))
+
+
+@pytest.mark.parametrize("levels", [3_000, 500_000])
+def test_a_plan_that_nests_too_deeply_is_refused(server, levels):
+    limit, its_input, plan, root = 8 << 3 | 2, 1 << 3 | 2, 3 << 3 | 2, 1 << 3 | 2
+    body = nested([plan, root] + [limit, its_input] * levels)
+    request = pb.ExecutePlanRequest(session_id=str(uuid.uuid4())).SerializeToString() + body
+    execute = grpc.insecure_channel(server.url.removeprefix("sc://")).unary_stream(EXECUTE_PLAN)
+    with pytest.raises(grpc.RpcError, match="may nest 2500"):
+        next(execute(request, timeout=DEADLINE))
+    assert first_column(RawSession(server).execute("SELECT 1")[1]).to_pylist() == [1]
+
+
+def test_a_long_query_reports_its_progress(server):
+    client = RawSession(server)
+    client.call(
+        "Config", operation={"set": {"pairs": [{"key": "spark.connect.progress.reportInterval", "value": "20"}]}}
+    )
+    operation, responses = client.execute(ENDLESS)
+    stages = (stage for response in responses for stage in response.execution_progress.stages)
+    assert any(0 < stage.num_completed_tasks < stage.num_tasks for stage in stages)
+    client.call("ReleaseExecute", operation_id=operation, release_all={})
+
+
+def send_artifact(client, name, data=b"text", crc=None):
+    artifact = {"name": name, "data": {"data": data, "crc": zlib.crc32(data) if crc is None else crc}}
+    request = pb.AddArtifactsRequest(session_id=client.id, batch={"artifacts": [artifact]})
+    return client.stub.AddArtifacts(iter([request]), timeout=DEADLINE).artifacts[0].is_crc_successful
+
+
+def has_artifact(client, name):
+    request = pb.ArtifactStatusesRequest(session_id=client.id, names=[name])
+    return client.stub.ArtifactStatus(request, timeout=DEADLINE).statuses[name].exists
+
+
+def test_artifacts_belong_to_their_session(start, tmp_path):
+    server = start(Server, env={"TMPDIR": str(tmp_path)})
+    owner, other = RawSession(server), RawSession(server)
+    assert send_artifact(owner, "files/a.txt") and send_artifact(owner, "files/a.txt")
+    assert not send_artifact(owner, "files/damaged.txt", crc=1)
+    assert [has_artifact(owner, "files/a.txt"), has_artifact(other, "files/a.txt")] == [True, False]
+    assert not has_artifact(owner, "files/damaged.txt")
+    for name, error in [
+        ("files/a.txt", "ARTIFACT_ALREADY_EXISTS"),
+        ("files/../../a.txt", "INVALID_ARTIFACT_PATH"),
+        (str(tmp_path / "a.txt"), "INVALID_ARTIFACT_PATH"),
+        ("jars/a.jar", "no JVM"),
+    ]:
+        with pytest.raises(grpc.RpcError, match=error):
+            send_artifact(owner, name, b"other text")
+    [folder] = tmp_path.glob("fulmen-session-*")
+    assert folder.stat().st_mode & 0o777 == 0o700
+    assert [path.name for path in folder.rglob("*") if path.is_file()] == ["a.txt"]
+    owner.call("ReleaseSession")
+    eventually(lambda: not folder.exists())
+    send_artifact(other, "files/b.txt")
+    server.stop()
+    assert not list(tmp_path.glob("fulmen-session-*"))

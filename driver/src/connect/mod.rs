@@ -42,12 +42,22 @@ mod generated {
 /// The limit that Spark's clients put on messages in both directions.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
+/// Connections may outlive the server, but the sessions' files must not.
+struct Closing<'a>(&'a Sessions);
+
+impl Drop for Closing<'_> {
+    fn drop(&mut self) {
+        self.0.close_all();
+    }
+}
+
 /// Serves clients until the future is dropped. Each new session starts as a copy of `template`. The runtime's threads
 /// need stacks of 64 MB, on which requests are decoded.
 pub async fn serve(listener: TcpListener, template: Arc<Session>) -> Result<()> {
     let sessions = Arc::new(Sessions::new(template));
     let service =
         SparkConnectServiceServer::new(Service::new(sessions.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let _closing = Closing(&sessions);
     let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
     tokio::select! {
         served = Server::builder().serve_with_incoming(service, connections) => served.map_err(Error::internal),

@@ -208,6 +208,11 @@ impl Sessions {
         Some(client)
     }
 
+    pub fn close_all(&self) {
+        let keys: Vec<_> = self.registry.lock().open.keys().cloned().collect();
+        keys.into_iter().for_each(|key| drop(self.close(key, true)));
+    }
+
     /// Frees what clients that have gone away left behind.
     pub async fn expire_idle(&self) -> Infallible {
         let settings = self.template.settings();

@@ -210,8 +210,6 @@ settings! {
         "The most values that a DataFrame's pivot finds by itself.";
     TRANSPOSE_MAX_VALUES: "spark.sql.transposeMaxValues", Kind::Integer { minimum: 0 }, "500",
         "The most rows that a DataFrame can be transposed with.";
-    RETAIN_GROUP_COLUMNS: "spark.sql.retainGroupColumns", Kind::Boolean, "true",
-        "A DataFrame's aggregate begins with its grouping columns.";
     DEFAULT_PARALLELISM: "spark.default.parallelism", Kind::Integer { minimum: 0 }, "0",
         "The number of partitions of a range or of local data; 0 means the driver's cores.";
     IGNORE_CORRUPT_FILES: "spark.sql.files.ignoreCorruptFiles", Kind::Boolean, "false",

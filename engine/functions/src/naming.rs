@@ -61,7 +61,9 @@ pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
         ("approx_count_distinct", [input, _]) if !distinct => format!("{name}({input})"),
         ("rank" | "dense_rank" | "percent_rank", _) => format!("{}()", name.to_uppercase()),
         ("array_agg", _) => call_text("collect_list", args, distinct),
-        ("string_agg", _) => call_text("listagg", args, distinct),
+        ("nth_value", [input, position, ignores]) => {
+            format!("{name}({input}, {position}){}", if ignores == "true" { " ignore nulls" } else { "" })
+        }
         ("log", [input]) => format!("LOG(E(), {input})"),
         (_, [input]) if CAST_FUNCTIONS.iter().any(|(cast, _)| *cast == name) => input.clone(),
         ("collate", [input, collation]) => format!("collate({input}, {})", collation.rsplit('.').next().unwrap_or("")),
@@ -113,7 +115,7 @@ fn defaults(name: &str, given: usize) -> &'static [&'static str] {
         ("sort_array", 1) | ("months_between", 2) => &["true"],
         ("percentile", 2) => &["1"],
         ("percentile_approx" | "approx_percentile", 2) => &["10000"],
-        ("listagg", 1) => &["NULL"],
+        ("listagg" | "string_agg", 1) => &["NULL"],
         ("str_to_map", 1..3) => &[",", ":"][given - 1..],
         ("vector_norm" | "vector_normalize", 1) => &["2.0"],
         ("lead" | "lag", 1) => &["1", "NULL"],

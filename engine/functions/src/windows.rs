@@ -62,10 +62,10 @@ pub fn register(registry: &mut Registry) {
         calls.rank(&call, Ntile(positive(&call, 0)?), T::Int)
     });
     add("lead lag", 1..=3, offset);
-    add("nth_value", 2..=2, |call, calls| {
-        let mut call = call.expecting(&[ANY, INT])?;
-        let (function, value) =
-            (Nth { position: positive(&call, 1)?, ignore_nulls: calls.ignore_nulls }, call.args.swap_remove(0));
+    add("nth_value", 2..=3, |call, calls| {
+        let mut call = call.expecting(&[ANY, INT, Param::Optional(Expr::boolean(false))])?;
+        let ignore_nulls = calls.ignore_nulls || call.constant(2)? == Value::Boolean(true);
+        let (function, value) = (Nth { position: positive(&call, 1)?, ignore_nulls }, call.args.swap_remove(0));
         Ok(calls.pick(&call, function, value))
     });
     add("counter_diff", 1..=2, counter_diff);

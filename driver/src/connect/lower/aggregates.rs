@@ -2,7 +2,7 @@
 
 use fulmen_analyzer::embed_literal;
 use fulmen_ast::{self as ast, GroupingElement, Literal, RelationKind, Transformation};
-use fulmen_common::settings::{PIVOT_MAX_VALUES, RETAIN_GROUP_COLUMNS};
+use fulmen_common::settings::PIVOT_MAX_VALUES;
 use fulmen_common::{Condition, ErrorKind, Result};
 use fulmen_plan::Value;
 use itertools::Itertools;
@@ -25,8 +25,7 @@ impl<'a> Lowering<'a> {
             let (key, values) = (self.operand(pivot.col.as_ref())?, pivot.values.iter().map(literal).try_collect()?);
             return self.context.pivot(input, keys, key, values, aggregates);
         }
-        let retained = if self.context.settings.flag(&RETAIN_GROUP_COLUMNS) { &keys[..] } else { &[] };
-        let items = retained.iter().cloned().chain(aggregates).collect();
+        let items = keys.iter().cloned().chain(aggregates).collect();
         let keys = keys.into_iter().enumerate().map(|(index, key)| grouping_key(index, key)).collect_vec();
         let singly = || keys.iter().map(|key| vec![key.clone()]).collect();
         let mut declared_keys = Vec::new();

@@ -155,6 +155,7 @@ impl Binder<'_> {
         };
         Ok(match (name.as_str(), args) {
             _ if !call.order_by.is_empty() => {
+                let text = text.strip_prefix("string_agg").map_or(text.clone(), |rest| format!("listagg{rest}"));
                 format!(
                     "{text} WITHIN GROUP (ORDER BY {})",
                     call.order_by.iter().map(key).collect::<Result<Vec<_>>>()?.join(", ")

@@ -55,7 +55,7 @@ impl Groups {
             *expr = column;
         }
         // Some functions need their constant arguments to stay constant.
-        replace_matches(expr, &|part| key(part).filter(|_| !part.columns().is_empty()));
+        replace_matches(expr, &|part| key(part).filter(|_| !part.columns().is_empty() || !part.is_deterministic()));
         analyzer.rewrite_subqueries(expr, &|inner| self.replace_keys(analyzer, inner))
     }
 

@@ -1,7 +1,7 @@
 //! Calls that depend on their row's partition.
 
 use fulmen_common::{Error, Result};
-use fulmen_plan::partitions::{PARTITION_ID, STATEFUL_FUNCTIONS, Step, int};
+use fulmen_plan::partitions::{PARTITION_ID, STATEFUL_FUNCTIONS, Step};
 use fulmen_plan::{Column, Expr, ExprKind, Node, Operation, Plan};
 
 use super::{Numbers, add_step};
@@ -23,20 +23,13 @@ pub(super) fn observes(expr: &Expr) -> bool {
 
 /// Puts `number` in the place of the partition's id in this node's expressions.
 pub(super) fn resolve_partition_ids(plan: &mut Plan, number: &Expr) -> Result<()> {
-    plan.expressions_mut().into_iter().try_for_each(|expr| resolve_in(expr, number))
-}
-
-#[recursive::recursive]
-fn resolve_in(expr: &mut Expr, number: &Expr) -> Result<()> {
-    expr.rewrite(&mut |part| {
+    let mut resolve = |part: &mut Expr| {
         if is_partition_id(part) {
             *part = number.clone();
-        } else if let ExprKind::Call { function, .. } = &mut part.kind {
-            // A lambda cannot read the row, so the functions in it see one partition.
-            function.lambdas.iter_mut().try_for_each(|lambda| resolve_in(&mut lambda.body, &int(0)))?;
         }
         Ok(())
-    })
+    };
+    plan.expressions_mut().into_iter().try_for_each(|expr| expr.rewrite(&mut resolve))
 }
 
 /// Moves the stateful calls of a node of one input into a step of their own beneath it, which sees each partition's

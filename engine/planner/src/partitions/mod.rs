@@ -23,16 +23,17 @@ use crate::stages::range_rows;
 
 /// Leaves a plan that does not mention partitions as it is.
 pub(crate) fn resolve(mut plan: Plan, settings: &Settings) -> Result<Plan> {
-    let (mut observed, mut arranged, mut has_outer_join) = (false, false, false);
+    let (mut observed, mut arranged, mut has_outer_join, mut is_limited) = (false, false, false, false);
     plan.visit(&mut |plan| {
         observed |= plan.expressions().into_iter().any(observes);
         arranged |= arrangement(plan).is_some();
+        is_limited |= matches!(plan.node, Node::Limit { .. });
         has_outer_join |= matches!(plan.node, Node::Join(Join { kind: JoinKind::Left | JoinKind::Right, .. }));
     });
     let is_small = has_outer_join && is_small(&plan);
     if observed || arranged || is_small {
         let output = plan.output();
-        Resolver { is_small, ..Resolver::new(settings, observed) }
+        Resolver { is_small, is_limited, ..Resolver::new(settings, observed) }
             .walk(&mut plan, Need { numbers: false, order: true })?;
         plan = select(plan, &output);
     }
@@ -111,6 +112,16 @@ impl Numbers {
             add_step(plan, Step::Align { partitions: self.partitions }, vec![self.expr()], Vec::new());
         }
     }
+
+    /// As [`Self::align`], but into several streams, at the cost of holding all rows. That pays before Python.
+    fn spread(&mut self, plan: &mut Plan) {
+        let is_spread =
+            matches!(plan.node, Node::Apply(Apply { operation: Operation::Partitionwise(Step::Regroup { .. }), .. }));
+        if self.column.is_some() && !is_spread {
+            add_step(plan, Step::Regroup { partitions: self.partitions }, vec![self.expr()], Vec::new());
+            self.aligned = true;
+        }
+    }
 }
 
 struct Resolver<'a> {
@@ -120,12 +131,14 @@ struct Resolver<'a> {
     /// Whether the plan reads only a little local data. Spark then broadcasts the padded side of an outer join, and so
     /// keeps the order of the other, as people who look at a few rows expect.
     is_small: bool,
+    /// Whether the plan may need only its first rows.
+    is_limited: bool,
     ctes: HashMap<CteId, Numbers>,
 }
 
 impl<'a> Resolver<'a> {
     fn new(settings: &'a Settings, observed: bool) -> Self {
-        Self { settings, observed, is_small: false, ctes: HashMap::new() }
+        Self { settings, observed, is_small: false, is_limited: false, ctes: HashMap::new() }
     }
 
     /// The plan may gain output columns.
@@ -201,6 +214,12 @@ impl<'a> Resolver<'a> {
         let stays_local = matches!(plan.node, Node::Project { .. } | Node::Filter { .. } | Node::Limit { .. });
         let Some(input) = plan.children_mut().pop() else { return Ok(Numbers::SINGLE) };
         let mut numbers = if stays_local { self.walk(input, wanted)? } else { self.distributed(input, wanted)? };
+        if let Node::Apply(Apply { operation: Operation::Python(_), input, .. }) = &mut plan.node
+            && observer
+            && !self.is_limited
+        {
+            numbers.spread(input);
+        }
         if observer {
             evaluate_stateful(plan, &mut numbers)?;
         }

@@ -232,11 +232,11 @@ fn finish(mut call: Call, result: T, mut lambdas: Vec<Lambda>, may_be_null: bool
 #[recursive::recursive]
 fn capture(expr: &mut Expr, parameters: &[Column], captured: &mut Vec<(Column, Expr)>) {
     let read = expr.columns();
-    if read.is_empty() {
+    if read.is_empty() && expr.is_deterministic() {
         return;
     }
-    if parameters.iter().any(|parameter| read.contains(&parameter.id)) || expr.is_fallible() || !expr.is_deterministic()
-    {
+    let varies = !expr.is_deterministic() && *expr != fulmen_plan::partitions::partition_id();
+    if parameters.iter().any(|parameter| read.contains(&parameter.id)) || expr.is_fallible() || varies {
         return expr.children_mut().into_iter().for_each(|child| capture(child, parameters, captured));
     }
     let index = captured.iter().position(|(_, known)| known == expr).unwrap_or_else(|| {
