@@ -47,7 +47,7 @@ impl Matcher {
             };
             let mut matches = attributes.clone().filter(named);
             let Some(first) = matches.next() else { continue };
-            if matches.any(|other| other.column != first.column) {
+            if matches.any(|other| other.column != first.column && !other.repeats) {
                 let choices = attributes.filter(named).map(Attribute::quoted).join(", ");
                 return Err(errors::AMBIGUOUS_REFERENCE.error(format!("{} could be any of [{choices}].", quoted(name))));
             }
@@ -62,11 +62,13 @@ impl Matcher {
 pub(crate) struct Attribute {
     pub column: Column,
     pub qualifier: Rc<[String]>,
+    /// It began as a second mention of a column, and so leaves its name to the first.
+    pub repeats: bool,
 }
 
 impl From<Column> for Attribute {
     fn from(column: Column) -> Self {
-        Self { column, qualifier: Rc::new([]) }
+        Self { column, qualifier: Rc::new([]), repeats: false }
     }
 }
 
@@ -110,6 +112,19 @@ impl Scope {
             None => Ok(matcher.find(self.hidden.iter(), name)?.filter(|(_, fields)| fields.len() + 1 < name.len())),
             found => Ok(found),
         }
+    }
+
+    /// Notes the columns that are mentioned twice, before each mention gets a column of its own.
+    pub fn mark_repeats(&mut self) {
+        let mut seen = HashSet::new();
+        self.visible.iter_mut().for_each(|attribute| attribute.repeats |= !seen.insert(attribute.column.id));
+    }
+
+    /// The same names and repeats for other columns.
+    pub fn over(&self, plan: Plan) -> Bound {
+        let mut bound = Bound::from(plan);
+        bound.scope.visible.iter_mut().zip(&self.visible).for_each(|(own, model)| own.repeats = model.repeats);
+        bound
     }
 
     pub fn make_nullable(&mut self) {

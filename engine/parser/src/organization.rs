@@ -63,7 +63,7 @@ impl Parser<'_> {
 /// Adds a `WINDOW` clause that follows `ORDER BY` to the `SELECT` that it belongs to.
 fn define_windows(query: &mut Relation, windows: &[(String, WindowSpec)]) {
     match &mut query.kind {
-        RelationKind::Select(select) => select.windows.extend_from_slice(windows),
+        RelationKind::Select(select) if select.windows.is_empty() => select.windows = windows.to_vec(),
         RelationKind::Distinct { input, .. } | RelationKind::Transform { input, .. } => define_windows(input, windows),
         _ => {}
     }

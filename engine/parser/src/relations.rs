@@ -3,8 +3,8 @@
 use fulmen_ast::{
     AsOf, Expr, ExprKind, Join, JoinCondition, JoinKind, Nearest, ROW, Relation, RelationKind, TableOptions,
 };
-use fulmen_common::Result;
 use fulmen_common::settings::{ANSI, RELATION_PRECEDENCE};
+use fulmen_common::{Condition, Result};
 
 use crate::errors;
 use crate::keywords::{JOIN_WORDS, SET_OPERATORS};
@@ -27,8 +27,15 @@ const JOINS: &[(&str, JoinKind)] = &[
     ("LEFT ANTI JOIN", JoinKind::Anti),
 ];
 
-/// Spark has these too, behind settings or for streams.
-const REFUSED: &[&str] = &["ASOF JOIN", "LEFT ASOF JOIN", "INNER ASOF JOIN", "BIN BY", "CHANGES FROM"];
+/// Spark has these too, behind settings that are off or for tables that record their changes.
+const REFUSED: &[(&str, Condition)] = &[
+    ("ASOF JOIN", errors::ASOF_JOIN),
+    ("INNER ASOF JOIN", errors::ASOF_JOIN),
+    ("LEFT ASOF JOIN", errors::ASOF_JOIN),
+    ("LEFT OUTER ASOF JOIN", errors::ASOF_JOIN),
+    ("BIN BY", errors::BIN_BY),
+    ("CHANGES FROM", errors::CHANGES),
+];
 
 impl Parser<'_> {
     /// As in Spark, a comma joins as `CROSS JOIN` does, so a later `ON` sees the tables before it.
@@ -72,8 +79,12 @@ impl Parser<'_> {
             self.deepen()?;
             tables = if self.at_pivot() { self.pivot(tables)? } else { self.join(tables)? };
         }
-        self.refuse(REFUSED)?;
-        Ok(tables)
+        match REFUSED.iter().find(|(phrase, _)| self.at(phrase)) {
+            Some((phrase, condition)) => {
+                Err(self.error_at(self.peek(), condition.clone(), format!("Fulmen does not support {phrase}.")))
+            }
+            None => Ok(tables),
+        }
     }
 
     fn maybe_lateral(&mut self) -> Result<(bool, Relation)> {
@@ -232,7 +243,7 @@ impl Parser<'_> {
             && !self.at_pivot()
             && !self.at_nearest()
             && !self.at_sample()
-            && !REFUSED.iter().any(|phrase| self.at(phrase))
+            && !REFUSED.iter().any(|(phrase, _)| self.at(phrase))
     }
 
     fn at_join_word(&self) -> bool {

@@ -92,6 +92,7 @@ impl Binder<'_> {
         let attribute = |each: &Expanded| Attribute {
             column: fulmen_plan::Column::new(each.name.clone(), each.expr.data_type.clone(), true),
             qualifier: each.qualifier.clone(),
+            repeats: false,
         };
         let attributes: Vec<_> = all.iter().map(attribute).collect();
         let find = |name| {

@@ -15,8 +15,7 @@ use crate::scope::{Bound, Matcher};
 const MAX_COPIED_NODES: usize = 100_000;
 
 pub(super) enum Definition {
-    /// With its output.
-    Plain(CteId, Plan, Vec<Column>),
+    Plain(CteId, Bound),
     /// Each reference gets a copy, which its own `LIMIT` can stop.
     Recursive(Plan),
     /// A recursive CTE within its step, where it is the level before.
@@ -86,13 +85,13 @@ impl Analyzer<'_> {
             self.check_shadowing(&cte.query, inside)?;
             let definition = match cte.recursive {
                 true => self.recursive_definition(cte, inside)?,
-                false => plain(self.relation(&cte.query, inside)?.into_plan()),
+                false => plain(self.relation(&cte.query, inside)?),
             };
             defined.push((cte.name.as_str(), definition));
         }
         let mut bound = body(Environment { ctes: Some(&CteScope { defined: &defined, ..empty }), ..environment })?;
         for (_, definition) in defined.into_iter().rev() {
-            let Definition::Plain(id, definition, _) = definition else { continue };
+            let Definition::Plain(id, Bound { plan: definition, .. }) = definition else { continue };
             let shared = references(id, &bound.plan) > 1 && free_columns(&definition).is_empty();
             bound.plan =
                 if shared { plans::with(id, definition, bound.plan) } else { inline(id, definition, bound.plan)? };
@@ -114,17 +113,20 @@ impl Analyzer<'_> {
     }
 
     /// A reference to the CTE of this name, if there is one.
-    pub(super) fn cte(&self, name: &[String], environment: Environment<'_>) -> Result<Option<Plan>> {
+    pub(super) fn cte(&self, name: &[String], environment: Environment<'_>) -> Result<Option<Bound>> {
         let ([name], Some(scope)) = (name, environment.ctes) else { return Ok(None) };
         let reference = |definition: &Definition| match definition {
-            Definition::Plain(id, _, columns) | Definition::Level(id, columns) => Ok(cte_ref(*id, columns)),
+            Definition::Plain(id, bound) => {
+                Ok(bound.scope.over(cte_ref(*id, &bound.scope.columns().cloned().collect::<Vec<_>>())))
+            }
+            Definition::Level(id, columns) => Ok(cte_ref(*id, columns).into()),
             Definition::Recursive(plan) => {
                 let mut nodes = 0;
                 plan.visit(&mut |_| nodes += 1);
                 if nodes > MAX_COPIED_NODES {
                     return Err(errors::TOO_COMPLEX.error("Recursive CTEs read each other too often."));
                 }
-                renewed(plan)
+                Ok(renewed(plan)?.into())
             }
             Definition::Unfinished => Err(errors::INVALID_RECURSION.error(format!(
                 "The recursive CTE `{name}` must be a UNION ALL in which only the last query reads `{name}`."
@@ -134,7 +136,8 @@ impl Analyzer<'_> {
     }
 }
 
-pub(super) fn plain(plan: Plan) -> Definition {
-    let output = plan.output();
-    Definition::Plain(CteId::fresh(), plan, output)
+pub(super) fn plain(mut query: Bound) -> Definition {
+    query.scope.mark_repeats();
+    let scope = query.scope.clone();
+    Definition::Plain(CteId::fresh(), scope.over(query.into_plan()))
 }

@@ -91,7 +91,9 @@ impl Analyzer<'_> {
         let (plan, columns) =
             self.generate(plan, generator, &Vec::from_iter(view.columns.iter().map(String::as_str)))?;
         let qualifier: Rc<[String]> = Rc::new([view.table.clone()]);
-        scope.visible.extend(columns.into_iter().map(|column| Attribute { column, qualifier: qualifier.clone() }));
+        scope
+            .visible
+            .extend(columns.into_iter().map(|column| Attribute { qualifier: qualifier.clone(), ..column.into() }));
         Ok(Bound { plan, scope: Scope { beneath: None, ..scope } })
     }
 

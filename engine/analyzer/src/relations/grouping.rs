@@ -112,7 +112,7 @@ impl Groups {
         Ok(position)
     }
 
-    /// A key is a position in the select list, an expression of the input, or else an item's alias.
+    /// A key is a position in the select list, an expression of the input, or else an item's name.
     fn add_key(&mut self, key: &ast::Expr, items: &[Item<'_>], binder: &Binder<'_>) -> Result<usize> {
         let Analyzer { matcher, settings, .. } = binder.analyzer;
         if let Some(position) = ordinal(key).filter(|_| settings.flag(&GROUP_BY_ORDINAL)) {
@@ -135,7 +135,19 @@ impl Groups {
         {
             return self.add_item(index, items, binder);
         }
-        Ok(self.add(binder.with_aliases(items).bind(key)?, binder))
+        match (binder.with_aliases(items).bind(key), &key.kind) {
+            (Ok(bound), _) => Ok(self.add(bound, binder)),
+            (Err(error), Syntax::Column { name, plan_id: None }) if name.len() == 1 => {
+                let is_named = |item: &Item<'_>| match item {
+                    Item::Written { expr, alias: None } if binder.bind(expr).is_ok() => {
+                        binder.name(expr).is_ok_and(|given| matcher.same(&given, &name[0]))
+                    }
+                    _ => false,
+                };
+                self.add_item(items.iter().position(is_named).ok_or(error)?, items, binder)
+            }
+            (Err(error), _) => Err(error),
+        }
     }
 
     #[recursive::recursive]

@@ -110,7 +110,7 @@ impl Analyzer<'_> {
             }
             RelationKind::Limit { input, limit } => {
                 let Bound { plan, scope } = analyzed(input)?;
-                let limit = Some(self.row_count("LIMIT", limit)?);
+                let limit = Some(self.row_count("LIMIT", limit, &scope)?);
                 let plan = match plan.node {
                     Node::Limit { offset, limit: None, .. } if limit > Some(i32::MAX as u64 - offset) => {
                         return Err(errors::LIMIT_SUM.error("The sum of LIMIT and OFFSET must fit an INT."));
@@ -123,8 +123,12 @@ impl Analyzer<'_> {
             RelationKind::Offset { input, offset } => {
                 let Bound { plan, scope } = analyzed(input)?;
                 Ok(Bound {
-                    plan: Node::Limit { input: plan.into(), offset: self.row_count("OFFSET", offset)?, limit: None }
-                        .into(),
+                    plan: Node::Limit {
+                        input: plan.into(),
+                        offset: self.row_count("OFFSET", offset, &scope)?,
+                        limit: None,
+                    }
+                    .into(),
                     scope,
                 })
             }

@@ -12,7 +12,7 @@ use super::select::{Item, Output, Query};
 use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
 use crate::expressions::{Binder, Clause, sort_key};
-use crate::scope::Bound;
+use crate::scope::{Bound, Scope};
 
 /// The position that an integer literal gives in `ORDER BY` or `GROUP BY`.
 pub(super) fn ordinal(expr: &ast::Expr) -> Option<i64> {
@@ -112,8 +112,8 @@ impl Analyzer<'_> {
         Ok(expr)
     }
 
-    pub(super) fn row_count(&self, clause: &str, expr: &ast::Expr) -> Result<u64> {
-        let count = self.constant(expr, Environment::default())?;
+    pub(super) fn row_count(&self, clause: &str, expr: &ast::Expr, input: &Scope) -> Result<u64> {
+        let count = Binder::new(self, Environment::default(), input, Clause::Other).bind(expr)?;
         let condition = match fold(&count)? {
             None => errors::LIMIT_NOT_CONSTANT,
             Some(_) if count.data_type != DataType::Int => errors::LIMIT_TYPE,

@@ -56,7 +56,7 @@ impl Analyzer<'_> {
             recurses |= plan.recursion_mut().is_some();
             Ok(())
         })?;
-        Ok(if recurses { Definition::Recursive(plan) } else { plain(plan) })
+        Ok(if recurses { Definition::Recursive(plan) } else { plain(plan.into()) })
     }
 
     fn recursive_query(
@@ -135,7 +135,9 @@ impl Analyzer<'_> {
 fn closed(mut step: Plan, level: CteId, environment: Environment<'_>) -> Result<Plan> {
     for (name, definition) in environment.definitions() {
         match definition {
-            Definition::Plain(id, plan, _) if references(*id, &step) > 0 => step = inline(*id, plan.clone(), step)?,
+            Definition::Plain(id, Bound { plan, .. }) if references(*id, &step) > 0 => {
+                step = inline(*id, plan.clone(), step)?
+            }
             Definition::Level(id, _) if references(*id, &step) > 0 => {
                 return Err(Error::unsupported(format_args!("reading `{name}` in the step of another recursive CTE")));
             }

@@ -283,7 +283,7 @@ impl Analyzer<'_> {
             attribute.column.metadata = metadata.unwrap_or_default();
             if let (Some(source), Some(id)) = (source, expr.as_column()) {
                 attribute.column.id = id;
-                attribute.qualifier = source.qualifier.clone();
+                (attribute.qualifier, attribute.repeats) = (source.qualifier.clone(), source.repeats);
             }
             let repeats = || outputs.iter().any(|output| expr.as_column() == Some(output.attribute.column.id));
             let aliased = item.alias().is_some() || plain && source.is_none() && !repeats();

@@ -42,6 +42,7 @@ impl Analyzer<'_> {
             visible: inputs.first().map(|first| first.scope.visible.clone()).unwrap_or_default(),
             ..Scope::default()
         };
+        scope.mark_repeats();
         let inputs = self.widen(inputs)?;
         let outputs: Vec<_> = inputs.iter().map(Plan::output).collect();
         let mut columns = outputs.first().cloned().unwrap_or_default();

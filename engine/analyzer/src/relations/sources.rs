@@ -19,7 +19,7 @@ const FORMATS: &[&str] = &["parquet", "orc", "csv", "json", "text", "avro", "xml
 impl Analyzer<'_> {
     pub(super) fn table(&self, name: &[String], environment: Environment<'_>) -> Result<Bound> {
         if let Some(cte) = self.cte(name, environment)? {
-            return Ok(alias(cte.into(), name));
+            return Ok(alias(cte, name));
         }
         match (self.catalog.relation(name)?, name) {
             (Some(_), _) if environment.views >= MAX_VIEW_DEPTH => Err(errors::VIEW_DEPTH

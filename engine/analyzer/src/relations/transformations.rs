@@ -33,7 +33,7 @@ impl Analyzer<'_> {
             T::Broadcast => Ok(arranged(input, Arrangement::Broadcast, Vec::new())),
             T::Sample(sample) => self.sample(input, sample),
             T::Tail(rows) => {
-                let tail = Step::Tail(self.row_count("TAIL", &ast::Literal::Int(*rows).into())?);
+                let tail = Step::Tail(self.row_count("TAIL", &ast::Literal::Int(*rows).into(), &input.scope)?);
                 Ok(Bound { plan: input.plan.apply(Operation::Partitionwise(tail), Vec::new(), Vec::new()), ..input })
             }
             T::Metadata(metadata) => Ok(with_metadata(input, metadata)),

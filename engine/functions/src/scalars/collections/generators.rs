@@ -101,7 +101,8 @@ fn stack(call: Call) -> Result<Expr> {
     let rows = match (call.data_type(0), fold(&call.args[0])?) {
         (T::Int, Some(Value::Integer(rows @ 1..))) => rows as usize,
         (T::Int, Some(_)) => return Err(mismatch("VALUE_OUT_OF_RANGE", "`stack` needs a positive number of rows.")),
-        _ => return Err(call.unexpected(0, format_args!("a constant {INT}"))),
+        (T::Int, None) => return Err(mismatch("NON_FOLDABLE_INPUT", "`stack` needs a constant number of rows.")),
+        _ => return Err(call.unexpected(0, INT)),
     };
     let (typer, values) = (call.typer, &call.args[1..]);
     let width = values.len().div_ceil(rows);
