@@ -5,6 +5,7 @@ import queue
 import re
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import contextmanager
@@ -108,7 +109,9 @@ class Server(Process):
 
     def __init__(self, *args, by_hand=False, env=None):
         command = ["fulmen-driver", "--scheduler-port", 0] if by_hand else ["fulmen", "serve"]
-        super().__init__(*command, "--port", 0, *args, env=env)
+        self._warehouse = tempfile.TemporaryDirectory()
+        warehouse = ["--conf", f"spark.sql.warehouse.dir={self._warehouse.name}"]
+        super().__init__(*command, "--port", 0, *warehouse, *args, env=env)
         self._sessions = []
         try:
             self.url = self.wait_for(r"Listening on (sc://\S+)")[1]
@@ -132,6 +135,7 @@ class Server(Process):
         for spark in self._sessions:
             spark.client.close()
         super().stop()
+        self._warehouse.cleanup()
 
 
 @pytest.fixture
@@ -157,9 +161,9 @@ def tpch(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
+def server():
     """A driver without executors, shared by all tests."""
-    shared = Server("--conf", f"spark.sql.warehouse.dir={tmp_path_factory.mktemp('warehouse')}")
+    shared = Server()
     yield shared
     shared.stop()
 

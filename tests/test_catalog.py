@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import Server, raises, rows
+from object_store import ObjectStore
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
@@ -138,9 +139,10 @@ def test_the_warehouse_cannot_be_overwritten(spark, warehouse):
 def test_an_external_table_finds_its_partitions_on_repair(spark, tmp_path):
     folder = tmp_path / "data"
     spark.range(3).withColumn("p", F.col("id").cast("int")).write.partitionBy("p").parquet(str(folder))
-    spark.catalog.createTable("t", path=str(folder))
-    assert table(spark, "t") == []
+    created = spark.catalog.createTable("t", path=str(folder))
+    assert rows(created) == []
     spark.catalog.recoverPartitions("t")
+    assert created.count() == 3
     assert table(spark, "t") == [(0, 0), (1, 1), (2, 2)]
     shutil.rmtree(folder / "p=0")
     (folder / "p=1").rename(folder / "p=07")
@@ -230,6 +232,41 @@ def test_show_create_table_makes_the_same_table(spark):
     statement = spark.catalog.getCreateTableString("t")
     run(spark, "DROP TABLE t", statement)
     assert spark.catalog.getCreateTableString("t") == statement
+
+
+def test_a_persistent_view_cannot_call_a_python_function(spark):
+    spark.udf.register("twice", lambda value: value * 2, "int")
+    with raises(AnalysisException, "INVALID_TEMP_OBJ_REFERENCE"):
+        spark.sql("CREATE VIEW v AS SELECT twice(1) AS a")
+
+
+def test_executors_write_and_read_tables(start):
+    spark = start(Server, "--executors", 2).session({"spark.fulmen.execution": "staged"})
+    run(
+        spark,
+        "CREATE TABLE t PARTITIONED BY (p) AS SELECT id, id % 2 AS p FROM range(2)",
+        "ALTER TABLE t ADD COLUMN c CHAR(2) DEFAULT 'd'",
+        "INSERT INTO t SELECT id + 2, 'n', p FROM t",
+    )
+    assert table(spark, "t") == [(0, "d ", 0), (1, "d ", 1), (2, "n ", 0), (3, "n ", 1)]
+
+
+@pytest.mark.parametrize("scheme", ["s3a", "gs"])
+def test_drivers_share_a_warehouse_in_an_object_store(start, scheme):
+    store = ObjectStore()
+    try:
+        store.send("PUT", f"/shared-{scheme}")
+        conf = store.conf | {"spark.sql.warehouse.dir": f"{scheme}://shared-{scheme}/warehouse"}
+        options = [part for key, value in conf.items() for part in ("--conf", f"{key}={value}")]
+        first, second = (start(Server, *options).session() for _ in range(2))
+        run(first, "CREATE DATABASE d", "CREATE TABLE d.t PARTITIONED BY (p) AS SELECT 1 AS a, 'x/y' AS p")
+        run(second, "INSERT INTO d.t VALUES (2, 'z')", "ALTER TABLE d.t RENAME TO d.u")
+        run(first, "CREATE TABLE d.t AS SELECT 3 AS a")
+        assert (table(first, "d.u"), table(second, "d.t")) == ([(1, "x/y"), (2, "z")], [(3,)])
+        run(second, "DROP DATABASE d CASCADE")
+        assert all(key.startswith("warehouse/_fulmen-catalog/") for key in store.keys(f"shared-{scheme}"))
+    finally:
+        store.stop()
 
 
 def test_hive_text_tables(spark, warehouse):

@@ -15,15 +15,21 @@ use super::conditions::{invalid_plan, required};
 use super::proto::catalog::CatType;
 use super::{proto, types, writes};
 
-pub fn answer(session: &Session, request: &proto::Catalog, cancel: &CancellationToken) -> Result<Query> {
+pub fn answer(
+    session: &Session,
+    request: &proto::Catalog,
+    plan_id: Option<i64>,
+    cancel: &CancellationToken,
+) -> Result<Query> {
     let inquire = |inquiry| session.inquire(inquiry, cancel);
     let execute = |statement| session.execute(statement, cancel).map(|outcome| outcome.into_query());
     let database = |statement| execute(Statement::Database(statement));
     let cache = |statement| execute(Statement::Cache(statement));
     let show = |show| execute(Statement::Show(show));
     let create = |table: CreateTable| {
-        let relation = RelationKind::Table(table.name.clone()).into();
-        execute(Statement::CreateTable(table.into())).and_then(|_| session.analyze(&relation))
+        let name = table.name.clone();
+        session.create_once(plan_id, &name, || execute(Statement::CreateTable(table.into())).map(drop))?;
+        session.analyze(&RelationKind::Table(name).into())
     };
     match required(request.cat_type.clone(), "catalog call")? {
         CatType::CurrentCatalog(_) => {
@@ -121,6 +127,17 @@ pub fn answer(session: &Session, request: &proto::Catalog, cancel: &Cancellation
         CatType::ClearCache(_) => cache(CacheStatement::Clear),
         CatType::RefreshTable(call) => cache(CacheStatement::RefreshTable(name(&call.table_name))),
         CatType::RefreshByPath(_) => cache(CacheStatement::RefreshPath),
+    }
+}
+
+/// What a call stands for inside a plan: the table that it has created.
+pub fn created_table(request: &proto::Catalog) -> Result<fulmen_ast::Relation> {
+    match &request.cat_type {
+        Some(
+            CatType::CreateTable(proto::CreateTable { table_name, .. })
+            | CatType::CreateExternalTable(proto::CreateExternalTable { table_name, .. }),
+        ) => Ok(table(table_name)),
+        _ => Err(fulmen_common::Error::unsupported("a call of spark.catalog inside a DataFrame's plan")),
     }
 }
 

@@ -109,7 +109,9 @@ pub fn root_query(context: &Context, relation: &proto::Relation) -> Result<Query
             let layout = layout(show.num_rows, show.truncate, false);
             Ok(text("html_string", input(&show.input)?.show_html(layout, context.cancel)?))
         }
-        Some(RelType::Catalog(request)) => catalog::answer(context.session, request, context.cancel),
+        Some(RelType::Catalog(request)) => {
+            catalog::answer(context.session, request, lower::plan_id_of(relation), context.cancel)
+        }
         _ => context.analyze(relation),
     }
 }

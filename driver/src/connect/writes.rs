@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::conditions::{invalid_plan, required};
 use super::proto;
-use super::proto::expression::ExprType;
+use super::proto::expression::literal::LiteralType;
+use super::proto::expression::{ExprType, Literal};
 use super::proto::write_operation::save_table::TableSaveMethod;
 use super::proto::write_operation::{SaveMode as Mode, SaveType};
 use super::proto::write_operation_v2::Mode as TableMode;
@@ -88,7 +89,7 @@ pub fn write_to(
             clauses.properties.extend(call.table_properties);
             clauses.comment = clauses.properties.remove("comment");
             clauses.location = clauses.location.or(clauses.properties.remove("location"));
-            clauses.partition_by = call.partitioning_columns.iter().map(partition_column).collect::<Result<_>>()?;
+            call.partitioning_columns.iter().try_for_each(|expr| add_partitioning(expr, &mut clauses))?;
             clauses.cluster_by = cluster_columns(&call.clustering_columns)?;
             let (replace, contents) = (mode != TableMode::Create, TableContents::Query(rows));
             Statement::CreateTable(CreateTable { name, if_not_exists: false, replace, contents, clauses }.into())
@@ -106,10 +107,28 @@ pub fn write_to(
     session.execute(statement, cancel).map(drop)
 }
 
-fn partition_column(expr: &proto::Expression) -> Result<String> {
+/// A column, or `bucket(count, column)`.
+fn add_partitioning(expr: &proto::Expression, clauses: &mut TableClauses) -> Result<()> {
+    let unsupported = || PARTITION_TRANSFORM.error("A table of files is partitioned only by whole columns.");
+    let column = |expr: &proto::Expression| match &expr.expr_type {
+        Some(ExprType::UnresolvedAttribute(column)) => {
+            let text = &column.unparsed_identifier;
+            Ok(parse_name(text).map_or_else(|_| text.clone(), |name| name.join(".")))
+        }
+        _ => Err(unsupported()),
+    };
     match required(expr.expr_type.as_ref(), "partition column")? {
-        ExprType::UnresolvedAttribute(column) => Ok(parse_name(&column.unparsed_identifier)
-            .map_or_else(|_| column.unparsed_identifier.clone(), |name| name.join("."))),
-        _ => Err(PARTITION_TRANSFORM.error("A table of files is partitioned only by whole columns.")),
+        ExprType::UnresolvedFunction(call) if call.function_name == "bucket" && clauses.buckets.is_none() => {
+            let (count, columns) = call.arguments.split_first().ok_or_else(unsupported)?;
+            let Some(ExprType::Literal(Literal { literal_type: Some(LiteralType::Integer(count)), .. })) =
+                count.expr_type
+            else {
+                return Err(unsupported());
+            };
+            let columns = columns.iter().map(column).collect::<Result<_>>()?;
+            clauses.buckets = Some(Buckets { count: count.into(), columns, sort_by: Vec::new() });
+        }
+        _ => clauses.partition_by.push(column(expr)?),
     }
+    Ok(())
 }

@@ -105,7 +105,7 @@ impl Catalog {
         }
         loop {
             let name = log_file(head.number + 1);
-            match self.read::<Commit>(&name)? {
+            match self.read(&name)? {
                 Some(commit) if commit.number == head.number + 1 => self.advance(&mut head, commit, &name)?,
                 Some(_) => return Err(self.unreadable(&name, "it holds another commit's number")),
                 None => break,
@@ -115,12 +115,10 @@ impl Catalog {
         Ok(head)
     }
 
+    /// Every statement asks this, so it does not parse what may be a large file.
     fn is_in_log(&self, head: &Head) -> Result<bool> {
-        #[derive(Deserialize)]
-        struct Identity {
-            id: String,
-        }
-        Ok(self.read::<Identity>(&log_file(head.number))?.is_some_and(|commit| commit.id == head.id))
+        let bytes = self.folder.read(&log_file(head.number))?.unwrap_or_default();
+        Ok(bytes.split(|&byte| byte == b'"').any(|text| text == head.id.as_bytes()))
     }
 
     fn advance(&self, head: &mut Head, commit: Commit, name: &str) -> Result<()> {
@@ -144,7 +142,7 @@ impl Catalog {
         self.folder.replace(CHECKPOINT, encode(&checkpoint)?)
     }
 
-    fn read<T: for<'a> Deserialize<'a>>(&self, name: &str) -> Result<Option<T>> {
+    fn read(&self, name: &str) -> Result<Option<Commit>> {
         #[derive(Deserialize)]
         struct Stamp {
             format_version: u32,

@@ -182,6 +182,8 @@ settings! {
         "The directory of the catalog and of managed tables, read at start-up.";
     DEFAULT_SOURCE: "spark.sql.sources.default", Kind::Text, "parquet",
         "The format of a table or a write that names none.";
+    OVERWRITING_CTAS: "spark.sql.legacy.allowNonEmptyLocationInCTAS", Kind::Boolean, "false",
+        "A new external table that is made from a query overwrites the files at its location.";
     STORE_ASSIGNMENT: "spark.sql.storeAssignmentPolicy", Kind::OneOf(&["ANSI", "LEGACY", "STRICT"]), "ANSI",
         "The casts that `INSERT` makes by itself: reasonable ones, any, or only those that lose nothing.";
     NULL_FOR_MISSING_DEFAULT: "spark.sql.defaultColumn.useNullsForMissingDefaultValues", Kind::Boolean, "true",

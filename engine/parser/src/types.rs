@@ -71,7 +71,10 @@ impl Parser<'_> {
     /// A string type, with the collation that may follow it.
     fn collated(&mut self, plain: DataType) -> Result<DataType> {
         Ok(match self.after("COLLATE", Self::name)? {
-            Some(name) => fulmen_common::Collation::parse(&name.join("."))?.data_type(),
+            Some(name) => match fulmen_common::Collation::parse(&name.join("."))?.data_type() {
+                DataType::String => plain,
+                collated => collated,
+            },
             None => plain,
         })
     }

@@ -1,6 +1,6 @@
 //! Rows that a session holds for its DataFrames: checkpoints, and what is costly to make for every request.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use fulmen_common::Result;
 use fulmen_plan::arrow_types::to_schema;
@@ -19,6 +19,8 @@ const MAX_REMEMBERED: usize = 16;
 #[derive(Default)]
 pub(crate) struct Held {
     checkpoints: Mutex<HashMap<String, Plan>>,
+    /// The DataFrames, by plan id, that have created the table of this name and from then on read it.
+    creators: Mutex<HashSet<(i64, Vec<String>)>>,
     /// The latest first.
     remembered: Mutex<VecDeque<(u64, Plan)>>,
 }
@@ -41,6 +43,21 @@ impl Query {
 }
 
 impl Session {
+    /// Calls `create` unless the DataFrame has created its table before.
+    pub fn create_once(
+        &self,
+        plan_id: Option<i64>,
+        table: &[String],
+        create: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let key = plan_id.map(|id| (id, table.to_vec()));
+        if !key.as_ref().is_some_and(|key| self.held.creators.lock().contains(key)) {
+            create()?;
+            self.held.creators.lock().extend(key);
+        }
+        Ok(())
+    }
+
     /// Runs the query and holds its rows under `id`.
     pub fn checkpoint(&self, id: String, query: Query, in_memory: bool, cancel: &CancellationToken) -> Result<()> {
         let plan = Node::Stored(query.store(in_memory, cancel)?).into();

@@ -68,14 +68,16 @@ impl Session {
     }
 }
 
-impl PythonHost for Session {
+impl PythonHost for crate::catalog::Names<'_> {
     fn registered(&self, name: &str, is_table: bool) -> Option<Arc<PythonFunction>> {
-        let functions = self.python.functions.lock();
-        (!functions.is_empty()).then(|| functions.get(&(is_table, name.to_lowercase())).cloned())?
+        let functions = self.context.session.python.functions.lock();
+        let function = (!functions.is_empty()).then(|| functions.get(&(is_table, name.to_lowercase())).cloned())??;
+        self.trace.iter().for_each(|trace| trace.note_temporary_function(name));
+        Some(function)
     }
 
     fn environment(&self) -> Result<Arc<PythonEnvironment>> {
-        let (mut known, paths) = (self.python.environment.lock(), self.artifacts());
+        let (mut known, paths) = (self.context.session.python.environment.lock(), self.context.session.artifacts());
         // Artifacts are only ever added.
         if let Some(environment) = known.as_ref().filter(|known| known.artifacts.len() == paths.len()) {
             return Ok(environment.clone());
@@ -86,7 +88,7 @@ impl PythonHost for Session {
     }
 
     fn analyze(&self, call: &PythonCall, arguments: &[(DataType, Option<Value>)]) -> Result<TableAnalysis> {
-        let settings = self.settings();
+        let settings = self.settings.clone();
         let fields: Vec<_> =
             arguments.iter().map(|(data_type, _)| Field::new("argument", data_type.clone(), true)).collect();
         let array =

@@ -11,6 +11,10 @@ const INVALID_TIME_ZONE: Condition =
 /// it implements, which is Spark's default. Storing another value and ignoring it would give a different answer.
 /// Those whose effect the analyzer can see are left to it, and fail only the queries that they touch.
 const FIXED: &[(&str, &str)] = &[
+    ("charAsVarchar", "false"),
+    ("defaultCatalog", "spark_catalog"),
+    ("globalTempDatabase", "global_temp"),
+    ("hive.manageFilesourcePartitions", "true"),
     ("icu.caseMappings.enabled", "true"),
     ("legacy.allowCastNumericToTimestamp", "true"),
     ("legacy.allowNegativeScaleOfDecimal", "false"),
@@ -20,9 +24,16 @@ const FIXED: &[(&str, &str)] = &[
     ("legacy.decimal.retainFractionDigitsOnTruncate", "false"),
     ("legacy.groupingIdWithAppendedUserGroupBy", "false"),
     ("legacy.integerGroupingId", "false"),
+    ("legacy.keepCommandOutputSchema", "false"),
+    ("legacy.keepPartitionSpecAsStringLiteral", "false"),
     ("legacy.literal.pickMinimumPrecision", "true"),
+    ("legacy.noCharPaddingInPredicate", "false"),
+    ("legacy.persistentCatalogFirst", "false"),
+    ("legacy.storeAnalyzedPlanForView", "false"),
     ("legacy.truncateForEmptyRegexSplit", "false"),
     ("legacy.typeCoercion.datetimeToString.enabled", "false"),
+    ("legacy.viewSchemaBindingMode", "true"),
+    ("preserveCharVarcharTypeInfo", "false"),
 ];
 
 pub fn check_value(key: &str, value: &str) -> Result<()> {

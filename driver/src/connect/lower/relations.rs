@@ -41,6 +41,7 @@ impl<'a> Lowering<'a> {
                 _ => return Err(Error::unsupported("a SQL command inside a DataFrame's plan")),
             },
             RelType::WithRelations(with) => self.with_relations(with)?,
+            RelType::Catalog(request) => return crate::connect::catalog::created_table(request),
             RelType::Read(read) => read_kind(read)?,
             RelType::LocalRelation(local) => return self.context.local(local),
             RelType::CachedLocalRelation(cached) => return self.context.cached_local(&cached.hash),

@@ -162,7 +162,12 @@ impl Parser<'_> {
     pub(super) fn column_definition(&mut self, name: String) -> Result<ColumnDefinition> {
         let (data_type, text) = self.with_text(Self::data_type)?;
         let mut column = ColumnDefinition::from(Field::new(name, data_type, true));
-        column.binary_collated = text.to_ascii_uppercase().contains("UTF8_BINARY");
+        let text: String = text.to_ascii_uppercase().split_whitespace().collect();
+        column.binary_collated = text.contains("UTF8_BINARY");
+        // A collated type has no length, so the column would go unchecked.
+        if text.contains(")COLLATE") && column.field.data_type.has_collations() {
+            return Err(self.unsupported("a CHAR or VARCHAR column with a collation"));
+        }
         loop {
             let start = self.peek();
             if self.at_constraint() || start.is_any(&["GENERATED", "UNIQUE", "REFERENCES"]) {

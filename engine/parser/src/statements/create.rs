@@ -138,7 +138,7 @@ impl Parser<'_> {
             match clause {
                 "USING" => table.provider = Some(self.name()?.join(".")),
                 "OPTIONS" => table.options = self.properties()?,
-                "PARTITIONED BY" => table.partition_by = self.partition_columns(columns)?,
+                "PARTITIONED BY" => self.partition_columns(&mut table, columns)?,
                 "CLUSTERED BY" => table.buckets = Some(self.buckets()?),
                 "CLUSTER BY" => table.cluster_by = self.parenthesized(|parser| parser.list(Self::name))?,
                 "LOCATION" => table.location = Some(self.string()?),
@@ -161,32 +161,33 @@ impl Parser<'_> {
                 return Err(self.not_allowed("A table takes LOCATION or the option `path`, not both."));
             }
         }
-        let conflict = match (&table.buckets, table.partition_by.is_empty()) {
-            _ if table.cluster_by.is_empty() => return Ok(table),
-            (None, true) => return Ok(table),
-            (_, false) => errors::CLUSTERED_AND_PARTITIONED,
-            (Some(_), _) => errors::CLUSTERED_AND_BUCKETED,
-        };
-        Err(self.error_at(self.previous(), conflict, "CLUSTER BY goes with neither partitions nor buckets."))
+        Ok(table)
     }
 
-    fn partition_columns(&mut self, columns: &mut Vec<ColumnDefinition>) -> Result<Vec<String>> {
+    fn partition_columns(&mut self, table: &mut TableClauses, columns: &mut Vec<ColumnDefinition>) -> Result<()> {
         let before = columns.len();
-        let names = self.parenthesized(|parser| {
-            parser.list(|parser| {
-                let (start, name) = (parser.peek(), parser.plain_identifier()?);
-                if parser.at("(") || parser.at(".") {
-                    let message = "A table of files is partitioned only by whole columns.";
-                    return Err(parser.error_at(start, errors::PARTITION_TRANSFORM, message));
-                }
-                if parser.peek().is_identifier() {
-                    columns.push(parser.column_definition(name.clone())?);
-                }
-                Ok(name)
-            })
+        self.expect("(")?;
+        self.list(|parser| {
+            if table.buckets.is_none() && parser.eat("BUCKET (") {
+                let count = parser.unsigned()?.into();
+                parser.expect(",")?;
+                table.buckets =
+                    Some(Buckets { count, columns: parser.list(Self::plain_identifier)?, sort_by: Vec::new() });
+                return parser.expect(")");
+            }
+            let (start, name) = (parser.peek(), parser.plain_identifier()?);
+            if parser.at("(") || parser.at(".") {
+                let message = "A table of files is partitioned only by whole columns.";
+                return Err(parser.error_at(start, errors::PARTITION_TRANSFORM, message));
+            }
+            if parser.peek().is_identifier() {
+                columns.push(parser.column_definition(name.clone())?);
+            }
+            table.partition_by.push(name);
+            Ok(())
         })?;
-        match [0, names.len()].contains(&(columns.len() - before)) {
-            true => Ok(names),
+        match [0, table.partition_by.len()].contains(&(columns.len() - before)) {
+            true => self.expect(")"),
             false => Err(self.not_allowed("Give all partition columns a type, or none.")),
         }
     }

@@ -124,7 +124,12 @@ impl Context<'_> {
     }
 
     pub fn same(&self, left: &str, right: &str) -> bool {
-        left == right || self.normal(left) == self.normal(right)
+        let same_letters = if left.is_ascii() {
+            left.eq_ignore_ascii_case(right)
+        } else {
+            left.to_lowercase() == right.to_lowercase()
+        };
+        same_letters && (left == right || !self.settings.flag(&CASE_SENSITIVE))
     }
 
     pub fn names(&self) -> Names<'_> {

@@ -120,7 +120,7 @@ impl Catalog for Names<'_> {
     }
 
     fn python(&self) -> Option<&dyn fulmen_analyzer::PythonHost> {
-        Some(self.context.session)
+        Some(self)
     }
 
     fn variable(&self, name: &[String]) -> Option<fulmen_plan::Expr> {

@@ -26,6 +26,9 @@ impl Context<'_> {
         }
         if let Some(collation) = collation.filter(|_| !definition.binary_collated) {
             let collated = Collation::parse(collation)?.data_type();
+            if collated != DataType::String && field.data_type != without_lengths(&field.data_type) {
+                return Err(fulmen_common::Error::unsupported("a CHAR or VARCHAR column with a collation"));
+            }
             field.data_type =
                 field.data_type.with_leaves(&|leaf| if *leaf == DataType::String { &collated } else { leaf }.clone());
         }
@@ -84,6 +87,8 @@ impl Context<'_> {
             Some(Value::Integer(micros)) if data_type == DataType::Timestamp => {
                 Some(format!("timestamp_micros({micros})"))
             }
+            _ if matches!(data_type, DataType::Int | DataType::Boolean) => self.text_of(literal)?,
+            Some(Value::String(text)) => Some(string_literal(text)),
             _ if data_type.is_nested() || matches!(data_type, DataType::Binary | DataType::Variant) => None,
             _ => self.text_of(literal)?.map(|text| format!("CAST({} AS {})", string_literal(&text), data_type.sql())),
         })

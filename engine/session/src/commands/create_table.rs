@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fulmen_ast::{self as ast, CreateTable, TableClauses, TableContents};
 use fulmen_catalog::{Buckets, Change, Files, ObjectName, Partition, Snapshot, Table, TableKind};
-use fulmen_common::settings::DEFAULT_SOURCE;
+use fulmen_common::settings::{DEFAULT_SOURCE, OVERWRITING_CTAS};
 use fulmen_common::{Collation, DataType, Field, Result};
 use fulmen_plan::{Column, NamedExpr, Plan};
 use fulmen_storage::store::relative;
@@ -79,8 +79,14 @@ impl Context<'_> {
         }
         let old = snapshot.table(&name).and_then(|old| old.files());
         let is_vacant = self.is_vacant(&files)?;
-        if !is_vacant && (managed && old.is_none_or(|old| old.location != files.location) || rows.is_some() && !replace)
+        if !is_vacant
+            && (managed && old.is_none_or(|old| old.location != files.location)
+                || rows.is_some() && !replace && !self.settings.flag(&OVERWRITING_CTAS))
         {
+            // They may be those of a table that another driver has created meanwhile.
+            if is_taken(&*self.warehouse().catalog.snapshot()?)? {
+                return Ok(());
+            }
             let message = format!("The table {name} cannot be created in {}, which holds files.", files.location);
             return Err(errors::LOCATION_EXISTS.error(message));
         }
@@ -232,6 +238,14 @@ impl Context<'_> {
 
     /// Checks and sets the partition and bucket columns.
     fn lay_out(&self, files: &mut Files, fields: &[Field], clauses: &TableClauses) -> Result<()> {
+        if !clauses.cluster_by.is_empty() && (!clauses.partition_by.is_empty() || clauses.buckets.is_some()) {
+            let condition = if clauses.partition_by.is_empty() {
+                errors::CLUSTERED_AND_BUCKETED
+            } else {
+                errors::CLUSTERED_AND_PARTITIONED
+            };
+            return Err(condition.error("CLUSTER BY goes with neither partitions nor buckets."));
+        }
         files.partition_by = self.defined_columns(fields, &clauses.partition_by)?;
         let is_partition = |name: &str| files.partition_by.iter().any(|column| column == name);
         if !fields.is_empty() && files.partition_by.len() == fields.len() {

@@ -49,6 +49,10 @@ impl Session {
                 Err(errors::PARTITION_BY_INSERT_INTO.error("insertInto uses the table's own partitions and buckets."))
             }
             SaveTarget::ExistingTable(name) => {
+                // As in Spark, only a Delta table takes notice of the writer's options.
+                if !context.file_table(&name, "insertInto").is_ok_and(|table| table.is_delta()) {
+                    clauses.options.clear();
+                }
                 let table = InsertTable { name, overwrite, options: clauses.options, ..InsertTable::default() };
                 context.insert_all(vec![Insert { target: InsertTarget::Table(table), query: rows }])
             }

@@ -10,7 +10,7 @@ use crate::errors::{self, quoted};
 use crate::{CURRENT_CATALOG, Query};
 
 /// What the analyzer gives its meaning, so that the function library does not list it.
-const SYNTAX: &[&str] = &["between", "case", "cast", "cube", "grouping", "grouping_id", "rollup"];
+const SYNTAX: &[&str] = &["between", "case", "cast", "collations", "grouping", "grouping_id", "range", "sql_keywords"];
 
 pub(crate) struct Listed {
     pub name: String,
@@ -45,7 +45,8 @@ impl Listed {
 
 impl Context<'_> {
     fn session_functions(&self) -> impl Iterator<Item = Listed> {
-        let built_in = fulmen_functions::names().into_iter().chain(SYNTAX.iter().copied());
+        let built_in =
+            fulmen_functions::names().into_iter().filter(|name| !name.starts_with('.')).chain(SYNTAX.iter().copied());
         let temporary = self
             .temporary_functions()
             .cloned()

@@ -131,8 +131,11 @@ impl Context<'_> {
             roles = [files.partition_by, files.buckets.map(|buckets| buckets.columns).unwrap_or_default(), clustered];
         }
         let row = |field: &Field| {
-            let start =
-                [text(&field.name), optional(schema::fact(field, schema::COMMENT)), text(field.data_type.to_string())];
+            let start = [
+                text(&field.name),
+                optional(schema::fact(field, schema::COMMENT)),
+                text(schema::exposed(field).data_type.to_string()),
+            ];
             let roles = roles.iter().map(|columns| columns.iter().any(|column| **column == *field.name));
             start.into_iter().chain([field.nullable].into_iter().chain(roles).map(Value::Boolean)).collect()
         };

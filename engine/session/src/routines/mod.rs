@@ -73,6 +73,10 @@ pub(crate) struct Trace {
 }
 
 impl Trace {
+    pub fn note_temporary_function(&self, name: &str) {
+        self.temporary.replace(Some(format!("the temporary function `{name}`")));
+    }
+
     /// Checks that the definition can outlive the session.
     pub fn check_lasting(&self, name: &[String]) -> Result<()> {
         let outlives = |used| errors::TEMPORARY_REFERENCE.error(format!("{} would outlive {used}.", quoted(name)));
