@@ -153,15 +153,18 @@ def overwrite_cut_short(spark, store, path, start, at, cut):
 def test_a_store_that_fails_at_any_request_keeps_the_old_rows_or_the_new(spark, store, bucket):
     path, held = f"gs://{bucket}/t", list(range(8))
     numbers(spark, 0, 8).write.parquet(path, partitionBy="part")
-    for at in itertools.count():
+    for at in range(32):
         new = list(range(100 * (at + 1), 100 * (at + 1) + 8))
         finished = overwrite_cut_short(spark, store, path, new[0], at, lambda: 403)
         now = ids(spark, path)
         assert now == new or (now == held and not finished)
         assert ids(spark, f"{path}/part=1") == now[1::4]
         held = now
-        if finished:
-            break
+        # Every other job finds what the last one left.
+        if at % 2:
+            numbers(spark, 0, 8).write.parquet(path, "overwrite", "part")
+            held = list(range(8))
+    assert finished
     assert len(store.keys(bucket)) == 5
 
 

@@ -173,6 +173,22 @@ def test_corrupt_and_missing_files_can_be_skipped(server, tmp_path, mode, kind):
     assert rows(spark.table("t")) == [(6,), (7,), (8,)]
 
 
+def test_damage_to_an_orc_file_never_ends_the_server(spark, tmp_path):
+    spark.sql(EVERY_TYPE).select("few", "list", "map").limit(50).write.orc(str(tmp_path / "t"), compression="none")
+    (file,) = (tmp_path / "t").glob("part-*")
+    intact, seeded, failures = file.read_bytes(), random.Random(4), 0
+    for _ in range(150):
+        damaged = bytearray(intact)
+        damaged[seeded.randrange(len(intact))] = seeded.choice([0x3F, 0x7E, 0xBE, 0xFF])
+        file.write_bytes(damaged)
+        try:
+            spark.read.orc(str(file)).write.format("noop").mode("append").save()
+        except PySparkException as error:
+            assert error.getCondition(), str(error)
+            failures += 1
+    assert failures > 0
+
+
 def overwrite_in_background(spark, path):
     def overwrite():
         with suppress(PySparkException):

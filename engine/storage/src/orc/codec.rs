@@ -29,7 +29,7 @@ impl Codec {
         Ok(())
     }
 
-    /// For footers. No block is larger than `block_size`.
+    /// For footers and lengths. No block is larger than `block_size`.
     pub fn decompress(self, mut stored: &[u8], block_size: usize) -> io::Result<Vec<u8>> {
         if self == Self::None {
             return Ok(stored.to_vec());

@@ -2,6 +2,7 @@
 
 mod codec;
 mod convert;
+mod lengths;
 mod proto;
 mod reader;
 mod runs;

@@ -20,8 +20,8 @@ use prost::Message;
 
 use super::codec::BLOCK_BYTES;
 use super::convert::Converter;
-use super::proto::{Codec, Footer, PROLEPTIC_CALENDAR, PostScript, StripeFooter};
-use super::types;
+use super::proto::{Codec, Encoding, Footer, Kind, PROLEPTIC_CALENDAR, PostScript, StreamKind, StripeFooter};
+use super::{lengths, types};
 use crate::decode;
 use crate::format::{BATCH_ROWS, Batches, InputFile, Options, Reader};
 
@@ -29,6 +29,8 @@ use crate::format::{BATCH_ROWS, Batches, InputFile, Options, Reader};
 const TAIL_BYTES: u64 = 256 << 10;
 /// The header of a block cannot count further.
 const LARGEST_BLOCK_BYTES: u64 = 1 << 23;
+
+const MAX_STRIPE_VALUES: u64 = 1 << 30;
 
 /// A file whose footer has been checked, so that it is safe to give to `orc-rust`.
 pub(super) struct Tail {
@@ -187,16 +189,33 @@ impl StripeReader {
         if let Some(zone) = layout.time_zone.filter(|zone| zone.parse::<chrono_tz::Tz>().is_err()) {
             return Err(Error::unsupported(format_args!("the writer's time zone {zone} of {}", input.url())));
         }
-        if input.holds(&(stripe.offset..end)) {
-            return Ok(input.clone());
-        }
-        let (mut ranges, mut position) = (Vec::from_iter(std::iter::once(start..end)), stripe.offset);
+        let (mut streams, mut position) = (Vec::new(), stripe.offset);
         for stream in &layout.streams {
             let range = position..position.saturating_add(stream.length);
             position = range.end;
-            ranges.extend(self.projected.contains_column_index(stream.column as usize).then_some(range));
+            streams.extend(self.projected.contains_column_index(stream.column as usize).then_some((stream, range)));
         }
-        input.fetching(ranges, true)
+        let ranges = streams.iter().map(|(_, range)| range.clone()).chain(std::iter::once(start..end)).collect();
+        let input = if input.holds(&(stripe.offset..end)) { input.clone() } else { input.fetching(ranges, true)? };
+        for (stream, range) in streams.into_iter().filter(|(stream, _)| stream.kind == i32::from(StreamKind::Length)) {
+            let (Some(own), Some(encoding)) =
+                (footer.types.get(stream.column as usize), layout.columns.get(stream.column as usize))
+            else {
+                return Err(input.error("a stream belongs to no column"));
+            };
+            let values = match own.kind() {
+                Kind::List | Kind::Map => {
+                    let plain =
+                        codec.decompress(&input.read_range(range)?, *block_size).map_err(|cause| input.error(cause))?;
+                    lengths::total(&plain, encoding.kind >= Encoding::DirectV2.into())
+                }
+                _ => Some(encoding.dictionary_size().into()),
+            };
+            if values.is_none_or(|values| values > MAX_STRIPE_VALUES) {
+                return Err(input.error("a column's lengths are corrupt, or one stripe holds over 2^30 of its values"));
+            }
+        }
+        Ok(input)
     }
 
     fn convert(&self, batch: &RecordBatch) -> Result<RecordBatch> {

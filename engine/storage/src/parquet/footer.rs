@@ -30,7 +30,7 @@ pub(super) const DEEPEST_SCHEMA: usize = 128;
 /// Fewer footers than this do not repay starting a thread.
 const FOOTERS_PER_THREAD: usize = 8;
 /// One request for this much of an object's end usually holds the footer, and all of a small file.
-const TAIL_BYTES: u64 = 128 << 10;
+const TAIL_BYTES: std::ops::Range<u64> = 8 << 10..128 << 10;
 
 /// A file's size, modification time and entity tag.
 type Version = (u64, i64, Option<Arc<str>>);
@@ -247,6 +247,10 @@ fn current_version(input: &InputFile) -> Result<Version> {
 }
 
 pub fn footer(input: &InputFile, options: &Options) -> Result<Arc<Footer>> {
+    footer_from_tail(input, TAIL_BYTES.end, options)
+}
+
+fn footer_from_tail(input: &InputFile, tail_bytes: u64, options: &Options) -> Result<Arc<Footer>> {
     let (path, version) = (&input.file().path, current_version(input)?);
     // Like Spark, standard mode asks an object store afresh for each query.
     if !is_local(path) && options.settings.mode() == Mode::Standard {
@@ -255,7 +259,7 @@ pub fn footer(input: &InputFile, options: &Options) -> Result<Arc<Footer>> {
     if let Some(footer) = CACHE.lock().get(path, &version) {
         return Ok(footer);
     }
-    let footer = Arc::new(Footer::read(input, TAIL_BYTES)?);
+    let footer = Arc::new(Footer::read(input, tail_bytes)?);
     CACHE.lock().insert(path.clone(), version, footer.clone());
     Ok(footer)
 }
@@ -273,5 +277,9 @@ pub fn footers(files: &[&DataFile], store: &Store, options: &Options) -> Result<
         Mode::Standard => options.settings.threads(),
         _ => uncached.min(PARALLEL_REQUESTS),
     };
-    map_in_parallel(files.to_vec(), threads, |file| options.tolerate(footer(&store.input(file)?, options)))
+    // Small objects stay in memory with their footers, so the more there are, the smaller they must be.
+    let tail = ((CACHE_BYTES / 2 / files.len().max(1)) as u64).clamp(TAIL_BYTES.start, TAIL_BYTES.end);
+    map_in_parallel(files.to_vec(), threads, |file| {
+        options.tolerate(footer_from_tail(&store.input(file)?, tail, options))
+    })
 }
