@@ -20,7 +20,7 @@ use super::proto::analyze_plan_request::explain::ExplainMode as WireMode;
 use super::proto::analyze_plan_response::{self as response, Result as Answer};
 use super::proto::plan::OpType;
 use super::sessions::Client;
-use super::types::{into_fields, parse_type, schema_to_proto, to_proto};
+use super::types::{into_fields, parse_session_type, parse_type, schema_to_proto, to_proto};
 
 /// The release whose behaviour Fulmen has.
 const SPARK_VERSION: &str = "4.3.0";
@@ -75,9 +75,9 @@ fn answer_now(context: &Context, question: Analyze) -> Result<Answer> {
             Answer::InputFiles(response::InputFiles { files: input_files(analyze(request.plan)?.plan()) })
         }
         Analyze::SparkVersion(_) => Answer::SparkVersion(response::SparkVersion { version: SPARK_VERSION.into() }),
-        Analyze::DdlParse(request) => {
-            Answer::DdlParse(response::DdlParse { parsed: Some(to_proto(&parse_type(&request.ddl_string)?)) })
-        }
+        Analyze::DdlParse(request) => Answer::DdlParse(response::DdlParse {
+            parsed: Some(to_proto(&parse_session_type(&request.ddl_string, &context.settings)?)),
+        }),
         Analyze::JsonToDdl(request) => {
             let fields = into_fields(parse_type(&request.json_string)?);
             Answer::JsonToDdl(response::JsonToDdl { ddl_string: fields.iter().map(field_ddl).join(",") })

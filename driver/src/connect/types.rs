@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use fulmen_common::{
-    Collation, DataType, DayTimeField, Error, Field, MAX_DECIMAL_PRECISION, Metadata, Result, Spatial, YearMonthField,
+    Collation, DataType, DayTimeField, Error, Field, MAX_DECIMAL_PRECISION, Metadata, Result, Settings, Spatial,
+    YearMonthField,
 };
 
 use super::conditions::{invalid_plan, required, unsupported_variant};
@@ -55,6 +56,8 @@ pub fn to_proto(data_type: &DataType) -> proto::DataType {
         DataType::Variant => Kind::Variant(Default::default()),
         DataType::Binary => Kind::Binary(Default::default()),
         DataType::Date => Kind::Date(Default::default()),
+        // The protocol has no such type, and PySpark cannot receive one from Spark either.
+        DataType::NanoTimestamp { .. } => Kind::Unparsed(message::Unparsed { data_type_string: data_type.to_string() }),
         DataType::Time(precision) => {
             Kind::Time(message::Time { precision: Some((*precision).into()), ..Default::default() })
         }
@@ -173,13 +176,18 @@ fn no_user_defined_types() -> Error {
 
 /// Reads a type in JSON or in DDL, or a DDL list of fields.
 pub(super) fn parse_type(text: &str) -> Result<DataType> {
+    parse_session_type(text, &Settings::default())
+}
+
+/// As [`parse_type`], with the settings that say what `TIMESTAMP` is.
+pub(super) fn parse_session_type(text: &str, settings: &Settings) -> Result<DataType> {
     if text.trim_start().starts_with(['{', '"']) {
         if text.contains(r#""type":"udt""#) {
             return Err(no_user_defined_types());
         }
         return fulmen_records::spark_json::parse_type(text);
     }
-    fulmen_parser::parse_data_type(text)
+    fulmen_parser::parse_session_type(text, settings)
 }
 
 /// The fields of a struct. Any other type is one field named `value`.

@@ -160,6 +160,8 @@ settings! {
         "The type that `TIMESTAMP` stands for.";
     SUBSTITUTE_VARIABLES: "spark.sql.variable.substitute", Kind::Boolean, "true",
         "`${key}` in a statement stands for the value of that setting.";
+    NANO_TIMESTAMPS: "spark.sql.timestampNanosTypes.enabled", Kind::Boolean, "false",
+        "Timestamp literals and types may have 7 to 9 digits of a second.";
     TIME_TYPE: "spark.sql.timeType.enabled", Kind::Boolean, "false",
         "Allows casts to the type `TIME`, and its functions and arithmetic.";
     LEGACY_INTERVAL: "spark.sql.legacy.interval.enabled", Kind::Boolean, "false",

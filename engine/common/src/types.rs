@@ -32,6 +32,11 @@ pub enum DataType {
     Date,
     Timestamp,
     TimestampNtz,
+    /// A `Timestamp` or a `TimestampNtz` with 7 to 9 digits of a second, held as a decimal count of nanoseconds.
+    NanoTimestamp {
+        zoned: bool,
+        precision: u8,
+    },
     /// A time of day, in nanoseconds, with this many digits of the second's fraction.
     Time(u8),
     /// Start and end field.
@@ -120,6 +125,15 @@ impl DataType {
         matches!(self, Self::String | Self::Collated(_) | Self::Char(_) | Self::Varchar(_))
     }
 
+    /// The type, without any nanoseconds that it has as a timestamp.
+    pub fn in_micros(&self) -> Self {
+        match self {
+            Self::NanoTimestamp { zoned: true, .. } => Self::Timestamp,
+            Self::NanoTimestamp { zoned: false, .. } => Self::TimestampNtz,
+            other => other.clone(),
+        }
+    }
+
     pub fn is_nested(&self) -> bool {
         matches!(self, Self::Array { .. } | Self::Map { .. } | Self::Struct(_))
     }
@@ -182,6 +196,9 @@ impl fmt::Display for DataType {
             Self::Variant => "variant",
             Self::Spatial(spatial) => return spatial.fmt(f),
             Self::Collated(collation) => return write!(f, "string collate {collation}"),
+            Self::NanoTimestamp { zoned, precision } => {
+                return write!(f, "timestamp_{}({precision})", if *zoned { "ltz" } else { "ntz" });
+            }
             Self::Time(precision) => return write!(f, "time({precision})"),
             Self::Char(length) => return write!(f, "char({length})"),
             Self::Varchar(length) => return write!(f, "varchar({length})"),

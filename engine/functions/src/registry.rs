@@ -126,7 +126,7 @@ pub fn lookup<'a>(typer: &'a Typer, name: &str, args: Vec<Expr>) -> Result<(&'st
         };
         return Err(WRONG_NUM_ARGS.error(format!("`{name}` takes {expected} arguments, but got {}.", args.len())));
     }
-    Ok((rule, Call::new(typer, name, args)))
+    Ok((rule, scalars::nano_timestamps::admit(Call::new(typer, name, args))?))
 }
 
 pub fn parameters_of(name: &str) -> Option<&'static [Parameter]> {

@@ -11,6 +11,9 @@ impl Parser<'_> {
         let mut hints = Vec::new();
         while self.eat("/*+") {
             loop {
+                if self.at("IDENTIFIER (") {
+                    return Err(self.expected("the name of a hint"));
+                }
                 let name = self.identifier()?;
                 let parameters = if self.at("(") { self.parenthesized(Self::expressions)? } else { Vec::new() };
                 self.deepen()?;

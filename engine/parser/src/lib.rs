@@ -59,7 +59,12 @@ pub fn parse_expression(text: &str, settings: &Settings) -> Result<Expr> {
 
 /// A type such as `array<int>`, or a list of fields such as `a int, b string`, which gives a struct.
 pub fn parse_data_type(text: &str) -> Result<DataType> {
-    Parser::parse(text, &Settings::default(), Parser::type_or_schema)
+    parse_session_type(text, &Settings::default())
+}
+
+/// As [`parse_data_type`], for text from a session, whose settings say what `TIMESTAMP` is.
+pub fn parse_session_type(text: &str, settings: &Settings) -> Result<DataType> {
+    Parser::parse(text, settings, Parser::type_or_schema)
 }
 
 /// A dotted name such as ``db.`my table` ``.

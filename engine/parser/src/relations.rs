@@ -252,7 +252,8 @@ impl Parser<'_> {
 
     /// A name for a table and any for its columns.
     fn table_alias(&mut self) -> Result<Option<(String, Vec<String>)>> {
-        if !(self.eat("AS") || self.at_table_alias()) {
+        // In `AS (a, b)`, Spark takes the keyword for the alias.
+        if !(self.at("AS (") && !self.ahead(1).opens_query || self.eat("AS") || self.at_table_alias()) {
             return Ok(None);
         }
         if self.at_join_word() {

@@ -1,6 +1,6 @@
 //! Data types and lists of fields.
 
-use fulmen_common::settings::TIMESTAMP_TYPE;
+use fulmen_common::settings::{NANO_TIMESTAMPS, TIMESTAMP_TYPE};
 use fulmen_common::{DataType, Field, MAX_DECIMAL_PRECISION, Metadata, Result};
 
 use crate::errors;
@@ -38,6 +38,7 @@ impl Parser<'_> {
             "STRING" => self.collated(DataType::String)?,
             "BINARY" => DataType::Binary,
             "DATE" => DataType::Date,
+            "TIMESTAMP" | "TIMESTAMP_LTZ" | "TIMESTAMP_NTZ" if self.at("(") => self.precise_timestamp_type(start)?,
             "TIMESTAMP" if self.eat("WITHOUT TIME ZONE") => DataType::TimestampNtz,
             "TIMESTAMP" if self.eat("WITH LOCAL TIME ZONE") => DataType::Timestamp,
             "TIMESTAMP" if self.settings.is(&TIMESTAMP_TYPE, "TIMESTAMP_NTZ") => DataType::TimestampNtz,
@@ -99,6 +100,24 @@ impl Parser<'_> {
         };
         self.expect(">")?;
         Ok(data_type)
+    }
+
+    fn precise_timestamp_type(&mut self, start: Token<'_>) -> Result<DataType> {
+        let precision = self.parenthesized(Self::unsigned)?;
+        let zoned = match start.is("TIMESTAMP").then(|| self.eat_any(&["WITHOUT TIME ZONE", "WITH LOCAL TIME ZONE"])) {
+            Some(Some(words)) => words != "WITHOUT TIME ZONE",
+            Some(None) => !self.settings.is(&TIMESTAMP_TYPE, "TIMESTAMP_NTZ"),
+            None => start.is("TIMESTAMP_LTZ"),
+        };
+        let precise = DataType::NanoTimestamp { zoned, precision: precision as u8 };
+        match precision {
+            6 => Ok(precise.in_micros()),
+            7..=9 if self.settings.flag(&NANO_TIMESTAMPS) => Ok(precise),
+            7..=9 => {
+                Err(self.error_at(start, errors::NOT_ENABLED, format!("This type needs {}.", NANO_TIMESTAMPS.key)))
+            }
+            _ => Err(self.error_at(start, errors::TIMESTAMP_PRECISION, "A timestamp has 6 to 9 digits of a second.")),
+        }
     }
 
     fn time_type(&mut self, start: Token<'_>) -> Result<DataType> {

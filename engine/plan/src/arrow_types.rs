@@ -25,6 +25,7 @@ pub fn to_arrow(data_type: &DataType) -> Arrow {
         DataType::Date => Arrow::Date32,
         DataType::Timestamp => Arrow::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
         DataType::TimestampNtz => Arrow::Timestamp(TimeUnit::Microsecond, None),
+        DataType::NanoTimestamp { .. } => Arrow::Decimal128(22, 0),
         DataType::Time(_) => Arrow::Time64(TimeUnit::Nanosecond),
         DataType::YearMonthInterval(..) => Arrow::Interval(IntervalUnit::YearMonth),
         DataType::DayTimeInterval(..) => Arrow::Duration(TimeUnit::Microsecond),

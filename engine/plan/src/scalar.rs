@@ -46,7 +46,9 @@ pub fn to_array(values: &[Value], data_type: &DataType) -> Result<ArrayRef> {
         }
         T::Float => primitives(contents!(values, data_type, Value::Float(v) => v.get() as f32), data_type),
         T::Double => primitives(contents!(values, data_type, Value::Float(v) => v.get()), data_type),
-        T::Decimal(..) => primitives(contents!(values, data_type, Value::Decimal(v) => *v), data_type),
+        T::Decimal(..) | T::NanoTimestamp { .. } => {
+            primitives(contents!(values, data_type, Value::Decimal(v) => *v), data_type)
+        }
         T::Spatial(_) => to_array(values, &fulmen_common::Spatial::parts()),
         T::Variant => to_array(values, &variant_parts()),
         T::String | T::Collated(_) | T::Char(_) | T::Varchar(_) => {

@@ -87,7 +87,7 @@ impl Lowering<'_> {
                 input: self.operand(cast.expr.as_deref())?.into(),
                 to: match required(cast.cast_to_type.as_ref(), "type to cast to")? {
                     CastToType::Type(data_type) => from_proto(data_type)?,
-                    CastToType::TypeStr(text) => fulmen_parser::parse_data_type(text)?,
+                    CastToType::TypeStr(text) => fulmen_parser::parse_session_type(text, &self.context.settings)?,
                 },
                 or_null: match cast.eval_mode() {
                     EvalMode::Unspecified => false,

@@ -14,7 +14,7 @@ mod statistics;
 use std::cell::{Cell, RefCell};
 
 use fulmen_ast::{self as ast, MAX_DEPTH, PlanId};
-use fulmen_common::{Condition, Error, ErrorKind, Result, Settings};
+use fulmen_common::{Condition, ErrorKind, Result, Settings};
 use fulmen_session::{Query, Session};
 use tokio_util::sync::CancellationToken;
 

@@ -13,7 +13,7 @@ use crate::connect::proto::expression::ExprType;
 use crate::connect::proto::read::ReadType;
 use crate::connect::proto::relation::RelType;
 use crate::connect::proto::set_operation::SetOpType;
-use crate::connect::types::{from_proto, into_fields, parse_type};
+use crate::connect::types::{from_proto, into_fields, parse_session_type};
 
 const DESCRIBED: [&str; 5] = ["count", "mean", "stddev", "min", "max"];
 const SUMMARISED: [&str; 8] = ["count", "mean", "stddev", "min", "25%", "50%", "75%", "max"];
@@ -42,7 +42,7 @@ impl<'a> Lowering<'a> {
             },
             RelType::WithRelations(with) => self.with_relations(with)?,
             RelType::Catalog(request) => return crate::connect::catalog::created_table(request),
-            RelType::Read(read) => read_kind(read)?,
+            RelType::Read(read) => read_kind(read, &self.context.settings)?,
             RelType::LocalRelation(local) => return self.context.local(local),
             RelType::CachedLocalRelation(cached) => return self.context.cached_local(&cached.hash),
             RelType::ChunkedCachedLocalRelation(chunked) => return self.context.chunked_local(chunked),
@@ -278,7 +278,7 @@ fn with_metadata<'a>(
     if metadata.is_empty() { relation } else { relation.transform(Transformation::Metadata(metadata)) }
 }
 
-fn read_kind(read: &proto::Read) -> Result<RelationKind> {
+fn read_kind(read: &proto::Read, settings: &fulmen_common::Settings) -> Result<RelationKind> {
     if read.is_streaming {
         return Err(no_streaming());
     }
@@ -298,7 +298,7 @@ fn read_kind(read: &proto::Read) -> Result<RelationKind> {
                 format: source.format.clone().filter(|format| !format.is_empty()).unwrap_or_else(|| "parquet".into()),
                 paths: source.paths.clone(),
                 options: source.options.iter().map(lower_case).collect(),
-                schema: schema.map(parse_type).transpose()?.map(into_fields),
+                schema: schema.map(|text| parse_session_type(text, settings)).transpose()?.map(into_fields),
             })
         }
     })

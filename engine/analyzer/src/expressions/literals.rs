@@ -45,10 +45,9 @@ pub(super) fn literal(typer: &Typer, literal: &Literal) -> Result<Expr> {
 fn temporal(typer: &Typer, text: &str, data_type: &DataType) -> Result<Expr> {
     let message = || format!("'{text}' is not a valid {}.", data_type.sql());
     if !matches!(data_type, DataType::YearMonthInterval(..) | DataType::DayTimeInterval(..)) {
-        if matches!(data_type, DataType::Timestamp | DataType::TimestampNtz) {
-            typer.check_timestamp_precision(text)?;
-        }
-        return typer.datetime_literal(text, data_type).ok_or_else(|| errors::INVALID_TYPED_LITERAL.error(message()));
+        let literal =
+            typer.datetime_literal(text, data_type).ok_or_else(|| errors::INVALID_TYPED_LITERAL.error(message()))?;
+        return typer.with_nanos(literal, text);
     }
     match fold(&typer.try_cast(super::string(text), data_type)?)? {
         Some(Value::Integer(count)) if typer.settings.flag(&LEGACY_INTERVAL) => {

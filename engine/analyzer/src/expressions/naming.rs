@@ -17,6 +17,8 @@ pub(crate) struct NameParts {
     pub arguments: HashMap<*const ast::Call, super::string_names::Arguments>,
     /// The column that each call of `window` or `session_window` stands for.
     pub time_windows: HashMap<*const ast::Call, Expr>,
+    /// The grouping keys that call a SQL function with a subquery, by its name and arguments.
+    pub routine_keys: HashMap<(ast::Name, Vec<Expr>), Expr>,
     pub routines: HashMap<*const ast::Call, crate::Routine>,
     pub fields: HashMap<*const ExprKind, String>,
     /// The bounds of frames that are cast to the type of their sort key.
@@ -89,7 +91,7 @@ impl Binder<'_> {
         let is_column = match &named.kind {
             ExprKind::Column { name, plan_id } => match self.reference(name, *plan_id)? {
                 Some(found) => !cast || found.fields.is_empty(),
-                None => name.concat().eq_ignore_ascii_case("grouping__id") || self.variable_text(name).is_some(),
+                None => name.concat().eq_ignore_ascii_case("grouping__id") || !cast && self.is_variable(named),
             },
             _ => true,
         };

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use fulmen_ast::{self as ast, Declaration, ExprKind, FunctionBody, SqlFunction};
 use fulmen_common::ErrorKind::Analysis;
-use fulmen_common::{Condition, Error, Field, Result, Settings};
+use fulmen_common::{Condition, DataType, Error, Field, Result, Settings};
 use fulmen_functions::{assign_arguments, with_arguments};
 use fulmen_plan::kernels::text::value_sql;
-use fulmen_plan::{Column, ColumnId, Expr, JoinKind, Lambda, NamedExpr, Plan};
+use fulmen_plan::{Column, ColumnId, Expr, JoinKind, Lambda, NamedExpr, Plan, Value};
+use itertools::Itertools;
 
 use super::{Binder, Clause, contains_aggregate, string};
 use crate::analyzer::{Analyzer, Environment};
@@ -87,7 +88,7 @@ impl Analyzer<'_> {
         let inner = Analyzer::new(catalog.as_deref().unwrap_or(self.catalog), &routine.settings);
         let scope = qualified(parameters, routine);
         let bound = bind(&Binder::new(&inner, Environment::default(), &scope, Clause::Other))?;
-        self.subqueries.borrow_mut().extend(inner.subqueries.take());
+        self.adopt_subqueries(&inner);
         Ok(bound)
     }
 
@@ -170,6 +171,37 @@ impl Analyzer<'_> {
     }
 }
 
+/// SQL that gives the value with its type.
+#[recursive::recursive]
+fn typed_sql(value: &Value, data_type: &DataType, zone: &str) -> String {
+    let suffix = match (value, data_type) {
+        (Value::Null, DataType::Null) => "",
+        (Value::Null, _) => return format!("CAST(NULL AS {})", data_type.sql()),
+        (Value::List(items), DataType::Array { element, .. }) => {
+            return format!("ARRAY({})", items.iter().map(|item| typed_sql(item, element, zone)).format(", "));
+        }
+        (Value::List(items), DataType::Struct(fields)) => {
+            let named = |(field, item): (&Field, &Value)| {
+                format!("'{}', {}", field.name, typed_sql(item, &field.data_type, zone))
+            };
+            return format!("NAMED_STRUCT({})", fields.iter().zip(&**items).map(named).format(", "));
+        }
+        (Value::Map(entries), DataType::Map { key, value, .. }) => {
+            let parts =
+                entries.iter().flat_map(|entry| [typed_sql(&entry.0, key, zone), typed_sql(&entry.1, value, zone)]);
+            return format!("MAP({})", parts.format(", "));
+        }
+        (_, DataType::Float) => return format!("CAST('{}' AS FLOAT)", value_sql(value, data_type, zone)),
+        (_, DataType::Byte) => "Y",
+        (_, DataType::Short) => "S",
+        (_, DataType::Long) => "L",
+        (_, DataType::Double) => "D",
+        (_, DataType::Decimal(..)) => "BD",
+        _ => "",
+    };
+    value_sql(value, data_type, zone) + suffix
+}
+
 fn parameters_of(args: &[NamedExpr]) -> Vec<Column> {
     args.iter().map(|arg| arg.column.clone()).collect()
 }
@@ -211,8 +243,21 @@ impl Binder<'_> {
         }
         let args = self.routine_arguments(&routine, &call.args)?;
         let body = analyzer.scalar_body(&routine, &parameters_of(&args))?;
+        let signature = (routine.name.clone(), args.iter().map(|arg| arg.expr.clone()).collect());
         analyzer.name_parts.borrow_mut().routines.insert(call, routine);
-        self.applied(body, args).map(Some)
+        if !analyzer.has_subquery(&body) {
+            return self.applied(body, args).map(Some);
+        }
+        // Each call has subqueries of its own, which would keep it from matching a grouping key.
+        let earlier = analyzer.name_parts.borrow().routine_keys.get(&signature).cloned();
+        if let Some(key) = earlier.filter(|key| self.groups.is_some_and(|groups| groups.position(key).is_some())) {
+            return Ok(Some(key));
+        }
+        let value = self.applied(body, args)?;
+        if self.clause == Clause::GroupBy {
+            analyzer.name_parts.borrow_mut().routine_keys.insert(signature, value.clone());
+        }
+        Ok(Some(value))
     }
 
     /// The body's value for the arguments, each of which has one value however often it is read.
@@ -284,10 +329,16 @@ impl Binder<'_> {
         fields.iter().try_fold(value, |value, field| typer.extract_value(value, string(field))).map(Some)
     }
 
+    /// Whether it is a name that only a variable has.
+    pub(crate) fn is_variable(&self, expr: &ast::Expr) -> bool {
+        let ExprKind::Column { name, plan_id } = &expr.kind else { return false };
+        matches!(self.reference(name, *plan_id), Ok(None)) && self.find_variable(name).is_some()
+    }
+
     pub(super) fn variable_text(&self, name: &[String]) -> Option<String> {
         let (variable, value, fields) = self.find_variable(name)?;
         let zone = self.analyzer.settings.text(&fulmen_common::settings::TIME_ZONE);
-        let shown = value_sql(value.as_literal()?, &value.data_type, zone);
+        let shown = typed_sql(value.as_literal()?, &value.data_type, zone);
         let reference = format!("variablereference(system.session.{}={shown})", variable.to_lowercase());
         Some(fields.iter().fold(reference, |text, field| format!("{text}.{field}")))
     }

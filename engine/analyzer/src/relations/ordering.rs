@@ -30,7 +30,7 @@ pub(super) fn at_ordinal<T>(items: &[T], position: i64) -> Option<(usize, &T)> {
 /// Whether this is the keyword `ALL` rather than a column of that name.
 pub(super) fn is_all(expr: &ast::Expr, binder: &Binder<'_>) -> bool {
     matches!(&expr.kind, ExprKind::Column { name, .. } if name.len() == 1 && name[0].eq_ignore_ascii_case("all"))
-        && binder.without_outer().bind(expr).is_err()
+        && (binder.without_outer().bind(expr).is_err() || binder.without_outer().is_variable(expr))
 }
 
 #[recursive::recursive]

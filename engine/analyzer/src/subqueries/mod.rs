@@ -33,6 +33,8 @@ pub(crate) struct Subquery {
     form: Form,
     /// Its SQL, if it has any.
     text: Option<ast::Origin>,
+    /// It is a part of a SQL function, whose call may stand where the subquery itself could not.
+    in_function: bool,
 }
 
 #[derive(Clone)]
@@ -82,7 +84,7 @@ impl Binder<'_> {
                 (Form::Membership(values), DataType::Boolean, nullable)
             }
         };
-        let subquery = Subquery { plan, form, text: query.origin.clone() };
+        let subquery = Subquery { plan, form, text: query.origin.clone(), in_function: false };
         let keys = self.groups.iter().flat_map(|groups| &groups.keys).flat_map(|key| columns_of(&key.expr));
         let is_same = |key: &Column| self.analyzer.subquery_at(&key.expr()).is_some_and(|key| key.is_same(&subquery));
         if let Some(key) = keys.into_iter().find(is_same) {
@@ -97,6 +99,13 @@ impl Binder<'_> {
 impl Analyzer<'_> {
     fn subquery_at(&self, expr: &Expr) -> Option<Rc<Subquery>> {
         self.subqueries.borrow().get(&expr.as_column()?).cloned()
+    }
+
+    /// Takes over the subqueries in the body of a SQL function.
+    pub fn adopt_subqueries(&self, from: &Analyzer<'_>) {
+        let adopted =
+            |(id, subquery)| (id, Rc::new(Subquery { text: None, in_function: true, ..Rc::unwrap_or_clone(subquery) }));
+        self.subqueries.borrow_mut().extend(from.subqueries.take().into_iter().map(adopted));
     }
 
     pub fn has_subquery(&self, expr: &Expr) -> bool {

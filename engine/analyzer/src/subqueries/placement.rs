@@ -36,7 +36,9 @@ impl Analyzer<'_> {
     pub fn has_correlated_scalar(&self, expr: &Expr) -> bool {
         expr.any(&|part| {
             self.subquery_at(part).is_some_and(|subquery| {
-                matches!(subquery.form, Form::Scalar) && !free_columns(&subquery.plan).is_empty()
+                matches!(subquery.form, Form::Scalar)
+                    && !subquery.in_function
+                    && !free_columns(&subquery.plan).is_empty()
             })
         })
     }

@@ -66,10 +66,12 @@ pub fn cast_in(typer: &Typer, input: Expr, to: &T, mode: EvalMode) -> Expr {
     {
         return (**bytes).clone();
     }
-    if let Some(Value::String(text)) = input.as_literal()
-        && let Some(special) = special_value(typer, text, to)
+    if input.data_type.is_string()
+        && is_datetime(to)
+        && let Ok(Some(Value::String(text))) = fold(&input)
+        && let Some(special) = special_value(typer, &text, to)
     {
-        return special;
+        return Expr { nullable: true, ..special };
     }
     let from = &input.data_type;
     let nullable = input.nullable || may_give_null(from, to) || (mode == EvalMode::Try && !is_widening(from, to));
@@ -89,6 +91,11 @@ fn can_cast(from: &T, to: &T, mode: EvalMode) -> bool {
     match (from, to) {
         _ if from == to => true,
         (T::Null, _) => true,
+        (T::NanoTimestamp { .. }, other) | (other, T::NanoTimestamp { .. })
+            if !matches!(other, T::String | T::Null) =>
+        {
+            is_datetime(&other.in_micros())
+        }
         (T::Spatial(from), T::Spatial(to)) if from.is_geography == to.is_geography => to.srid.is_none(),
         (T::Spatial(from), T::Spatial(to)) => from.srid == to.srid,
         (T::Spatial(_), _) | (_, T::Spatial(_)) => false,

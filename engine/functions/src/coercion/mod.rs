@@ -63,7 +63,9 @@ pub fn contains(data_type: &DataType, predicate: &dyn Fn(&DataType) -> bool) -> 
 
 /// A variant may hold some.
 pub fn has_timestamps(data_type: &DataType) -> bool {
-    contains(data_type, &|part| matches!(part, DataType::Timestamp | DataType::Variant))
+    contains(data_type, &|part| {
+        matches!(part, DataType::Timestamp | DataType::NanoTimestamp { zoned: true, .. } | DataType::Variant)
+    })
 }
 
 pub fn has_maps(data_type: &DataType) -> bool {

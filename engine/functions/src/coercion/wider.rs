@@ -53,6 +53,15 @@ fn meet(typer: &Typer, left: &T, right: &T, reach: Reach) -> Option<T> {
         (T::Spatial(a), T::Spatial(b)) if a.is_geography == b.is_geography => {
             Some(T::Spatial(Spatial { srid: None, ..*a }))
         }
+        (&T::NanoTimestamp { zoned, precision }, other) | (other, &T::NanoTimestamp { zoned, precision })
+            if is_datetime(&other.in_micros()) =>
+        {
+            let finer = if let T::NanoTimestamp { precision, .. } = *other { precision } else { 0 };
+            Some(T::NanoTimestamp {
+                zoned: zoned || other.in_micros() == T::Timestamp,
+                precision: precision.max(finer),
+            })
+        }
         (T::Time(a), T::Time(b)) => Some(T::Time(*a.max(b))),
         (string @ (T::String | T::Collated(_)), other) | (other, string @ (T::String | T::Collated(_)))
             if reach == Reach::Strings =>

@@ -1,6 +1,6 @@
 //! The current time, literals, counts since the epoch and changes of zone.
 
-use fulmen_common::{DataType as T, Error, Result, settings};
+use fulmen_common::{DataType as T, Result, settings};
 use fulmen_plan::kernels::calendar::{MICROS_PER_SECOND, truncate_time};
 use fulmen_plan::kernels::errors::{DATETIME_OVERFLOW, datetime_overflow};
 use fulmen_plan::kernels::{Zone, decimal, parse};
@@ -105,7 +105,12 @@ pub fn special_value(typer: &Typer, text: &str, data_type: &T) -> Option<Expr> {
     }
     let session = Zone::parse(&typer.time_zone)?;
     let (today, time) = session.split(typer.now_micros);
-    let (days, time) = match (text.trim().to_lowercase().as_str(), data_type) {
+    // Spark allows a zone after any word but `now`, and ignores it.
+    let (word, zone) = text.trim().split_once([' ', '\t']).unwrap_or((text.trim(), ""));
+    if !zone.is_empty() && (word.eq_ignore_ascii_case("now") || Zone::parse(zone.trim()).is_none()) {
+        return None;
+    }
+    let (days, time) = match (word.to_lowercase().as_str(), data_type) {
         ("epoch", _) => return Some(Expr::literal(Value::Integer(0), data_type.clone())),
         ("now", T::Timestamp) => return Some(Expr::literal(Value::Integer(typer.now_micros), T::Timestamp)),
         ("now", _) => (today, time),
@@ -143,15 +148,5 @@ impl Typer {
     /// The type of `TIMESTAMP '..'`, which has a zone if the text names one.
     pub fn timestamp_literal_type(&self, text: &str) -> T {
         if parse::timestamp_ntz(text).is_some_and(|(_, zoned)| zoned) { T::Timestamp } else { timestamp_type(self) }
-    }
-
-    /// Refuses a literal to which Spark would give one of its types with nanoseconds.
-    pub fn check_timestamp_precision(&self, text: &str) -> Result<()> {
-        let digits = text.split_once('.').map_or(0, |(_, rest)| rest.bytes().take_while(u8::is_ascii_digit).count());
-        let enabled = self
-            .settings
-            .get("spark.sql.timestampNanosTypes.enabled")
-            .is_some_and(|on| on.trim().eq_ignore_ascii_case("true"));
-        if enabled && digits > 6 { Err(Error::unsupported("timestamps with nanoseconds")) } else { Ok(()) }
     }
 }

@@ -25,6 +25,7 @@ mod letters;
 mod map_order;
 mod math;
 pub mod misc;
+pub mod nano_timestamps;
 pub mod nested;
 pub mod partitioned;
 mod pattern;
@@ -63,6 +64,7 @@ pub fn register(registry: &mut Registry) {
         map_order::register,
         math::register,
         misc::register,
+        nano_timestamps::register,
         nested::register,
         fields::register,
         partitioned::register,

@@ -45,6 +45,7 @@ impl Layout {
             DataType::CalendarInterval
             | DataType::Variant
             | DataType::Spatial(_)
+            | DataType::NanoTimestamp { .. }
             | DataType::Array { .. }
             | DataType::Map { .. }
             | DataType::Struct(_) => Self::Opaque,

@@ -42,6 +42,9 @@ impl Display for Text<'_> {
             (Value::Integer(days), T::Date) => write_date(f, *days),
             (Value::Integer(micros), T::Timestamp) => write_timestamp(f, *micros, self.zone),
             (Value::Integer(micros), T::TimestampNtz) => write_timestamp(f, *micros, Zone::UTC),
+            (Value::Decimal(nanos), &T::NanoTimestamp { zoned, .. }) => {
+                write_nano_timestamp(f, *nanos, if zoned { self.zone } else { Zone::UTC })
+            }
             (Value::Integer(nanos), T::Time(_)) => write_time(f, *nanos),
             (Value::Integer(months), T::YearMonthInterval(start, end)) => write_year_month(f, *months, *start, *end),
             (Value::Integer(micros), T::DayTimeInterval(start, end)) => write_day_time(f, *micros, *start, *end),
@@ -105,6 +108,10 @@ pub fn value_sql(value: &Value, data_type: &DataType, zone: &str) -> String {
         (Value::Null, _) => "NULL".to_owned(),
         (Value::Binary(bytes), _) => format!("X'{}'", hexadecimal(bytes)),
         _ if data_type.is_string() => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'")),
+        (_, &DataType::NanoTimestamp { zoned, precision }) => {
+            let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+            format!("TIMESTAMP_{} '{whole}.{fraction:0<1$}'", if zoned { "LTZ" } else { "NTZ" }, precision.into())
+        }
         (_, DataType::Time(_)) => format!("TIME '{text}'"),
         (_, DataType::Date | DataType::Timestamp | DataType::TimestampNtz | DataType::CalendarInterval) => {
             format!("{} '{text}'", data_type.sql())
@@ -205,6 +212,13 @@ pub fn write_timestamp(f: &mut impl Write, micros: i64, zone: Zone) -> fmt::Resu
     write_date(f, days)?;
     f.write_str(" ")?;
     write_time(f, time * 1000)
+}
+
+pub(super) fn write_nano_timestamp(f: &mut impl Write, nanos: i128, zone: Zone) -> fmt::Result {
+    let (days, time) = zone.split(nanos.div_euclid(1000) as i64);
+    write_date(f, days)?;
+    f.write_str(" ")?;
+    write_time(f, time * 1000 + nanos.rem_euclid(1000) as i64)
 }
 
 #[inline]

@@ -121,7 +121,9 @@ impl Layout {
                 Timestamps::Millis => instant(true, TimeUnit::MILLIS),
             },
             DataType::TimestampNtz => instant(false, TimeUnit::MICROS),
-            DataType::CalendarInterval | DataType::Spatial(_) => return Err(ParquetError::NYI(data_type.sql())),
+            DataType::CalendarInterval | DataType::Spatial(_) | DataType::NanoTimestamp { .. } => {
+                return Err(ParquetError::NYI(data_type.sql()));
+            }
         };
         builder.build().map(Arc::new)
     }

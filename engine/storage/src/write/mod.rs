@@ -279,7 +279,11 @@ fn partition_positions(fields: &[Field], names: &[String], case_sensitive: bool)
                 if nested.is_nested()
                     || matches!(
                         nested,
-                        DataType::Variant | DataType::Spatial(_) | DataType::CalendarInterval | DataType::Null
+                        DataType::Variant
+                            | DataType::Spatial(_)
+                            | DataType::NanoTimestamp { .. }
+                            | DataType::CalendarInterval
+                            | DataType::Null
                     ) =>
             {
                 Err(PARTITION_TYPE

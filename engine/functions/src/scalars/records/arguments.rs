@@ -21,8 +21,8 @@ pub const TEXT: Param = family("\"STRING\"", T::is_string, Some(T::String));
 pub const VARIANT: Param = family("\"VARIANT\"", |given| *given == T::Variant, Some(T::Variant));
 
 /// A type in SQL, a list of fields, or Spark's JSON.
-pub fn parse_schema(text: &str) -> Result<T> {
-    fulmen_parser::parse_data_type(text).or_else(|error| {
+pub fn parse_schema(text: &str, settings: &fulmen_common::Settings) -> Result<T> {
+    fulmen_parser::parse_session_type(text, settings).or_else(|error| {
         // Spark reports why the text is not a type, and any list of fields has the wrong syntax for one.
         let is_list = text.trim().split('<').next().is_some_and(|start| start.trim_end().contains([' ', ':']));
         spark_json::parse_type(text).map_err(|_| if is_list { SCHEMA_SYNTAX.error(error.message()) } else { error })
@@ -34,7 +34,7 @@ pub fn schema(call: &Call, index: usize) -> Result<T> {
     let Some(Value::String(text)) = fold(&call.args[index])? else {
         return Err(SCHEMA_NOT_LITERAL.error(format!("The schema of `{}` must be a constant string.", call.name)));
     };
-    let schema = parse_schema(&text)?;
+    let schema = parse_schema(&text, &call.typer.settings)?;
     if contains(&schema, &|part| matches!(part, T::Char(_) | T::Varchar(_))) {
         return Err(
             BOUNDED_STRING.error(format!("The schema of `{}` must use STRING for CHAR and VARCHAR.", call.name))

@@ -6,7 +6,9 @@ use super::arguments::parse_schema;
 
 pub fn call_text(name: &str, args: &[String]) -> Option<String> {
     let shown = match (name, args) {
-        ("from_json", [_, schema, ..]) if matches!(parse_schema(schema), Ok(DataType::Map { .. })) => {
+        ("from_json", [_, schema, ..])
+            if matches!(parse_schema(schema, &Default::default()), Ok(DataType::Map { .. })) =>
+        {
             return Some("entries".to_owned());
         }
         ("from_json" | "from_csv" | "from_xml" | "to_json" | "to_csv" | "to_xml", [input, ..])

@@ -1,5 +1,6 @@
 //! The cast matrix. The analyzer has already refused the pairs of types that Spark refuses.
 
+mod nanos;
 mod number;
 mod string;
 mod temporal;
@@ -22,6 +23,7 @@ pub fn cast(array: &ArrayRef, from: &DataType, to: &DataType, mode: EvalMode, zo
     let job = Cast { array, batch, from, to, mode, zone };
     match (from, to) {
         _ if from == to => Ok(array.clone()),
+        (T::NanoTimestamp { .. }, _) | (_, T::NanoTimestamp { .. }) if *from != T::Null => job.nanos(),
         (T::Spatial(_), T::Spatial(_)) => Ok(array.clone()),
         (T::Collated(_), _) => cast(array, &T::String, to, mode, zone),
         (_, T::Collated(_)) => cast(array, from, &T::String, mode, zone),

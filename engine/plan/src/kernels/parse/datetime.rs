@@ -46,8 +46,12 @@ pub fn time(text: &str) -> Option<i64> {
     let hour = micros / MICROS_PER_HOUR;
     let shift =
         afternoon.map_or(Some(0), |half| (1..=12).contains(&hour).then(|| hour % 12 + 12 * half as i64 - hour))?;
-    let beyond_micros = clock.split_once('.').and_then(|(_, digits)| digits.get(6..)).map_or(0, fraction_micros) / 1000;
-    Some((micros + shift * MICROS_PER_HOUR) * 1000 + beyond_micros)
+    Some((micros + shift * MICROS_PER_HOUR) * 1000 + nanos_past_micros(clock))
+}
+
+/// The seventh to ninth digits of the fraction in a time or a timestamp.
+pub fn nanos_past_micros(text: &str) -> i64 {
+    text.split_once('.').and_then(|(_, rest)| split_digits(rest).0.get(6..)).map_or(0, fraction_micros) / 1000
 }
 
 #[inline]

@@ -4,7 +4,7 @@ mod datetime;
 mod interval;
 mod number;
 
-pub use datetime::{date, time, timestamp, timestamp_ntz};
+pub use datetime::{date, nanos_past_micros, time, timestamp, timestamp_ntz};
 pub use interval::{calendar_interval, day_time_interval, year_month_interval};
 pub use number::{DecimalText, boolean, decimal, float, integer};
 
