@@ -60,10 +60,11 @@ pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
         ("first" | "first_value" | "last" | "last_value" | "any_value", [input, _]) => format!("{name}({input})"),
         ("approx_count_distinct", [input, _]) if !distinct => format!("{name}({input})"),
         ("rank" | "dense_rank" | "percent_rank", _) => format!("{}()", name.to_uppercase()),
-        ("array_agg", _) => call_text("collect_list", args, distinct),
-        ("nth_value", [input, position, ignores]) => {
-            format!("{name}({input}, {position}){}", if ignores == "true" { " ignore nulls" } else { "" })
+        ("pandas_product" | "pandas_mode" | "pandas_stddev" | "collect_top_k", [input, ..]) => {
+            format!("{name}({input})")
         }
+        ("lead" | "lag", [input, offset, default, _]) => format!("{name}({input}, {offset}, {default})"),
+        ("array_agg", _) => call_text("collect_list", args, distinct),
         ("log", [input]) => format!("LOG(E(), {input})"),
         (_, [input]) if CAST_FUNCTIONS.iter().any(|(cast, _)| *cast == name) => input.clone(),
         ("collate", [input, collation]) => format!("collate({input}, {})", collation.rsplit('.').next().unwrap_or("")),

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::ArrayRef;
 use datafusion::logical_expr::AggregateUDF;
 use fulmen_common::{DataType, Error, Result};
-use fulmen_plan::{Expr, Function, FunctionLibrary, ScalarKernel};
+use fulmen_plan::{Expr, FrameKernel, Function, FunctionLibrary, ScalarKernel};
 use itertools::Itertools;
 
 use crate::aggregates::accumulator::{Recipe, Setup};
@@ -184,9 +184,17 @@ impl FunctionLibrary for Library {
 
     fn aggregate(&self, function: &Function, args: &[Expr], result: &DataType) -> Result<Arc<AggregateUDF>> {
         let setup = Setup::new(function, args, result);
-        let recipe = REGISTRY.accumulators.get(setup.name).ok_or_else(|| missing(function))?(&setup)?;
-        setup.into_udf(recipe)
+        recipe(&setup, function).and_then(|recipe| setup.into_udf(recipe))
     }
+
+    fn sliding(&self, function: &Function, args: &[Expr], result: &DataType) -> Result<Option<Box<dyn FrameKernel>>> {
+        let setup = Setup::new(function, args, result);
+        recipe(&setup, function).map(|recipe| setup.into_frame_kernel(recipe))
+    }
+}
+
+fn recipe(setup: &Setup, function: &Function) -> Result<Recipe> {
+    REGISTRY.accumulators.get(setup.name).ok_or_else(|| missing(function))?(setup)
 }
 
 fn missing(function: &Function) -> Error {

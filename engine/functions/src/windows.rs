@@ -5,11 +5,10 @@ use fulmen_common::{Condition, DataType as T, Field, Result};
 use fulmen_plan::WindowFunction::{
     Aggregate, CumeDist, DenseRank, Last, Nth, Ntile, Offset, PercentRank, Rank, RowNumber,
 };
-use fulmen_plan::{AggregateCall, AggregateFunction, Column, Expr, Frame, Value, WindowCall, WindowFunction};
+use fulmen_plan::{AggregateCall, AggregateFunction, Column, Expr, Form, Frame, Value, WindowCall, WindowFunction};
 
-use crate::aggregates::accumulator::FILTERED;
 use crate::call::{Call, choose, int, nullable};
-use crate::coercion::{ANY, ANY_TIMESTAMP, INT, Param, family};
+use crate::coercion::{ANY, ANY_TIMESTAMP, BOOLEAN, INT, Param, family};
 use crate::errors::UNSUPPORTED_CLAUSE;
 use crate::registry::{self, Arity, MANY, Registry, Rule};
 use crate::scalars::nested::field_at;
@@ -39,6 +38,16 @@ impl Calls<'_> {
         result
     }
 
+    /// Removes the argument that says whether nulls are ignored, if it is there.
+    fn take_null_flag(&mut self, call: &mut Call, index: usize) -> Result<()> {
+        if index < call.args.len() {
+            let Value::Boolean(flag) = call.constant(index)? else { return Err(call.unexpected(index, BOOLEAN)) };
+            self.ignore_nulls |= flag;
+            call.args.truncate(index);
+        }
+        Ok(())
+    }
+
     fn rank(&mut self, call: &Call, function: WindowFunction, data_type: T) -> Result<Expr> {
         Ok(self.add(call, function, Vec::new(), data_type, false))
     }
@@ -61,11 +70,13 @@ pub fn register(registry: &mut Registry) {
         let call = call.expecting(&[Param::Optional(int(1))])?;
         calls.rank(&call, Ntile(positive(&call, 0)?), T::Int)
     });
-    add("lead lag", 1..=3, offset);
-    add("nth_value", 2..=3, |call, calls| {
-        let mut call = call.expecting(&[ANY, INT, Param::Optional(Expr::boolean(false))])?;
-        let ignore_nulls = calls.ignore_nulls || call.constant(2)? == Value::Boolean(true);
-        let (function, value) = (Nth { position: positive(&call, 1)?, ignore_nulls }, call.args.swap_remove(0));
+    // PySpark sends `IGNORE NULLS` as a further argument.
+    add("lead lag", 1..=4, offset);
+    add("nth_value", 2..=3, |mut call, calls| {
+        calls.take_null_flag(&mut call, 2)?;
+        let mut call = call.expecting(&[ANY, INT])?;
+        let (function, value) =
+            (Nth { position: positive(&call, 1)?, ignore_nulls: calls.ignore_nulls }, call.args.swap_remove(0));
         Ok(calls.pick(&call, function, value))
     });
     add("counter_diff", 1..=2, counter_diff);
@@ -110,7 +121,7 @@ fn over_frame(call: AggregateCall, frame: &Frame) -> WindowCall {
         args.extend(args.is_empty().then(|| Expr::long(1)));
         args = args.into_iter().map(|arg| only_if(filter.clone(), arg)).collect();
         if let AggregateFunction::Library(function) = &mut function {
-            function.name = format!("{}{FILTERED}", function.name).into();
+            *function = Form::Filtered.apply(function);
             args.push(filter);
         }
     }
@@ -141,7 +152,8 @@ fn positive(call: &Call, index: usize) -> Result<u32> {
     }
 }
 
-fn offset(call: Call, calls: &mut Calls) -> Result<Expr> {
+fn offset(mut call: Call, calls: &mut Calls) -> Result<Expr> {
+    calls.take_null_flag(&mut call, 3)?;
     let data_type = call.data_type(0).clone();
     let mut call = call.expecting(&[ANY, Param::Optional(int(1)), Param::Optional(Expr::null(data_type.clone()))])?;
     let Value::Integer(rows) = call.constant(1)? else { return Err(call.unexpected(1, "a number of rows")) };

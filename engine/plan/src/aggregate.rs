@@ -23,6 +23,38 @@ pub enum AggregateFunction {
     Library(Function),
 }
 
+/// How a library aggregate is used. Its name ends in a word for each form that holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// It needs all its rows in one place, because it keeps them or depends on their order.
+    Whole,
+    /// The last argument says which rows count, as a window call has no other filter.
+    Filtered,
+    /// It gives its state, as binary.
+    Partial,
+    /// The first argument holds such states. The others are nulls of the types that those were made from.
+    Merging,
+}
+
+impl Form {
+    pub fn apply(self, function: &Function) -> Function {
+        Function { name: format!("{} {}", function.name, self.word()).into(), ..function.clone() }
+    }
+
+    pub fn holds_for(self, function: &Function) -> bool {
+        function.name.split(' ').skip(1).any(|word| word == self.word())
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Whole => "whole",
+            Self::Filtered => "filtered",
+            Self::Partial => "partial",
+            Self::Merging => "merging",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AggregateCall {
     /// The result.
@@ -62,6 +94,20 @@ impl AggregateCall {
         let partial = Self { column: self.column.renewed(), ..self.clone() };
         let merged = Self::new(self.column.clone(), merge, vec![partial.column.expr()]);
         Some((partial, merged))
+    }
+
+    /// As [`Self::split`], but a library aggregate's parts may be states, which only their merging call can read.
+    pub fn split_into_phases(&self) -> Option<(Self, Self)> {
+        let AggregateFunction::Library(function) = &self.function else { return self.split() };
+        if self.distinct || Form::Whole.holds_for(function) {
+            return None;
+        }
+        let [partial, merging] =
+            [Form::Partial, Form::Merging].map(|form| AggregateFunction::Library(form.apply(function)));
+        let state = Column::new("state", DataType::Binary, false);
+        let args = [state.expr()].into_iter().chain(self.args.iter().map(|arg| Expr::null(arg.data_type.clone())));
+        let merged = Self::new(self.column.clone(), merging, args.collect());
+        Some((Self { column: state, function: partial, ..self.clone() }, merged))
     }
 
     /// Whether a decimal sum has the ten spare digits that Spark gives it where it can.

@@ -31,13 +31,13 @@ mod value;
 mod window;
 pub mod wire;
 
-pub use aggregate::{AggregateCall, AggregateFunction};
+pub use aggregate::{AggregateCall, AggregateFunction, Form};
 pub use apply::{Apply, Operation};
 pub use column::{Column, ColumnId, ColumnSet, Label};
 pub use expr::{ArithmeticOp, CompareOp, EvalMode, Expr, ExprKind, Function, Lambda, NamedExpr, SortKey};
 pub use group_join::{GroupJoin, GroupKey};
 pub use interop::{OrFulmen, from_datafusion, to_datafusion};
-pub use library::{FunctionLibrary, ScalarKernel};
+pub use library::{FrameKernel, FunctionLibrary, ScalarKernel};
 pub use node::{
     Aggregate, CteId, Expand, FilterId, Join, JoinKey, JoinKind, Node, NodeId, Plan, RuntimeFilter, Scan, ScanColumn,
     Side, Window,

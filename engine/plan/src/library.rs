@@ -1,6 +1,7 @@
 //! How runtimes reach the function library without depending on it.
 
 use std::fmt::Debug;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -16,6 +17,16 @@ pub trait FunctionLibrary: Debug + Send + Sync {
     /// The implementation of an [`AggregateFunction::Library`](crate::AggregateFunction::Library), which takes and
     /// returns the Arrow types of `args` and `result`.
     fn aggregate(&self, function: &Function, args: &[Expr], result: &DataType) -> Result<Arc<AggregateUDF>>;
+
+    /// A way to compute that aggregate over window frames in constant time per row, if it has one.
+    fn sliding(&self, _: &Function, _args: &[Expr], _result: &DataType) -> Result<Option<Box<dyn FrameKernel>>> {
+        Ok(None)
+    }
+}
+
+pub trait FrameKernel: Send + Sync {
+    /// A value for each frame. Neither end of the frames moves back.
+    fn over_frames(&self, args: &[ArrayRef], frames: &[Range<usize>]) -> Result<ArrayRef>;
 }
 
 pub trait ScalarKernel: Debug + Send + Sync {

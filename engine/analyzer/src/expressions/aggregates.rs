@@ -154,10 +154,15 @@ impl Binder<'_> {
             Ok::<_, Error>(self.text(&order.expr)? + &shown)
         };
         Ok(match (name.as_str(), args) {
+            ("nth_value", [value, position, flag @ ..]) => {
+                let ignores = call.ignore_nulls == Some(true) || flag == ["true"];
+                format!("nth_value({value}, {position}){}", if ignores { " ignore nulls" } else { "" })
+            }
             _ if !call.order_by.is_empty() => {
                 let text = text.strip_prefix("string_agg").map_or(text.clone(), |rest| format!("listagg{rest}"));
                 format!(
-                    "{text} WITHIN GROUP (ORDER BY {})",
+                    "{} WITHIN GROUP (ORDER BY {})",
+                    if name == "string_agg" { text.replacen(&name, "listagg", 1) } else { text },
                     call.order_by.iter().map(key).collect::<Result<Vec<_>>>()?.join(", ")
                 )
             }

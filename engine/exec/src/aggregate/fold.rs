@@ -13,11 +13,10 @@ use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::arrow_types::to_arrow;
-use fulmen_plan::kernels::sum_overflow;
+use fulmen_plan::kernels::{slide, sum_overflow};
 use fulmen_plan::{EvalMode, to_datafusion};
 
 use super::function::row_states;
-use crate::window::slide;
 
 /// A fold whose types are hidden.
 pub(crate) trait Folding: Send + Sync {

@@ -8,14 +8,15 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType as Arrow;
-use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use fulmen_common::{Error, Result};
 use fulmen_plan::arrow_types::to_arrow;
 use fulmen_plan::eval::Evaluator;
+use fulmen_plan::kernels::slide;
 use fulmen_plan::{AggregateFunction, OrFulmen, WindowCall, WindowFunction};
 
-use super::frames::{Layout, Place, slide};
-use super::library::over_frames;
+use super::frames::{Layout, Place};
+use super::library::LibraryCall;
+use super::output::Results;
 use crate::QueryContext;
 use crate::aggregate::{bind, fold};
 use crate::expr::evaluator;
@@ -26,7 +27,7 @@ pub(super) struct Call {
     call: WindowCall,
     args: Vec<Evaluator>,
     /// Set for an aggregate of the function library.
-    library_function: Option<AggregateFunctionExpr>,
+    library_function: Option<LibraryCall>,
 }
 
 impl Call {
@@ -34,7 +35,8 @@ impl Call {
         let library_function = match &call.function {
             WindowFunction::Aggregate(AggregateFunction::Library(function)) => {
                 let udf = input.context.library.aggregate(function, &call.args, &call.column.data_type)?;
-                Some(bind(udf, input, &call.args, function.name.to_string())?)
+                let sliding = input.context.library.sliding(function, &call.args, &call.column.data_type)?;
+                Some(LibraryCall { function: bind(udf, input, &call.args, function.name.to_string())?, sliding })
             }
             _ => None,
         };
@@ -42,9 +44,16 @@ impl Call {
         Ok(Self { call: call.clone(), args, library_function })
     }
 
-    pub fn evaluate(&self, batch: &RecordBatch, layout: &Layout, context: &QueryContext) -> Result<ArrayRef> {
+    pub fn evaluate(&self, batch: &RecordBatch, layout: &Layout, context: &QueryContext) -> Result<Results> {
         let args =
             self.args.iter().map(|arg| arg.evaluate(batch.columns(), batch.num_rows())).collect::<Result<Vec<_>>>()?;
+        match &self.library_function {
+            Some(function) => function.over_frames(&args, &layout.frames(&self.call.frame)?, context),
+            None => self.builtin(&args, layout).map(Results::Each),
+        }
+    }
+
+    fn builtin(&self, args: &[ArrayRef], layout: &Layout) -> Result<ArrayRef> {
         let integers = |of: &dyn Fn(Place) -> usize| {
             let longs = Int64Array::from_iter_values(layout.places().map(|place| of(place) as i64));
             cast(&longs, &to_arrow(&self.call.column.data_type)).or_fulmen()
@@ -67,22 +76,16 @@ impl Call {
             WindowFunction::CumeDist => {
                 fractions(&|place| (place.peers.end - place.partition.start, place.partition.len()))
             }
-            WindowFunction::Offset { offset, ignore_nulls } => shifted(&args, layout, *offset, *ignore_nulls),
+            WindowFunction::Offset { offset, ignore_nulls } => shifted(args, layout, *offset, *ignore_nulls),
             WindowFunction::Nth { position, ignore_nulls } => {
                 nth(&args[0], &frames()?, i64::from(*position), *ignore_nulls)
             }
             WindowFunction::Last { ignore_nulls } => nth(&args[0], &frames()?, -1, *ignore_nulls),
-            WindowFunction::Aggregate(function) => self.aggregate(function, &args, &frames()?, context),
+            WindowFunction::Aggregate(function) => self.aggregate(function, args, &frames()?),
         }
     }
 
-    fn aggregate(
-        &self,
-        function: &AggregateFunction,
-        args: &[ArrayRef],
-        frames: &[Range<usize>],
-        context: &QueryContext,
-    ) -> Result<ArrayRef> {
+    fn aggregate(&self, function: &AggregateFunction, args: &[ArrayRef], frames: &[Range<usize>]) -> Result<ArrayRef> {
         match function {
             AggregateFunction::Count => {
                 let nulls = args
@@ -107,11 +110,7 @@ impl Call {
                 let row = |row: usize| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then_some(row);
                 take_rows(&args[0], slide(frames, row, better))
             }
-            AggregateFunction::Library(_) => {
-                let function =
-                    self.library_function.as_ref().ok_or_else(|| Error::internal("A window call is unbound"))?;
-                over_frames(function, args, frames, context)
-            }
+            AggregateFunction::Library(_) => Err(Error::internal("A window call is unbound")),
         }
     }
 }

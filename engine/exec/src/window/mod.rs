@@ -3,6 +3,7 @@
 mod calls;
 mod frames;
 mod library;
+mod output;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,15 +16,14 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use fulmen_common::Result;
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::{Column, OrFulmen, Window};
-use fulmen_storage::parquet::BATCH_ROWS;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use self::calls::Call;
 use self::frames::Layout;
-pub(crate) use self::frames::slide;
+use self::output::{Output, Results};
 use crate::QueryContext;
 use crate::keys::KeyForm;
-use crate::operator::{Batches, new_batch, pipe};
+use crate::operator::{Batches, pipe};
 use crate::relation::Relation;
 use crate::sort::{ascending, sort_partitions, with_sort_keys};
 
@@ -101,18 +101,12 @@ impl WindowOperator {
         let mut pending = Pending { batches: Vec::new(), counter: RecordBatchMemoryCounter::new(), memory };
         let outputs =
             batches.map_ok(Some).chain(stream::iter([Ok(None)])).map(move |batch| self.advance(&mut pending, batch?));
-        let slices = |output: Option<RecordBatch>| {
-            let slice = |batch: RecordBatch| {
-                let rows = batch.num_rows();
-                (0..rows).step_by(BATCH_ROWS).map(move |start| Ok(batch.slice(start, BATCH_ROWS.min(rows - start))))
-            };
-            stream::iter(output.into_iter().flat_map(slice))
-        };
+        let slices = |output: Option<Output>| stream::iter(output.into_iter().flat_map(Output::batches));
         outputs.map_ok(slices).try_flatten().boxed()
     }
 
     /// Takes the next batch, or the end of the input, and outputs the window partitions that are then complete.
-    fn advance(&self, pending: &mut Pending, batch: Option<RecordBatch>) -> Result<Option<RecordBatch>> {
+    fn advance(&self, pending: &mut Pending, batch: Option<RecordBatch>) -> Result<Option<Output>> {
         let mut rest = None;
         if let Some(batch) = batch {
             let Some(boundary) = self.last_boundary(pending.batches.last(), &batch)? else {
@@ -144,7 +138,7 @@ impl WindowOperator {
         Ok((runs(&seam, 2)?.len() > 1).then_some(0))
     }
 
-    fn compute(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+    fn compute(&self, batch: &RecordBatch) -> Result<Output> {
         let rows = batch.num_rows();
         let (partition_keys, order_keys) = (columns(batch, &self.partition_by), columns(batch, &self.order_by));
         let layout = Layout {
@@ -153,11 +147,11 @@ impl WindowOperator {
             order_key: order_keys.first().cloned(),
             descending: self.descending,
         };
-        let mut output = batch.columns()[..self.passed].to_vec();
+        let mut columns: Vec<_> = batch.columns()[..self.passed].iter().cloned().map(Results::Each).collect();
         for call in &self.calls {
-            output.push(call.evaluate(batch, &layout, &self.context)?);
+            columns.push(call.evaluate(batch, &layout, &self.context)?);
         }
-        new_batch(&self.schema, output, rows)
+        Ok(Output { schema: self.schema.clone(), columns, rows })
     }
 }
 

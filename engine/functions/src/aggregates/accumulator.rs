@@ -17,10 +17,7 @@ use datafusion::logical_expr::{
 };
 use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::arrow_types::to_arrow;
-use fulmen_plan::{Expr, Function, OrFulmen, Value, to_datafusion};
-
-/// Ends the name of a function whose last argument says which rows count, as a window call has no other filter.
-pub const FILTERED: &str = " where";
+use fulmen_plan::{Expr, Form, FrameKernel, Function, OrFulmen, Value, to_datafusion};
 
 /// What the plan says about one call.
 pub struct Setup<'a> {
@@ -32,8 +29,9 @@ pub struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     pub fn new(function: &'a Function, args: &[Expr], result: &'a DataType) -> Self {
-        let name = function.name.trim_end_matches(FILTERED);
-        let args = &args[..args.len() - usize::from(name != &*function.name)];
+        let name = function.name.split(' ').next().unwrap_or_default();
+        let [before, after] = [Form::Merging, Form::Filtered].map(|form| usize::from(form.holds_for(function)));
+        let args = &args[before..args.len() - after];
         Self { name, types: args.iter().map(|arg| arg.data_type.clone()).collect(), result, function }
     }
 
@@ -53,9 +51,19 @@ impl<'a> Setup<'a> {
         }
     }
 
+    fn in_form(&self, recipe: Recipe) -> Arc<Recipe> {
+        let form =
+            [Form::Filtered, Form::Partial, Form::Merging].into_iter().find(|form| form.holds_for(self.function));
+        Arc::new(Recipe { form, ..recipe })
+    }
+
+    pub fn into_frame_kernel(self, recipe: Recipe) -> Option<Box<dyn FrameKernel>> {
+        (recipe.start)().over_frames(&[]).map(|_| Box::new(Sliding(self.in_form(recipe))) as _)
+    }
+
     pub fn into_udf(self, recipe: Recipe) -> Result<Arc<AggregateUDF>> {
         let state = (recipe.start)().state()?.data_type().clone();
-        let recipe = Arc::new(Recipe { is_filtered: self.name != &*self.function.name, ..recipe });
+        let recipe = self.in_form(recipe);
         let signature = Signature::variadic_any(Volatility::Immutable);
         Ok(Arc::new(AggregateUDF::new_from_impl(Udf { recipe, state, result: to_arrow(self.result), signature })))
     }
@@ -74,6 +82,11 @@ pub trait Groups: Send + Sync {
     /// More rows may follow.
     fn results(&mut self) -> Result<ArrayRef>;
 
+    /// The result for each frame of consecutive groups, if states are cheap to copy and to merge.
+    fn over_frames(&self, _frames: &[Range<usize>]) -> Option<Result<ArrayRef>> {
+        None
+    }
+
     fn size(&self) -> usize;
 }
 
@@ -81,12 +94,12 @@ pub struct Recipe {
     start: Box<dyn Fn() -> Box<dyn Groups> + Send + Sync>,
     /// A null in any other argument skips the row.
     nullable_args: Range<usize>,
-    is_filtered: bool,
+    form: Option<Form>,
 }
 
 impl Recipe {
     pub fn new(start: impl Fn() -> Box<dyn Groups> + Send + Sync + 'static) -> Self {
-        Self { start: Box::new(start), nullable_args: 0..0, is_filtered: false }
+        Self { start: Box::new(start), nullable_args: 0..0, form: None }
     }
 
     pub fn with_nulls_in(self, nullable_args: Range<usize>) -> Self {
@@ -106,8 +119,17 @@ impl Running {
         Self { recipe: recipe.clone(), groups }
     }
 
+    /// With a group for each row.
+    fn of_rows(recipe: &Arc<Recipe>, args: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Self> {
+        let mut each = Self::new(recipe, args[0].len());
+        each.add(args, &Vec::from_iter(0..args[0].len()), filter).map(|()| each)
+    }
+
     fn add(&mut self, args: &[ArrayRef], groups: &[usize], filter: Option<&BooleanArray>) -> Result<()> {
-        let (args, own_filter) = args.split_at(args.len() - usize::from(self.recipe.is_filtered));
+        if self.recipe.form == Some(Form::Merging) {
+            return self.groups.merge(&args[0], groups);
+        }
+        let (args, own_filter) = args.split_at(args.len() - usize::from(self.recipe.form == Some(Form::Filtered)));
         let filters = filter.into_iter().chain(own_filter.iter().map(|filter| filter.as_boolean()));
         let passes =
             filters.flat_map(|filter| [Some(NullBuffer::new(filter.values().clone())), filter.nulls().cloned()]);
@@ -124,6 +146,10 @@ impl Running {
             _ if groups.is_empty() => Ok(()),
             _ => self.groups.update(args, groups),
         }
+    }
+
+    fn results(&self) -> fn(&mut dyn Groups) -> Result<ArrayRef> {
+        if self.recipe.form == Some(Form::Partial) { |groups| groups.state() } else { |groups| groups.results() }
     }
 
     /// Gives up some groups, and returns their part of `all`.
@@ -156,7 +182,7 @@ impl GroupsAccumulator for Running {
     }
 
     fn evaluate(&mut self, emit: EmitTo) -> DataFusionResult<ArrayRef> {
-        self.emit(emit, |groups| groups.results()).map_err(to_datafusion)
+        self.emit(emit, self.results()).map_err(to_datafusion)
     }
 
     fn state(&mut self, emit: EmitTo) -> DataFusionResult<Vec<ArrayRef>> {
@@ -164,8 +190,7 @@ impl GroupsAccumulator for Running {
     }
 
     fn convert_to_state(&self, args: &[ArrayRef], filter: Option<&BooleanArray>) -> DataFusionResult<Vec<ArrayRef>> {
-        let mut each = Self::new(&self.recipe, args[0].len());
-        each.add(args, &Vec::from_iter(0..args[0].len()), filter).map_err(to_datafusion)?;
+        let mut each = Self::of_rows(&self.recipe, args, filter).map_err(to_datafusion)?;
         Ok(vec![each.groups.state().map_err(to_datafusion)?])
     }
 
@@ -185,7 +210,7 @@ impl Accumulator for Running {
     }
 
     fn evaluate(&mut self) -> DataFusionResult<ScalarValue> {
-        ScalarValue::try_from_array(&self.groups.results().map_err(to_datafusion)?, 0)
+        ScalarValue::try_from_array(&self.results()(&mut *self.groups).map_err(to_datafusion)?, 0)
     }
 
     fn state(&mut self) -> DataFusionResult<Vec<ScalarValue>> {
@@ -200,6 +225,15 @@ impl Accumulator for Running {
 impl fmt::Debug for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Running")
+    }
+}
+
+struct Sliding(Arc<Recipe>);
+
+impl FrameKernel for Sliding {
+    fn over_frames(&self, args: &[ArrayRef], frames: &[Range<usize>]) -> Result<ArrayRef> {
+        let each = Running::of_rows(&self.0, args, None)?;
+        each.groups.over_frames(frames).unwrap_or_else(|| Err(Error::internal("An aggregate cannot slide")))
     }
 }
 

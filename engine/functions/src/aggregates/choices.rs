@@ -1,6 +1,5 @@
 //! Aggregates that choose among a group's values: the last, the commonest, or those with the best keys.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array};
@@ -55,8 +54,14 @@ pub fn register(registry: &mut Registry) {
     });
 
     registry.aggregate("mode", 0..=2, mode);
-    registry
-        .accumulator("mode", |setup| setup.gather(Mode { data_type: setup.result.clone(), greatest: setup.flag(0) }));
+    registry.accumulator("mode modes", |setup| {
+        let ties = match setup.name {
+            "modes" => Ties::All,
+            _ if setup.flag(0) => Ties::Greatest,
+            _ => Ties::Least,
+        };
+        Ok(setup.gather(Mode { data_type: setup.types[0].clone(), ties })?.with_nulls_in(0..usize::from(setup.flag(1))))
+    });
 }
 
 /// The value of each group's first row.
@@ -144,8 +149,16 @@ fn mode(mut call: Call, calls: &mut Calls) -> Result<Expr> {
 /// The columns are the values and how often each occurred.
 struct Mode {
     data_type: T,
-    /// Which of equally common values wins.
-    greatest: bool,
+    ties: Ties,
+}
+
+/// Which of equally common values are given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ties {
+    Least,
+    Greatest,
+    /// As an array.
+    All,
 }
 
 impl Summary for Mode {
@@ -180,14 +193,17 @@ impl Summary for Mode {
         Ok(distinct)
     }
 
-    fn finish(&self, rows: &Gathered, _: &T) -> Result<ArrayRef> {
+    fn finish(&self, rows: &Gathered, result: &T) -> Result<ArrayRef> {
         let (keys, counts) = (Keys::of(&rows.columns[0], &self.data_type)?, primitive_values::<i64>(&rows.columns[1])?);
-        first_values(&with_keys!(keys => rows.select(|range, picks| {
-            let best = match self.greatest {
-                true => range.max_by_key(|&row| (counts[row], keys[row])),
-                false => range.max_by_key(|&row| (counts[row], Reverse(keys[row]))),
-            };
-            picks.extend(best.map(|row| row as u32));
-        }))?)
+        let commonest = with_keys!(keys => rows.select(|range, picks| {
+            let most = counts[range.clone()].iter().max();
+            let tied = range.filter(|&row| Some(&counts[row]) == most).map(|row| row as u32);
+            match self.ties {
+                Ties::Least => picks.extend(tied.min_by_key(|&row| keys[row as usize])),
+                Ties::Greatest => picks.extend(tied.max_by_key(|&row| keys[row as usize])),
+                Ties::All => picks.extend(tied),
+            }
+        }))?;
+        if self.ties == Ties::All { commonest.arrays(result, false) } else { first_values(&commonest) }
     }
 }

@@ -1,10 +1,11 @@
 //! Aggregates that keep one Rust value for each group.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder};
 use fulmen_common::{DataType, Error, Result};
-use fulmen_plan::kernels::{Arguments, Batch};
+use fulmen_plan::kernels::{Arguments, Batch, slide};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -22,10 +23,20 @@ pub trait Fold: Send + Sync + 'static {
     /// `output` has a row for each state, and no arguments.
     fn finish(&self, states: &[Self::State], output: Batch) -> Result<ArrayRef>;
 
+    /// The merged states of each frame. A fold whose state is small and whose merges cannot fail calls [`slid`].
+    fn over_frames(&self, _states: &[Self::State], _frames: &[Range<usize>]) -> Option<Vec<Self::State>> {
+        None
+    }
+
     /// The memory that a state points to.
     fn heap_bytes(_state: &Self::State) -> usize {
         0
     }
+}
+
+pub fn slid<F: Fold<State: Copy>>(fold: &F, states: &[F::State], frames: &[Range<usize>]) -> Vec<F::State> {
+    let merged = |mut state, later| fold.merge(&mut state, later).map_or(later, |()| state);
+    slide(frames, |row| Some(states[row]), merged).into_iter().map(Option::unwrap_or_default).collect()
 }
 
 /// A batch of input, and the states that it goes to.
@@ -111,6 +122,11 @@ impl<F: Fold> Groups for Folding<F> {
 
     fn results(&mut self) -> Result<ArrayRef> {
         self.fold.finish(&self.states, Batch { args: &[], rows: self.states.len(), result: &self.result })
+    }
+
+    fn over_frames(&self, frames: &[Range<usize>]) -> Option<Result<ArrayRef>> {
+        let states = self.fold.over_frames(&self.states, frames)?;
+        Some(self.fold.finish(&states, Batch { args: &[], rows: states.len(), result: &self.result }))
     }
 
     fn size(&self) -> usize {

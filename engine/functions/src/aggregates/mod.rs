@@ -10,6 +10,7 @@ mod gather;
 mod histogram;
 mod java_random;
 mod moments;
+mod pandas;
 mod percentiles;
 mod quantiles;
 mod reductions;
@@ -21,7 +22,9 @@ use fulmen_common::ErrorKind::Analysis;
 use fulmen_common::{Condition, DataType as T, Error, MAX_DECIMAL_PRECISION, Result};
 use fulmen_plan::AggregateFunction::{Count, First, Library, Max, Min, Sum};
 use fulmen_plan::kernels::decimal;
-use fulmen_plan::{AggregateCall, AggregateFunction, ArithmeticOp, Column, EvalMode, Expr, Function, Lambda, Value};
+use fulmen_plan::{
+    AggregateCall, AggregateFunction, ArithmeticOp, Column, EvalMode, Expr, Form, Function, Lambda, Value,
+};
 
 use crate::call::{Behaviour, Call, choose, nullable};
 use crate::coercion::{ANY, BOOLEAN, Param, bounded_decimal, family, is_ansi_interval};
@@ -38,6 +41,11 @@ const SUMMABLE: Param =
 const NULL_AWARE: &str = "first first_value any_value last last_value collect_list array_agg collect_set collect_union";
 /// The functions that take `WITHIN GROUP`.
 const ORDERED: &str = "listagg string_agg mode percentile_cont percentile_disc";
+/// The accumulators that need all their rows in one place.
+const WHOLE: &str = "collect_list collect_set collect_union listagg last best mode modes percentile ewm null_index";
+/// The accumulators that no value makes fail.
+const INFALLIBLE: &str = "stddev variance skewness kurtosis covariance corr regr_slope regr_intercept regr_r2 regr_sxx \
+    regr_syy regr_sxy bit_and bit_or bit_xor product last best mode approx_count_distinct percentile_approx";
 /// Spark averages decimals as doubles when the result has at most this many digits.
 const MAX_DOUBLE_DIGITS: u8 = 15;
 
@@ -67,9 +75,9 @@ impl Calls {
             time_zone: None,
             deterministic: true,
             propagates_null: false,
-            fallible: true,
+            fallible: !is_among(INFALLIBLE, name),
         };
-        self.add(Library(function), args, result)
+        self.add(Library(if is_among(WHOLE, name) { Form::Whole.apply(&function) } else { function }), args, result)
     }
 
     /// As [`Self::library`], for an accumulator that has a result even for no rows.
@@ -97,14 +105,17 @@ pub fn resolve(typer: &Typer, name: &str, args: Vec<Expr>, modifiers: Modifiers)
 }
 
 pub fn check_clauses(name: &str, modifiers: &Modifiers) -> Result<()> {
-    let is_among = |names: &str| names.split(' ').any(|known| known == name);
-    if modifiers.ignore_nulls && !is_among(NULL_AWARE) && !is_among("lead lag nth_value") {
+    if modifiers.ignore_nulls && !is_among(NULL_AWARE, name) && !is_among("lead lag nth_value", name) {
         return Err(UNSUPPORTED_CLAUSE.error(format!("`{name}` does not take IGNORE NULLS.")));
     }
-    if !modifiers.order_by.is_empty() && !is_among(ORDERED) {
+    if !modifiers.order_by.is_empty() && !is_among(ORDERED, name) {
         return Err(UNSUPPORTED_CLAUSE.error(format!("`{name}` does not take WITHIN GROUP.")));
     }
     Ok(())
+}
+
+fn is_among(names: &str, name: &str) -> bool {
+    names.split(' ').any(|known| known == name)
 }
 
 fn within_group(subclass: &str, message: impl Into<String>) -> Error {
@@ -124,6 +135,7 @@ pub fn register(registry: &mut Registry) {
         count_min::register,
         histogram::register,
         moments::register,
+        pandas::register,
         percentiles::register,
         quantiles::register,
         reductions::register,

@@ -1,12 +1,14 @@
 //! Variance, correlation and their kin, from running central moments that round as Spark's do.
 
+use std::ops::Range;
+
 use arrow::array::ArrayRef;
 use fulmen_common::{DataType as T, Result, settings};
 use fulmen_plan::kernels::Batch;
 use fulmen_plan::{AggregateFunction, Expr, Value};
 use serde::{Deserialize, Serialize};
 
-use super::fold::{Fold, Rows};
+use super::fold::{Fold, Rows, slid};
 use super::{Calls, average};
 use crate::call::{Call, choose};
 use crate::coercion::{DOUBLE, INT, NUMERIC};
@@ -141,6 +143,10 @@ impl<const HIGHER: bool> Fold for Univariate<HIGHER> {
         Ok(())
     }
 
+    fn over_frames(&self, states: &[Self::State], frames: &[Range<usize>]) -> Option<Vec<Self::State>> {
+        Some(slid(self, states, frames))
+    }
+
     fn finish(&self, states: &[Moments], output: Batch) -> Result<ArrayRef> {
         let result: fn(&Formula, Moments) -> Option<f64> = match self.0.name.as_str() {
             "variance" => |formula, Moments { n, m2, .. }| formula.divide(m2, n - formula.lost),
@@ -211,6 +217,10 @@ impl Fold for Bivariate {
             yx: a.yx + b.yx + dy * x_step * a.n * b.n,
         };
         Ok(())
+    }
+
+    fn over_frames(&self, states: &[Self::State], frames: &[Range<usize>]) -> Option<Vec<Self::State>> {
+        Some(slid(self, states, frames))
     }
 
     fn finish(&self, states: &[Comoments], output: Batch) -> Result<ArrayRef> {

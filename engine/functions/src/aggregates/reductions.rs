@@ -1,5 +1,7 @@
 //! Aggregates that combine values with one operation: bits, bitmaps, products and vectors.
 
+use std::ops::Range;
+
 use arrow::array::ArrayRef;
 use fulmen_common::ErrorKind::IndexOutOfBounds;
 use fulmen_common::{Condition, DataType as T, Result};
@@ -8,7 +10,7 @@ use fulmen_plan::{EvalMode, Expr};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::fold::{Fold, Rows};
+use super::fold::{Fold, Rows, slid};
 use crate::call::Behaviour::Total;
 use crate::coercion::{BINARY, DOUBLE, INTEGRAL, LONG, family};
 use crate::registry::Registry;
@@ -36,7 +38,10 @@ pub fn register(registry: &mut Registry) {
     registry.aggregate("product", 1..=1, |call, calls| {
         Ok(calls.library("product", call.expecting(&[DOUBLE])?.args, [], T::Double))
     });
-    registry.accumulator("product", |setup| setup.fold(Reduce::<f64>(|a, b| a * b)));
+    registry.accumulator("product", |setup| match setup.types[0] {
+        T::Long => setup.fold(Reduce(i64::wrapping_mul)),
+        _ => setup.fold(Reduce::<f64>(|a, b| a * b)),
+    });
 
     registry.aggregate("vector_sum vector_avg", 1..=1, |call, calls| -> Result<Expr> {
         Ok(calls.library(call.name, call.expecting(&[VECTOR])?.args, [], array_of(T::Float, false)))
@@ -86,6 +91,10 @@ where
     fn merge(&self, state: &mut Option<V>, later: Option<V>) -> Result<()> {
         *state = state.zip(later).map(|(held, later)| self.0(held, later)).or(*state).or(later);
         Ok(())
+    }
+
+    fn over_frames(&self, states: &[Self::State], frames: &[Range<usize>]) -> Option<Vec<Self::State>> {
+        Some(slid(self, states, frames))
     }
 
     fn finish(&self, states: &[Option<V>], output: Batch) -> Result<ArrayRef> {

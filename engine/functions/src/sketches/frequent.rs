@@ -195,7 +195,6 @@ fn tagged(data_type: &T) -> Option<(u8, usize)> {
         T::Short => Some((3, 2)),
         T::Float => Some((6, 4)),
         T::Int | T::Date | T::Decimal(..=9, _) => Some((9, 4)),
-        T::Decimal(..=18, _) => Some((12, 8)),
         _ => None,
     }
 }
@@ -204,6 +203,7 @@ fn write_item(image: &mut Vec<u8>, index: usize, item: &[u8], data_type: &T) {
     let mut with_length = |bytes: &[u8]| image.extend((bytes.len() as u32).to_le_bytes().iter().chain(bytes));
     match (data_type, tagged(data_type)) {
         (_, Some((tag, width))) => image.extend([tag].iter().chain(&item[..width])),
+        (T::Decimal(..=18, _), _) => image.extend(&item[..8]),
         (T::Decimal(..), _) => {
             let value = integer(item);
             let sign_bits = if value < 0 { value.leading_ones() } else { value.leading_zeros() };
@@ -221,6 +221,9 @@ fn read_item(reader: &mut BytesReader, data_type: &T) -> Result<Item, SketchErro
     let widened = |bytes: &[u8]| integer(bytes).to_le_bytes()[..width].to_vec();
     if let Some((tag, stored)) = tagged(data_type) {
         return if reader.read_u8()? == tag { reader.read_slice(stored).map(widened) } else { Err(malformed()) };
+    }
+    if let T::Decimal(..=18, _) = data_type {
+        return reader.read_slice(8).map(widened);
     }
     let length = if data_type.is_string() || data_type.is_decimal() { reader.read_u32_le()? as usize } else { width };
     let bytes = reader.read_slice(length)?;

@@ -253,7 +253,11 @@ fn read<N: Number>(image: &[u8]) -> Result<Compact<N>> {
 }
 
 fn write<N: Number>(sketch: &Compact<N>) -> Vec<u8> {
-    if sketch.is_empty() { EMPTY.to_vec() } else { sketch.serialize() }
+    // Java does not mark its sketches as ordered.
+    const ORDERED_FLAG: u8 = 0x10;
+    let mut image = if sketch.is_empty() { EMPTY.to_vec() } else { sketch.serialize() };
+    image[5] &= !ORDERED_FLAG;
+    image
 }
 
 /// A theta sketch's keys, each with the number that `mode` starts from.

@@ -15,6 +15,7 @@ mod like;
 pub mod parse;
 pub mod pattern;
 pub mod rebase;
+mod slide;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -30,5 +31,6 @@ pub use compare::{compare, compare_values, normalize_f32, normalize_f64, normali
 pub use digits::Digits;
 pub use errors::sum_overflow;
 pub use like::LikePattern;
+pub use slide::slide;
 pub use views::{Bytes, Slicer, Writer};
 pub use zone::Zone;

@@ -59,7 +59,8 @@ fn split_calls(aggregate: &mut Aggregate) -> Option<Vec<AggregateCall>> {
     if aggregate.keys.is_empty() && aggregate.calls.iter().any(keeps_null) {
         return None;
     }
-    let (partial, merged) = aggregate.calls.iter().map(AggregateCall::split).collect::<Option<(Vec<_>, Vec<_>)>>()?;
+    let (partial, merged) =
+        aggregate.calls.iter().map(AggregateCall::split_into_phases).collect::<Option<(Vec<_>, Vec<_>)>>()?;
     aggregate.calls = merged;
     Some(partial)
 }

@@ -72,11 +72,13 @@ impl Lists {
     }
 }
 
+#[inline]
 pub fn extend(picks: &mut Vec<u32>, range: Range<usize>) {
     picks.extend(range.start as u32..range.end as u32);
 }
 
 /// Call this before making an array whose length an argument decides, with the elements made so far.
+#[inline]
 pub fn check_length(made: usize, length: u128) -> Result<()> {
     if length > MAX_LENGTH {
         return Err(TOO_LONG.error(format!("An array cannot have {length} elements: the limit is {MAX_LENGTH}.")));

@@ -1,5 +1,6 @@
 //! Finding and ordering the elements of arrays.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayRef};
@@ -51,6 +52,14 @@ pub fn register(registry: &mut Registry) {
             Ok(range.map(|range| if found[row] == NULL { 0 } else { i64::from(found[row]) - range.start as i64 + 1 }))
         })
     });
+
+    // For PySpark's pandas API. A missing value gives -1 less the index at which it belongs.
+    registry.rule("array_binary_search", 2..=2, |call| {
+        let call = with_element(call, 1)?;
+        call.require_order(1)?;
+        Ok(call.finish("array_binary_search", T::Int, Partial))
+    });
+    registry.kernel("array_binary_search", binary_search);
 
     registry.rule("array_remove", 2..=2, |call| {
         let call = with_element(call, 1)?;
@@ -137,6 +146,26 @@ pub fn find(call: &Invocation, lists: &Lists, values: &ArrayRef) -> Result<Vec<u
             }
         };
         (0..call.rows).map(|row| find(row).map_or(NULL, |index| index as u32)).collect()
+    }))
+}
+
+/// Probes as Java does, which decides among equal elements.
+fn binary_search(call: &Invocation) -> Result<ArrayRef> {
+    let lists = Lists::of(call.arg(0)?)?;
+    let (keys, wanted) = (Keys::of(&lists.values, &call.types[1])?, Keys::of(call.arg(1)?, &call.types[1])?);
+    with_keys!(keys, wanted => call.generate(|row| {
+        let wanted = wanted[at(wanted.len(), row)];
+        let Some(sorted) = wanted.and(lists.range(row)).map(|range| &keys[range]) else { return Ok(None) };
+        let (mut low, mut end) = (0, sorted.len());
+        while low < end {
+            let middle = (low + end - 1) / 2;
+            match sorted[middle].cmp(&wanted) {
+                Ordering::Less => low = middle + 1,
+                Ordering::Equal => return Ok(Some(middle as i32)),
+                Ordering::Greater => end = middle,
+            }
+        }
+        Ok(Some(-1 - low as i32))
     }))
 }
 
