@@ -74,7 +74,12 @@ impl<'a> Call<'a> {
 
     pub fn convert(&mut self, index: usize, to: &DataType) {
         let arg = std::mem::replace(&mut self.args[index], Expr::null(DataType::Null));
-        self.args[index] = self.typer.coerce(arg, to);
+        // These give null also for a string that is no number.
+        let tries = matches!(self.name, "try_add" | "try_subtract" | "try_multiply" | "try_divide" | "try_mod");
+        self.args[index] = match tries && arg.data_type.is_string() && to.is_numeric() {
+            true => coercion::cast_in(self.typer, arg, to, EvalMode::Try),
+            false => self.typer.coerce(arg, to),
+        };
     }
 
     /// Casts the arguments at these positions to their wider type, and returns it.

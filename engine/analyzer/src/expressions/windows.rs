@@ -231,7 +231,10 @@ impl<'a> Binder<'a> {
                 Value::Integer(micros) if micros % MICROS_PER_DAY == 0 => Ok(Value::Integer(micros / MICROS_PER_DAY)),
                 _ => Err(errors::RANGE_FRAME_TYPE.error("The distance between dates is a whole number of days.")),
             },
-            (_, given) if !given.is_numeric() && !given.to_string().starts_with("interval") => {
+            (_, given)
+                if matches!(key, DataType::String | DataType::Boolean)
+                    || (!given.is_numeric() && !given.to_string().starts_with("interval")) =>
+            {
                 Err(errors::FRAME_BOUND_TYPE.error("The bounds of a RANGE frame are numbers or intervals."))
             }
             (_, given) => Err(errors::RANGE_FRAME_TYPE.error(format!(

@@ -20,6 +20,7 @@ pub fn explicit_cast(typer: &Typer, input: Expr, to: &T, mode: EvalMode) -> Resu
     if !can_cast(from, to, mode) {
         let message = format!("{} cannot be cast to {}.", quoted([from]), quoted([to]));
         let function = match (from, to) {
+            _ if mode == EvalMode::Legacy => None,
             (T::Date, number) if number.is_numeric() => Some("unix_date"),
             (number, T::Date) if number.is_numeric() => Some("date_from_unix_date"),
             _ => None,

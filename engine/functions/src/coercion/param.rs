@@ -70,6 +70,7 @@ fn casts_implicitly(typer: &Typer, from: &T, to: &T) -> bool {
         (T::Null, _) => true,
         (T::String, _) if typer.ansi => is_atomic(to),
         (T::String, _) => to.is_numeric() || is_datetime(to) || *to == T::Binary,
+        (T::CalendarInterval, T::String) => typer.ansi,
         (_, T::String) => is_atomic(from),
         _ => (from.is_numeric() && to.is_numeric()) || (is_datetime(from) && is_datetime(to)),
     }

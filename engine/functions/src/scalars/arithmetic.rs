@@ -78,6 +78,11 @@ pub fn operation(op: ArithmeticOp, left: Expr, right: Expr, result: T, mode: Eva
 }
 
 fn binary(op: ArithmeticOp, mut call: Call) -> Result<Expr> {
+    for index in 0..2 {
+        if call.data_type(index).is_string() {
+            call.convert(index, &T::String);
+        }
+    }
     let temporal = match op {
         Add | Subtract => datetime_arithmetic::add(&mut call, op == Subtract)?,
         Multiply | Divide => interval::scale(&mut call, op == Divide)?,
@@ -108,7 +113,7 @@ pub fn align(call: &mut Call, accepts: impl Fn(&T) -> bool, default: T) -> Resul
     let (left, right) = match operand_types(call.typer, &call.args[0], &call.args[1], false) {
         Some((T::Null, T::Null)) => (default.clone(), default),
         Some((left, right)) if accepts(&left) => (left, right),
-        Some((left, _)) if call.data_type(0) == call.data_type(1) || call.types().any(|given| *given == T::String) => {
+        Some((left, _)) if call.data_type(0) == call.data_type(1) || call.types().any(T::is_string) => {
             let message = format!("`{}` does not take values of type {}.", call.name, quoted([&left]));
             return Err(mismatch("BINARY_OP_WRONG_TYPE", message));
         }

@@ -3,6 +3,7 @@
 use fulmen_common::{DataType as T, Result};
 use fulmen_plan::CompareOp::{self, Eq, Gt, GtEq, Lt, LtEq, NotEq, NullSafeEq};
 use fulmen_plan::{Expr, ExprKind};
+use itertools::Itertools;
 
 use super::arithmetic::different_types;
 use crate::call::Call;
@@ -77,8 +78,9 @@ fn same_but_for_names(left: &T, right: &T) -> Option<T> {
 }
 
 fn conditions(call: Call) -> Result<Vec<Expr>> {
-    if call.types().all(|given| given == call.data_type(0)) && !matches!(call.data_type(0), T::Boolean | T::Null) {
-        let message = format!("`{}` takes booleans, not {}.", call.name, quoted([call.data_type(0)]));
+    let with_string = call.typer.ansi && call.types().any(T::is_string) && call.types().any(T::is_numeric);
+    if with_string || (call.types().all_equal() && !matches!(call.data_type(0), T::Boolean | T::Null)) {
+        let message = format!("`{}` takes booleans, not {}.", call.name, quoted(call.types()));
         return Err(mismatch("BINARY_OP_WRONG_TYPE", message));
     }
     if call.types().any(|given| BOOLEAN.target(call.typer, given).is_none()) {

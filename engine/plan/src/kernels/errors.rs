@@ -18,6 +18,8 @@ pub const INTERVAL_OVERFLOW: Condition =
     Condition::new("INTERVAL_ARITHMETIC_OVERFLOW.WITH_SUGGESTION", "22015", Arithmetic);
 pub const INVALID_INTERVAL_FORMAT: Condition =
     Condition::new("INVALID_INTERVAL_FORMAT.UNMATCHED_FORMAT_STRING_WITH_NOTICE", "22006", IllegalArgument);
+pub const INVALID_YEAR_MONTH_FORMAT: Condition =
+    Condition::new("INVALID_INTERVAL_FORMAT.UNMATCHED_FORMAT_STRING", "22006", IllegalArgument);
 pub const INVALID_TIMEZONE: Condition = Condition::new("INVALID_TIMEZONE", "22009", DateTime);
 pub const NUMERIC_OUT_OF_SUPPORTED_RANGE: Condition =
     Condition::new("NUMERIC_OUT_OF_SUPPORTED_RANGE", "22003", Arithmetic);

@@ -252,7 +252,15 @@ impl Context<'_> {
             return Err(errors::ALL_PARTITION_COLUMNS.error("A table needs a column that is not a partition column."));
         }
         let is_flat = |of: &DataType| {
-            !of.is_nested() && !matches!(of, DataType::Variant | DataType::CalendarInterval | DataType::Null)
+            !of.is_nested()
+                && !matches!(
+                    of,
+                    DataType::Collated(_)
+                        | DataType::Spatial(_)
+                        | DataType::Variant
+                        | DataType::CalendarInterval
+                        | DataType::Null
+                )
         };
         if let Some(Field { name, data_type, .. }) =
             fields.iter().find(|field| is_partition(&field.name) && !is_flat(&field.data_type))

@@ -9,6 +9,7 @@ mod rows;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
+use fulmen_common::collation::INDETERMINATE;
 use fulmen_common::{Condition, DataType, Error, ErrorKind, Field, Result};
 use fulmen_plan::FileFormat;
 
@@ -22,6 +23,7 @@ pub use crate::store::{InputFile, Output};
 
 const NO_SUCH_FORMAT: Condition = Condition::new("DATA_SOURCE_NOT_FOUND", "42K02", ErrorKind::Execution);
 const NO_SCHEMA: Condition = Condition::new("UNABLE_TO_INFER_SCHEMA", "42KD9", ErrorKind::Analysis);
+const UNKNOWN_COLLATION: Condition = Condition::new("INDETERMINATE_COLLATION_IN_SCHEMA", "42P22", ErrorKind::Analysis);
 const UNSUPPORTED_TYPE: Condition =
     Condition::new("UNSUPPORTED_DATA_TYPE_FOR_DATASOURCE", "0A000", ErrorKind::Analysis);
 
@@ -116,6 +118,12 @@ pub fn no_schema(format: FileFormat) -> Error {
 
 /// Refuses the columns that `format` cannot hold.
 pub fn check_types(format: FileFormat, fields: &[Field]) -> Result<()> {
+    let is_indeterminate = |inner: &DataType| matches!(inner, DataType::Collated(name) if &**name == INDETERMINATE);
+    if let Some(field) = fields.iter().find(|field| crate::types::any_type(&field.data_type, &is_indeterminate)) {
+        return Err(
+            UNKNOWN_COLLATION.error(format!("The column `{}` mixes collations. Choose one with COLLATE.", field.name))
+        );
+    }
     let implementation = implementation(format)?;
     match fields.iter().find(|field| {
         crate::types::any_type(&field.data_type, &|inner| {

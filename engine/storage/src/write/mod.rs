@@ -280,6 +280,7 @@ fn partition_positions(fields: &[Field], names: &[String], case_sensitive: bool)
                     || matches!(
                         nested,
                         DataType::Variant
+                            | DataType::Collated(_)
                             | DataType::Spatial(_)
                             | DataType::NanoTimestamp { .. }
                             | DataType::CalendarInterval

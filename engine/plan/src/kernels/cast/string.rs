@@ -7,7 +7,8 @@ use fulmen_common::{DataType as T, Error, MAX_DECIMAL_PRECISION, Result};
 
 use super::Cast;
 use crate::kernels::errors::{
-    INVALID_INTERVAL_FORMAT, NUMERIC_OUT_OF_SUPPORTED_RANGE, cast_invalid_input, decimal_out_of_range,
+    INVALID_INTERVAL_FORMAT, INVALID_YEAR_MONTH_FORMAT, NUMERIC_OUT_OF_SUPPORTED_RANGE, cast_invalid_input,
+    decimal_out_of_range,
 };
 use crate::kernels::text::{Style, Text, write_decimal, write_float};
 use crate::kernels::{Bytes, Output, decimal, parse};
@@ -71,7 +72,9 @@ impl Cast<'_> {
 
     fn parse_interval<O: Output>(&self, parser: impl Fn(&str) -> Option<O>) -> Result<ArrayRef> {
         self.batch.try_map(|text: &str| {
-            let error = || INVALID_INTERVAL_FORMAT.error(format!("'{text}' is not a valid \"{}\".", self.to.sql()));
+            let condition =
+                if let T::DayTimeInterval(..) = self.to { INVALID_INTERVAL_FORMAT } else { INVALID_YEAR_MONTH_FORMAT };
+            let error = || condition.error(format!("'{text}' is not a valid \"{}\".", self.to.sql()));
             self.strict().require(parser(text), error)
         })
     }
