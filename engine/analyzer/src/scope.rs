@@ -1,6 +1,6 @@
 //! What names mean above a relation.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use fulmen_common::{DataType, Error, Result};
@@ -120,11 +120,15 @@ impl Scope {
         self.visible.iter_mut().for_each(|attribute| attribute.repeats |= !seen.insert(attribute.column.id));
     }
 
-    /// The same names and repeats for other columns.
+    /// The scope of a plan that has a column for each of this one's, in which the same columns are one.
     pub fn over(&self, plan: Plan) -> Bound {
-        let mut bound = Bound::from(plan);
-        bound.scope.visible.iter_mut().zip(&self.visible).for_each(|(own, model)| own.repeats = model.repeats);
-        bound
+        let mut first = HashMap::new();
+        let attribute = |(column, model): (Column, &Attribute)| {
+            let id = *first.entry(model.column.id).or_insert(column.id);
+            Attribute { repeats: model.repeats, ..Column { id, ..column }.into() }
+        };
+        let visible = plan.output().into_iter().zip(&self.visible).map(attribute).collect();
+        Bound { plan, scope: Self { visible, ..Self::default() } }
     }
 
     pub fn make_nullable(&mut self) {

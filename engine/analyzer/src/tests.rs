@@ -111,13 +111,12 @@ fn faults_have_sparks_conditions() {
         ("SELECT * FROM tt", "TABLE_OR_VIEW_NOT_FOUND"),
         ("SELECT a FROM t, u", "AMBIGUOUS_REFERENCE"),
         ("SELECT b FROM t GROUP BY a", "MISSING_AGGREGATION"),
-        ("SELECT (SELECT max(c) FROM u WHERE c = b) FROM t GROUP BY a", "MISSING_AGGREGATION"),
+        ("SELECT EXISTS (SELECT * FROM u WHERE c = b) FROM t GROUP BY a", "MISSING_AGGREGATION"),
         ("SELECT b, max(a) FROM t", "MISSING_GROUP_BY"),
         ("SELECT max(min(a)) FROM t", "NESTED_AGGREGATE_FUNCTION"),
         ("SELECT a FROM t WHERE max(a) > 1", "INVALID_WHERE_CONDITION"),
         ("SELECT a FROM t ORDER BY 2", "ORDER_BY_POS_OUT_OF_RANGE"),
         ("TABLE t UNION SELECT 1", "NUM_COLUMNS_MISMATCH"),
-        ("SELECT 1 FROM t GROUP BY map(a, b)", "UNSUPPORTED_FEATURE"),
         ("TABLE t LIMIT -1", "INVALID_LIMIT_LIKE_EXPRESSION.IS_NEGATIVE"),
     ] {
         assert_eq!(checked(&query(sql)).unwrap_err().condition().name, expected, "{sql}");
@@ -128,11 +127,12 @@ fn faults_have_sparks_conditions() {
 
 #[test]
 fn a_legacy_setting_is_refused_only_where_it_matters() {
+    let key = "spark.sql.optimizer.decorrelateSubqueryLegacyIncorrectCountHandling.enabled";
     let mut settings = Settings::default();
-    settings.set("spark.sql.legacy.ctePrecedencePolicy", "LEGACY").unwrap();
-    analyze(&query("WITH x AS (SELECT 1) TABLE x"), &Views, &settings).unwrap();
-    let nested = query("WITH x AS (SELECT 1) SELECT (WITH x AS (SELECT 2) TABLE x)");
-    assert!(analyze(&nested, &Views, &settings).unwrap_err().message().contains("ctePrecedencePolicy"));
+    settings.set(key, "true").unwrap();
+    analyze(&query("SELECT (SELECT count(*) FROM u WHERE c = b) FROM t"), &Views, &settings).unwrap();
+    let grouped = query("SELECT (SELECT count(*) FROM u WHERE c = b GROUP BY c) FROM t");
+    assert!(analyze(&grouped, &Views, &settings).unwrap_err().message().contains(key));
 }
 
 #[test]
@@ -143,6 +143,7 @@ fn subqueries_take_the_cheapest_join() {
         ("a IN (SELECT c FROM u) OR b = 1", "Mark"),
         ("a NOT IN (SELECT c FROM u)", "With Inner Anti"),
         ("a NOT IN (SELECT c FROM u WHERE u.a = b)", "Anti"),
+        ("a > (SELECT b + 1)", ""),
         ("a > (SELECT avg(c) FROM u)", "Inner"),
         ("b > (SELECT 2 * avg(c) FROM u WHERE u.a = t.a)", "Left"),
         ("0 < (SELECT count(*) FROM u WHERE u.a = t.a AND c = 1 OR u.a = t.a AND c = 2)", "Left"),

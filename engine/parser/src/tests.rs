@@ -145,6 +145,8 @@ fn mutated_statements_parse_or_fail_with_a_place() {
         r"SELECT 'é\u00e9\777', X'1f', 1.5e3BD, INTERVAL '1 2' DAY TO HOUR, INTERVAL '-1.5 seconds', a >>> 2 /* c */",
         "SELECT CAST(a AS struct<b: decimal(3, 1)>), (a, b) NOT IN (TABLE t), x -> `y` FROM range(3) r EXCEPT ALL FROM u",
         "CREATE TEMP VIEW v (a int) USING parquet OPTIONS (path 'p')",
+        "WITH RECURSIVE r MAX RECURSION LEVEL 3 AS (FROM t |> EXTEND v:a[0] |> AGGREGATE sum(a) GROUP BY 1) SELECT \
+         /*+ COALESCE(1) */ f(a => 1) AS (b, c) FROM r TABLESAMPLE (5 PERCENT), UNNEST(d.1x) LATERAL VIEW g(x) y SORT BY 1",
         "EXPLAIN SET `a` = b",
     ];
     let seeds: Vec<Vec<char>> =

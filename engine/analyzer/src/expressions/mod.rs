@@ -18,7 +18,7 @@ mod zips;
 use std::cell::RefCell;
 
 use fulmen_ast::{self as ast, ExprKind};
-use fulmen_common::{Condition, DataType, Error, Field, Result};
+use fulmen_common::{Condition, DataType, Error, Result};
 use fulmen_functions::higher_order::values_before_lambdas;
 use fulmen_functions::{FunctionKind, is_generator, kind_of};
 use fulmen_plan::{AggregateCall, Column, Expr, SortKey, Value};
@@ -246,6 +246,11 @@ impl<'a> Binder<'a> {
             _ if is_generator(&name) => Err(self.misplaced_generator(&name)),
             _ if let Some(values) = values_before_lambdas(&name) => self.higher_order(call, values),
             ("arrays_zip", _) => self.zip(&call.args),
+            ("+" | "-" | "*" | "/" | "=" | "==" | "<" | ">" | "<=" | ">=" | "<>" | "!=", _)
+                if call.args.iter().any(|arg| matches!(arg.kind, ExprKind::Star(_))) =>
+            {
+                Err(errors::INVALID_STAR.error(format!("'*' cannot be an operand of {name}.")))
+            }
             ("struct" | ast::ROW, _) => self.structure(&call.args),
             (":", _) => match self.arguments(&call.args)? {
                 args if args.first().is_some_and(|input| input.data_type == DataType::Variant) => {
@@ -290,11 +295,11 @@ impl<'a> Binder<'a> {
     /// `struct(..)`, whose fields are named after its arguments.
     fn structure(&self, args: &[ast::Expr]) -> Result<Expr> {
         let mut pairs = Vec::new();
-        for arg in args {
+        for (index, arg) in args.iter().enumerate() {
             if let ExprKind::Star(star) = &arg.kind {
                 pairs.extend(self.star(star)?.into_iter().flat_map(|expanded| [string(&expanded.name), expanded.expr]));
             } else {
-                let name = naming::given_name(arg).map_or_else(|| format!("col{}", pairs.len() / 2 + 1), str::to_owned);
+                let name = naming::given_name(arg).map_or_else(|| format!("col{}", index + 1), str::to_owned);
                 pairs.extend([string(&name), self.bind(arg)?]);
             }
         }

@@ -220,6 +220,9 @@ impl Binder<'_> {
             ":" => return Ok(format!("variant_get({})", self.texts(&call.args)?.join(", "))),
             ast::ROW => {
                 let field = |(index, arg): (usize, &ast::Expr)| {
+                    if let ExprKind::Star(star) = &arg.kind {
+                        return Ok(self.star(star)?.iter().map(|each| format!("{0}, {0}", each.name)).join(", "));
+                    }
                     let name = given_name(arg).map_or_else(|| format!("col{}", index + 1), str::to_owned);
                     Ok(format!("{name}, {}", self.text(arg)?))
                 };
@@ -230,7 +233,10 @@ impl Binder<'_> {
         }
         let args = match call.args.as_slice() {
             [ast::Expr { kind: ExprKind::Star(star), .. }]
-                if call.name.eq_ignore_ascii_case("count") && !call.distinct && star.qualifier.is_empty() =>
+                if call.name.eq_ignore_ascii_case("count")
+                    && !call.distinct
+                    && star.qualifier.is_empty()
+                    && star.except.is_empty() =>
             {
                 vec!["1".to_owned()]
             }

@@ -9,12 +9,13 @@ use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
 use crate::expressions::Binder;
 use crate::plans::{self, cte_ref, free_columns, inline, references, renewed};
-use crate::scope::{Bound, Matcher};
+use crate::scope::{Bound, Matcher, Scope};
 
 /// Recursive CTEs that each read the one before twice would otherwise double the plan without bound.
 const MAX_COPIED_NODES: usize = 100_000;
 
 pub(super) enum Definition {
+    /// The plan has a column for each of the scope's.
     Plain(CteId, Bound),
     /// Each reference gets a copy, which its own `LIMIT` can stop.
     Recursive(Plan),
@@ -116,9 +117,7 @@ impl Analyzer<'_> {
     pub(super) fn cte(&self, name: &[String], environment: Environment<'_>) -> Result<Option<Bound>> {
         let ([name], Some(scope)) = (name, environment.ctes) else { return Ok(None) };
         let reference = |definition: &Definition| match definition {
-            Definition::Plain(id, bound) => {
-                Ok(bound.scope.over(cte_ref(*id, &bound.scope.columns().cloned().collect::<Vec<_>>())))
-            }
+            Definition::Plain(id, bound) => Ok(bound.scope.over(cte_ref(*id, &bound.plan.output()))),
             Definition::Level(id, columns) => Ok(cte_ref(*id, columns).into()),
             Definition::Recursive(plan) => {
                 let mut nodes = 0;
@@ -136,8 +135,7 @@ impl Analyzer<'_> {
     }
 }
 
-pub(super) fn plain(mut query: Bound) -> Definition {
-    query.scope.mark_repeats();
-    let scope = query.scope.clone();
-    Definition::Plain(CteId::fresh(), scope.over(query.into_plan()))
+pub(super) fn plain(query: Bound) -> Definition {
+    let scope = Scope { visible: query.scope.visible.clone(), ..Scope::default() };
+    Definition::Plain(CteId::fresh(), Bound { plan: query.into_plan(), scope })
 }

@@ -125,7 +125,7 @@ impl Analyzer<'_> {
             let is_new = |column: &Column| !scope.columns().any(|known| self.matcher.same(&known.name, &column.name));
             with_generated.visible.extend(columns.into_iter().filter(is_new).map(Attribute::from));
         }
-        self.select_items(Bound { plan, scope }, plain, query, environment)
+        self.select_items(Bound { plan, scope: with_generated }, plain, query, environment)
     }
 
     /// Aggregates with the generator's first argument in its place and the others after all items, and then generates.

@@ -64,6 +64,9 @@ impl Analyzer<'_> {
         let binder = Binder::new(self, environment, &input.scope, Clause::Select);
         let mut items = Vec::new();
         for key in keys {
+            if contains_aggregate(self, key) {
+                return Err(errors::GROUP_BY_AGGREGATE.error("GROUP BY cannot hold an aggregate function."));
+            }
             let Some(position) = ordinal(key) else {
                 items.extend(binder.items(std::slice::from_ref(key))?);
                 continue;

@@ -2,7 +2,7 @@
 
 use fulmen_ast as ast;
 use fulmen_common::conditions::TABLE_OR_VIEW_NOT_FOUND;
-use fulmen_common::{DataType, Error, Result};
+use fulmen_common::{DataType, Result};
 use fulmen_functions::fold;
 use fulmen_plan::{Column, Expr, Node, Plan, Value};
 
