@@ -87,7 +87,7 @@ QUERIES: dict[str, tuple[str, ...]] = {
         name: tuple(form and f"SELECT max({form}) FROM events" for form in forms) for name, forms in EXPRESSIONS.items()
     },
     "generator": (
-        "SELECT sum(v) FROM events, explode(numbers) t(v)",
+        "SELECT sum(v) FROM events, LATERAL explode(numbers) t(v)",
         "SELECT sum(v) FROM (SELECT unnest(numbers) v FROM events)",
     ),
     "aggregate: moments": ("SELECT max(a) FROM (SELECT stddev(x) + corr(x, id) a FROM events GROUP BY shop)",),

@@ -1,7 +1,7 @@
 """Runs queries on one engine, in a process of its own.
 
-Any interpreter that has the engine can run this file, so it imports nothing through its package. It reads a JSON line of
-set-up and then one for each query, and answers each with a JSON line.
+Any interpreter that has the engine can run this file, so it imports nothing through its package. It reads a JSON line
+of set-up and then one for each query, and answers each with a JSON line.
 """
 
 import importlib

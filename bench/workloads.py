@@ -1,4 +1,4 @@
-"""PySpark programs over the table `events`, each of which returns rows to compare. The worker imports this by itself."""
+"""PySpark programs over the table `events`, each of which returns rows to compare. The worker imports this alone."""
 
 from collections.abc import Callable
 from typing import Any

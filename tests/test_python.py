@@ -103,8 +103,8 @@ def test_a_filter_guards_a_function(anywhere):
 @pytest.mark.parametrize("use_arrow", [False, True])
 def test_every_type_goes_there_and_back(spark, use_arrow):
     schema = (
-        "b boolean, y tinyint, f float, d decimal(6,2), s string, x binary, day date, at timestamp, local timestamp_ntz,"
-        "span interval day to second, list array<struct<a:int>>, pairs map<string,array<double>>"
+        "b boolean, y tinyint, f float, d decimal(6,2), s string, x binary, day date, at timestamp,"
+        "local timestamp_ntz, span interval day to second, list array<struct<a:int>>, pairs map<string,array<double>>"
     )
     moment = dt.datetime(2024, 3, 10, 2, 30, 1, 5)
     values = (True, -3, 1.5, Decimal("12.30"), "é", b"\0\xff", moment.date(), moment, moment)

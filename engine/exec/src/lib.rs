@@ -29,9 +29,12 @@ mod watch;
 mod window;
 mod write;
 
+pub use aggregate::bind_to_arrays;
 pub use context::QueryContext;
 pub use join::JoinAlgorithm;
 pub use operator::Exec;
 pub use progress::{Progress, StageProgress};
 pub use recursion::NextLevel;
 pub use runtime::{DefaultRuntime, execute};
+pub use unnest::Elements;
+pub use window::{Layout as WindowLayout, Results as WindowResults, WindowKernel};

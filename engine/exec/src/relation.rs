@@ -54,7 +54,7 @@ impl Relation {
         columns.iter().map(|column| self.physical(&column.expr())).collect()
     }
 
-    fn evaluators<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Result<Vec<Evaluator>> {
+    pub fn evaluators<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Result<Vec<Evaluator>> {
         let ids: Vec<_> = self.columns.iter().map(|column| column.id).collect();
         exprs.into_iter().map(|expr| Evaluator::new(expr, &ids, self.context.library)).collect()
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array, RecordBatch, UInt32Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
-use arrow::datatypes::SchemaRef;
 use fulmen_common::{Error, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::{Column, Expr, OrFulmen};
@@ -15,7 +14,7 @@ use crate::expr::evaluator;
 use crate::operator::{new_batch, pipe};
 use crate::relation::Relation;
 
-const BATCH_ROWS: usize = 8192;
+const BATCH_ROWS: usize = 4096;
 
 pub(crate) fn unnest(
     input: Relation,
@@ -31,40 +30,45 @@ pub(crate) fn unnest(
         let spread = move |batch: Result<RecordBatch>| {
             let batch = batch?;
             let collections = collection.evaluate(batch.columns(), batch.num_rows())?;
-            Ok::<_, Error>(stream::iter(Elements::new(batch, collections, position, outer, schema.clone())?))
+            let schema = schema.clone();
+            let join = move |piece: Result<(Vec<u32>, Vec<ArrayRef>)>| {
+                let (rows, own) = piece.map(|(rows, own)| (UInt32Array::from(rows), own))?;
+                let kept = batch.columns().iter().map(|column| take(column, &rows, None).or_fulmen());
+                new_batch(&schema, kept.chain(own.into_iter().map(Ok)).collect::<Result<_>>()?, rows.len())
+            };
+            Ok::<_, Error>(stream::iter(Elements::new(collections, position, outer)?.map(join)))
         };
         batches.map(spread).try_flatten().boxed()
     });
     Ok(input.then(exec, output))
 }
 
-/// The output for one input batch, in batches of bounded size however long the collections are.
-struct Elements {
-    batch: RecordBatch,
+/// The elements of some collections, in pieces of bounded size however long those are. Each piece has the row that
+/// each element is from, and the columns that the operation defines.
+pub struct Elements {
     collections: ArrayRef,
     offsets: OffsetBuffer<i32>,
     values: Vec<ArrayRef>,
     position: bool,
     outer: bool,
-    schema: SchemaRef,
     next_row: usize,
     next_position: usize,
 }
 
 impl Elements {
-    fn new(batch: RecordBatch, collections: ArrayRef, position: bool, outer: bool, schema: SchemaRef) -> Result<Self> {
+    pub fn new(collections: ArrayRef, position: bool, outer: bool) -> Result<Self> {
         let (offsets, values) = match (collections.as_list_opt::<i32>(), collections.as_map_opt()) {
             (Some(lists), _) => (lists.offsets().clone(), vec![lists.values().clone()]),
             (_, Some(maps)) => (maps.offsets().clone(), vec![maps.keys().clone(), maps.values().clone()]),
             _ => return Err(Error::internal(format_args!("Cannot unnest {}", collections.data_type()))),
         };
-        Ok(Self { batch, collections, offsets, values, position, outer, schema, next_row: 0, next_position: 0 })
+        Ok(Self { collections, offsets, values, position, outer, next_row: 0, next_position: 0 })
     }
 
-    fn next_batch(&mut self) -> Result<RecordBatch> {
+    fn next_piece(&mut self) -> Result<(Vec<u32>, Vec<ArrayRef>)> {
         let (mut rows, mut elements, mut positions) = (Vec::new(), Vec::new(), Vec::new());
         let mut present = arrow::array::NullBufferBuilder::new(BATCH_ROWS);
-        while self.next_row < self.batch.num_rows() && rows.len() < BATCH_ROWS {
+        while self.next_row < self.collections.len() && rows.len() < BATCH_ROWS {
             let (row, start) = (self.next_row, self.offsets[self.next_row] as usize);
             let length = if self.collections.is_valid(row) { self.offsets[row + 1] as usize - start } else { 0 };
             let taken = self.next_position..length.min(self.next_position + BATCH_ROWS - rows.len());
@@ -79,20 +83,18 @@ impl Elements {
             rows.resize(elements.len(), row as u32);
             (self.next_row, self.next_position) = if taken.end == length { (row + 1, 0) } else { (row, taken.end) };
         }
-        let (rows, present) = (UInt32Array::from(rows), present.finish());
+        let present = present.finish();
         let elements = UInt32Array::new(elements.into(), present.clone());
         let positions = self.position.then(|| Ok(Arc::new(Int32Array::new(positions.into(), present)) as ArrayRef));
-        let kept = self.batch.columns().iter().map(|column| take(column, &rows, None));
         let values = self.values.iter().map(|values| take(values, &elements, None));
-        let columns = kept.chain(positions).chain(values).collect::<Result<_, _>>().or_fulmen()?;
-        new_batch(&self.schema, columns, rows.len())
+        Ok((rows, positions.into_iter().chain(values).collect::<Result<_, _>>().or_fulmen()?))
     }
 }
 
 impl Iterator for Elements {
-    type Item = Result<RecordBatch>;
+    type Item = Result<(Vec<u32>, Vec<ArrayRef>)>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        (self.next_row < self.batch.num_rows()).then(|| self.next_batch())
+        (self.next_row < self.collections.len()).then(|| self.next_piece())
     }
 }

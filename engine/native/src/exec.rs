@@ -56,7 +56,10 @@ impl NativeExec {
         let outlet =
             Outlet { pending: Mutex::new(BatchCoalescer::new(schema.clone(), 2 * BATCH_ROWS)), schema, sender };
         let sink = Through::new(&crate::pipeline::Discard, || Ok(&outlet));
-        Region::new(&self.region, &workers, &open_input).produce(&self.region, &InOrder(&sink))?;
+        let alone = workers.alone();
+        let region = Region::new(&self.region, &workers, &open_input);
+        region.build_small_tables(&self.region, &alone)?;
+        region.produce(&self.region, &InOrder(&sink))?;
         let mut pending = outlet.pending.lock();
         pending.finish_buffered_batch().or_fulmen()?;
         outlet.send(&mut pending)

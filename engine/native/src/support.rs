@@ -1,9 +1,8 @@
 //! What the native runtime can run.
 
-use fulmen_plan::{AggregateFunction, Expr, Node, Plan};
+use fulmen_plan::{AggregateFunction, Apply, Expr, Node, Operation, Plan, WindowFunction};
 
 use crate::vector::Layout;
-use crate::window;
 
 /// Whether this node, taken alone, can run natively; if not, why.
 pub fn supports(plan: &Plan) -> Result<(), String> {
@@ -17,10 +16,17 @@ pub fn supports(plan: &Plan) -> Result<(), String> {
             let calls = aggregate.calls.iter().filter(|call| compared(&call.function, call.distinct));
             aggregate.keys.iter().map(|key| &key.expr).chain(calls.flat_map(|call| &call.args)).collect()
         }
-        Node::Window(node) => match node.calls.iter().find(|call| !window::supports(call)) {
-            Some(call) => return Err(format!("no native form of the window call {}", call.column.name)),
-            None => plan.expressions(),
-        },
+        // Each row gets a copy of its frame's collection, so batches must be cut to their size.
+        Node::Window(window)
+            if window.calls.iter().any(|call| {
+                matches!(call.function, WindowFunction::Aggregate(AggregateFunction::Library(_)))
+                    && call.column.data_type.is_nested()
+            }) =>
+        {
+            return Err("no native form of a collection over a window".to_owned());
+        }
+        Node::Window(window) => window.partition_by.iter().chain(window.order_by.iter().map(|key| &key.expr)).collect(),
+        Node::Apply(Apply { operation: Operation::Unnest { .. }, .. }) => Vec::new(),
         Node::Apply(apply) => return Err(format!("no native form of {}", apply.operation)),
         _ => Vec::new(),
     };

@@ -1,19 +1,24 @@
-//! Window functions: ranks, and aggregates over a whole partition or from its start to the current row.
+//! Window functions. Ranks, and aggregates over a whole partition or from its start to the current row, have kernels
+//! here. The default runtime's kernels compute the others, on the rows as they are sorted here.
 
-use fulmen_common::{Error, Result};
-use fulmen_plan::{AggregateFunction, Frame, FrameBound, FrameUnits, Window, WindowCall, WindowFunction};
+use arrow::array::ArrayRef;
+use fulmen_common::Result;
+use fulmen_exec::{QueryContext, WindowKernel, WindowLayout, WindowResults};
+use fulmen_plan::arrow_types::to_arrow;
+use fulmen_plan::{AggregateFunction, Expr, Frame, FrameBound, FrameUnits, Window, WindowCall, WindowFunction};
 use itertools::Itertools;
 
 use crate::aggregate::{Groups, accumulator};
 use crate::expr::Library;
 use crate::pipeline::{Flow, Reservation, Sink, Workers};
 use crate::radix::{BLOCK_ROWS, Block, PARTITION_ROWS};
-use crate::simd::{collect, gather, positions};
+use crate::simd::{collect, gather, positions, positions_of};
 use crate::sort::{Direction, concat_for_sorting, fields, rank_candidates, sort_rows};
-use crate::vector::{BATCH_ROWS, Batch, Codes, Flat, Vector};
+use crate::vector::{BATCH_ROWS, Batch, Codes, Flat, Layout, Vector};
 
-pub fn supports(call: &WindowCall) -> bool {
+fn has_kernel(call: &WindowCall) -> bool {
     match (&call.function, &call.frame) {
+        _ if call.args.iter().any(|arg| Layout::of(&arg.data_type) == Layout::Opaque) => false,
         (WindowFunction::RowNumber | WindowFunction::Rank | WindowFunction::DenseRank, _) => true,
         (WindowFunction::Aggregate(function), Frame { start: FrameBound::Unbounded, end, .. }) => {
             *end == FrameBound::Unbounded
@@ -77,7 +82,12 @@ fn compute(window: &Window, mut all: Batch, passed: usize, workers: &Workers) ->
     drop(all_fields);
     let sorted = Sorted { order: order.into(), partitions, peers };
     let calls = window.calls.iter().map(|call| (call, args.by_ref().take(call.args.len()).collect::<Vec<_>>()));
-    let results = workers.map(calls, all.rows, |(call, args)| sorted.compute(call, &args, workers.context.library))?;
+    let layout =
+        (!window.calls.iter().all(has_kernel)).then(|| sorted.layout(window, sort_keys.first())).transpose()?;
+    let results = workers.map(calls, all.rows, |(call, args)| match &layout {
+        Some(layout) if !has_kernel(call) => sorted.compute_generally(call, &args, layout, workers.context),
+        _ => sorted.compute(call, &args, workers.context.library),
+    })?;
     let mut output = all.take(sorted.order.clone());
     output.columns.extend(results);
     if let (Some(limit), Some(_)) = (window.rank_limit, window.calls.first()) {
@@ -103,11 +113,49 @@ impl Sorted {
         }))
     }
 
+    fn layout(&self, window: &Window, first_key: Option<&Vector>) -> Result<WindowLayout> {
+        let runs = |starts: &[bool]| {
+            let edges = positions_of(starts).into_iter().map(|start| start as usize).chain([starts.len()]);
+            edges.tuple_windows().map(|(start, end)| start..end).collect()
+        };
+        let is_read = window.calls.iter().any(|call| call.frame.units == FrameUnits::Range);
+        let key = window.order_by.first().zip(first_key).filter(|_| is_read);
+        Ok(WindowLayout {
+            partitions: runs(&self.partitions),
+            peers: runs(&self.peers),
+            order_key: key.map(|(key, values)| self.sorted_array(values, &key.expr)).transpose()?,
+            descending: window.order_by.first().is_some_and(|key| key.descending),
+        })
+    }
+
+    fn sorted_array(&self, values: &Vector, of: &Expr) -> Result<ArrayRef> {
+        values.take(&self.order).to_arrow(&to_arrow(&of.data_type))
+    }
+
+    fn compute_generally(
+        &self,
+        call: &WindowCall,
+        args: &[Vector],
+        layout: &WindowLayout,
+        context: &QueryContext,
+    ) -> Result<Vector> {
+        let args = args
+            .iter()
+            .zip(&call.args)
+            .map(|(values, arg)| self.sorted_array(values, arg))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(match WindowKernel::new(call, context.library)?.evaluate(&args, layout, context)? {
+            WindowResults::Each(values) => Flat::from_arrow(&values).into(),
+            WindowResults::Shared { values, value_of_row } => {
+                Vector::coded(Flat::from_arrow(&values).into(), value_of_row.values().to_vec())
+            }
+        })
+    }
+
     fn compute(&self, call: &WindowCall, args: &[Vector], library: Library) -> Result<Vector> {
         let function = match &call.function {
             WindowFunction::Aggregate(function) => function,
-            ranking if supports(call) => return Ok(Flat::from_ints(self.ranks(ranking)).into()),
-            other => return Err(Error::internal(format_args!("The native runtime has no {other:?}."))),
+            ranking => return Ok(Flat::from_ints(self.ranks(ranking)).into()),
         };
         // Rows that share a frame form a group.
         let (rows, is_running) = (self.order.len(), call.frame.end == FrameBound::CurrentRow);

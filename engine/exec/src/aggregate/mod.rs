@@ -12,8 +12,10 @@ use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::AggregateUDF;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
+use datafusion::physical_expr::expressions::Column as ColumnAt;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use fulmen_common::{DataType, Error, Result};
+use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::{AggregateCall, AggregateFunction, Column, Expr, ExprKind, FunctionLibrary, NamedExpr, OrFulmen};
 
 use self::function::Function;
@@ -92,12 +94,21 @@ fn lower_call(input: &Relation, call: &AggregateCall) -> Result<(Arc<AggregateFu
     Ok((Arc::new(function), filter.map(|filter| input.physical(&filter)).transpose()?))
 }
 
-pub(crate) fn bind(
-    udf: Arc<AggregateUDF>,
-    input: &Relation,
+/// A library aggregate that is given its arguments' arrays, in order.
+pub fn bind_to_arrays(
+    function: &fulmen_plan::Function,
     args: &[Expr],
-    name: String,
+    result: &DataType,
+    library: &dyn FunctionLibrary,
 ) -> Result<AggregateFunctionExpr> {
+    let schema = to_schema(&args.iter().map(|arg| Column::new("arg", arg.data_type.clone(), true)).collect::<Vec<_>>());
+    let fields = schema.fields().iter().enumerate();
+    let inputs = fields.map(|(index, field)| Arc::new(ColumnAt::new(field.name(), index)) as _).collect();
+    let call = AggregateExprBuilder::new(library.aggregate(function, args, result)?, inputs);
+    call.schema(schema).alias(&*function.name).build().or_fulmen()
+}
+
+fn bind(udf: Arc<AggregateUDF>, input: &Relation, args: &[Expr], name: String) -> Result<AggregateFunctionExpr> {
     let args = args.iter().map(|arg| input.physical(arg)).collect::<Result<_>>()?;
     AggregateExprBuilder::new(udf, args).schema(input.exec.schema()).alias(name).build().or_fulmen()
 }

@@ -3,53 +3,46 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Float64Array, Int64Array, RecordBatch, UInt64Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, Float64Array, Int64Array, UInt64Array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType as Arrow;
 use fulmen_common::{Error, Result};
 use fulmen_plan::arrow_types::to_arrow;
-use fulmen_plan::eval::Evaluator;
 use fulmen_plan::kernels::slide;
-use fulmen_plan::{AggregateFunction, OrFulmen, WindowCall, WindowFunction};
+use fulmen_plan::{AggregateFunction, FunctionLibrary, OrFulmen, WindowCall, WindowFunction};
 
 use super::frames::{Layout, Place};
 use super::library::LibraryCall;
 use super::output::Results;
 use crate::QueryContext;
-use crate::aggregate::{bind, fold};
-use crate::expr::evaluator;
+use crate::aggregate::{bind_to_arrays, fold};
 use crate::keys::comparable_rows;
-use crate::relation::Relation;
 
-pub(super) struct Call {
+/// Computes a call for whole, sorted partitions.
+pub struct WindowKernel {
     call: WindowCall,
-    args: Vec<Evaluator>,
     /// Set for an aggregate of the function library.
     library_function: Option<LibraryCall>,
 }
 
-impl Call {
-    pub fn new(call: &WindowCall, input: &Relation) -> Result<Self> {
+impl WindowKernel {
+    pub fn new(call: &WindowCall, library: &dyn FunctionLibrary) -> Result<Self> {
         let library_function = match &call.function {
-            WindowFunction::Aggregate(AggregateFunction::Library(function)) => {
-                let udf = input.context.library.aggregate(function, &call.args, &call.column.data_type)?;
-                let sliding = input.context.library.sliding(function, &call.args, &call.column.data_type)?;
-                Some(LibraryCall { function: bind(udf, input, &call.args, function.name.to_string())?, sliding })
-            }
+            WindowFunction::Aggregate(AggregateFunction::Library(function)) => Some(LibraryCall {
+                function: bind_to_arrays(function, &call.args, &call.column.data_type, library)?,
+                sliding: library.sliding(function, &call.args, &call.column.data_type)?,
+            }),
             _ => None,
         };
-        let args = call.args.iter().map(|arg| evaluator(arg, &input.columns, &input.context)).collect::<Result<_>>()?;
-        Ok(Self { call: call.clone(), args, library_function })
+        Ok(Self { call: call.clone(), library_function })
     }
 
-    pub fn evaluate(&self, batch: &RecordBatch, layout: &Layout, context: &QueryContext) -> Result<Results> {
-        let args =
-            self.args.iter().map(|arg| arg.evaluate(batch.columns(), batch.num_rows())).collect::<Result<Vec<_>>>()?;
+    pub fn evaluate(&self, args: &[ArrayRef], layout: &Layout, context: &QueryContext) -> Result<Results> {
         match &self.library_function {
-            Some(function) => function.over_frames(&args, &layout.frames(&self.call.frame)?, context),
-            None => self.builtin(&args, layout).map(Results::Each),
+            Some(function) => function.over_frames(args, &layout.frames(&self.call.frame)?, context),
+            None => self.builtin(args, layout).map(Results::Each),
         }
     }
 

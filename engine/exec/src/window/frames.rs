@@ -13,7 +13,7 @@ use fulmen_plan::kernels::errors::datetime_overflow;
 use fulmen_plan::{Frame, FrameBound, FrameUnits, OrFulmen, Value};
 
 /// The structure of a batch of whole, sorted window partitions.
-pub(super) struct Layout {
+pub struct Layout {
     pub partitions: Vec<Range<usize>>,
     /// The runs of rows that tie within a partition.
     pub peers: Vec<Range<usize>>,
@@ -30,7 +30,7 @@ pub(super) struct Place<'a> {
 }
 
 impl Layout {
-    pub fn places(&self) -> impl Iterator<Item = Place<'_>> {
+    pub(super) fn places(&self) -> impl Iterator<Item = Place<'_>> {
         let (mut partition, mut dense_rank) = (0, 0);
         self.peers.iter().flat_map(move |peers| {
             if peers.start >= self.partitions[partition].end {
@@ -43,7 +43,7 @@ impl Layout {
     }
 
     /// A frame for each row. Neither end ever moves back.
-    pub fn frames(&self, frame: &Frame) -> Result<Vec<Range<usize>>> {
+    pub(super) fn frames(&self, frame: &Frame) -> Result<Vec<Range<usize>>> {
         let starts = self.edges(frame.units, &frame.start, false)?;
         let ends = self.edges(frame.units, &frame.end, true)?;
         Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end.max(start)).collect())

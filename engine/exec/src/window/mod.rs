@@ -15,12 +15,14 @@ use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use fulmen_common::Result;
 use fulmen_plan::arrow_types::to_schema;
-use fulmen_plan::{Column, OrFulmen, Window};
+use fulmen_plan::eval::Evaluator;
+use fulmen_plan::{Column, OrFulmen, Window, WindowCall};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use self::calls::Call;
-use self::frames::Layout;
-use self::output::{Output, Results};
+pub use self::calls::WindowKernel;
+pub use self::frames::Layout;
+use self::output::Output;
+pub use self::output::Results;
 use crate::QueryContext;
 use crate::keys::KeyForm;
 use crate::operator::{Batches, pipe};
@@ -46,12 +48,14 @@ pub(crate) fn window(input: Relation, window: &Window, output: Vec<Column>) -> R
             None,
         )?;
     }
+    let prepare =
+        |call: &WindowCall| Ok((WindowKernel::new(call, sorted.context.library)?, sorted.evaluators(&call.args)?));
     let operator = Arc::new(WindowOperator {
         passed,
         partition_by: partition_by.iter().map(|column| sorted.index_of(column.id)).collect::<Result<_>>()?,
         order_by: order_by.iter().map(|(column, _)| sorted.index_of(column.id)).collect::<Result<_>>()?,
         descending: order_by.first().is_some_and(|(_, options)| options.descending),
-        calls: window.calls.iter().map(|call| Call::new(call, &sorted)).collect::<Result<_>>()?,
+        calls: window.calls.iter().map(prepare).collect::<Result<_>>()?,
         schema: to_schema(&output),
         context: sorted.context.clone(),
     });
@@ -67,7 +71,8 @@ struct WindowOperator {
     order_by: Vec<usize>,
     /// The direction of the first sort key.
     descending: bool,
-    calls: Vec<Call>,
+    /// With their arguments.
+    calls: Vec<(WindowKernel, Vec<Evaluator>)>,
     schema: SchemaRef,
     context: Arc<QueryContext>,
 }
@@ -148,8 +153,9 @@ impl WindowOperator {
             descending: self.descending,
         };
         let mut columns: Vec<_> = batch.columns()[..self.passed].iter().cloned().map(Results::Each).collect();
-        for call in &self.calls {
-            columns.push(call.evaluate(batch, &layout, &self.context)?);
+        for (call, args) in &self.calls {
+            let args = args.iter().map(|arg| arg.evaluate(batch.columns(), rows)).collect::<Result<Vec<_>>>()?;
+            columns.push(call.evaluate(&args, &layout, &self.context)?);
         }
         Ok(Output { schema: self.schema.clone(), columns, rows })
     }

@@ -13,7 +13,7 @@ use crate::operator::new_batch;
 const BATCH_ELEMENTS: usize = 1 << 22;
 
 /// A value for each row. Rows that share a large value get their copies only when they are output.
-pub(super) enum Results {
+pub enum Results {
     Each(ArrayRef),
     Shared { values: ArrayRef, value_of_row: UInt32Array },
 }

@@ -1,16 +1,13 @@
 //! Aggregates of the function library, called on Arrow arrays.
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, new_empty_array};
 use arrow::datatypes::DataType as Arrow;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
-use datafusion::physical_expr::aggregate::AggregateExprBuilder;
-use datafusion::physical_expr::expressions::Column as ColumnAt;
-use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
+use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use fulmen_common::{DataType, Error, Result};
-use fulmen_plan::arrow_types::{to_arrow, to_schema};
-use fulmen_plan::{Column, Expr, Function, OrFulmen};
+use fulmen_exec::bind_to_arrays;
+use fulmen_plan::arrow_types::to_arrow;
+use fulmen_plan::{Expr, Function, OrFulmen};
 
 use super::accumulator::{Accumulator, Groups};
 use crate::expr::Library;
@@ -23,12 +20,7 @@ pub struct LibraryAccumulator {
 
 impl LibraryAccumulator {
     pub fn new(function: &Function, args: &[Expr], result: &DataType, library: Library) -> Result<Self> {
-        let columns: Vec<_> = args.iter().map(|arg| Column::new("arg", arg.data_type.clone(), true)).collect();
-        let schema = to_schema(&columns);
-        let fields = schema.fields().iter().enumerate();
-        let inputs = fields.map(|(index, field)| Arc::new(ColumnAt::new(field.name(), index)) as PhysicalExprRef);
-        let call = AggregateExprBuilder::new(library.aggregate(function, args, result)?, inputs.collect());
-        let call = call.schema(schema.clone()).alias(&*function.name).build().or_fulmen()?;
+        let call = bind_to_arrays(function, args, result, library)?;
         let inner = match call.groups_accumulator_supported() {
             true => call.create_groups_accumulator().or_fulmen()?,
             false => Box::new(GroupsAccumulatorAdapter::new(move || call.create_accumulator())),

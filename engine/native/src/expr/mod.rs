@@ -15,6 +15,8 @@ mod substring;
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType as Arrow;
 use fulmen_common::{Error, Result};
 use fulmen_plan::{ColumnId, Expr, ExprKind, FunctionLibrary};
 pub use list::ExpressionList;
@@ -22,6 +24,7 @@ pub use peel::Peel;
 pub use predicate::equal_rows;
 
 use self::conditional::{Case, Coalesce, Junction};
+use self::peel::shared_codes;
 use self::strict::Strict;
 use crate::simd::{collect, positions_of};
 use crate::vector::{Batch, Codes, Flat, Vector};
@@ -91,6 +94,18 @@ impl Expression {
         match self.operation {
             Operation::Column => Ok(batch.columns[self.inputs[0]].clone()),
             _ => self.evaluate_own(&batch.project(&self.inputs)),
+        }
+    }
+
+    #[recursive::recursive]
+    fn evaluate_to_arrow(&mut self, batch: &Batch, data_type: &Arrow, lends: bool) -> Result<ArrayRef> {
+        let own = batch.project(&self.inputs);
+        match &mut self.operation {
+            Operation::Strict(strict) if strict.is_general() && shared_codes(&own).is_none() => {
+                strict.evaluate_to_arrow(&own, lends)
+            }
+            _ if lends => self.evaluate(batch)?.lend(data_type),
+            _ => self.evaluate(batch)?.to_arrow(data_type),
         }
     }
 

@@ -44,16 +44,7 @@ impl Peel {
 
     /// The batch's codes, if all its columns share them and their dictionaries are worth evaluating whole.
     fn admit<'a>(&mut self, batch: &'a Batch) -> Option<&'a Codes> {
-        let first = batch.columns.first()?;
-        let (codes, entries) = (first.codes.as_ref()?, first.base.len());
-        let is_aligned = |column: &Vector| {
-            column.base.shared
-                && column.base.len() == entries
-                && column.codes.as_ref().is_some_and(|own| Arc::ptr_eq(own, codes))
-        };
-        if !batch.columns.iter().all(is_aligned) {
-            return None;
-        }
+        let (codes, entries) = (shared_codes(batch)?, batch.columns[0].base.len());
         if !self.bases.iter().map(Arc::as_ptr).eq(batch.columns.iter().map(|column| Arc::as_ptr(&column.base))) {
             *self = Self { bases: batch.columns.iter().map(|column| column.base.clone()).collect(), ..Self::default() };
         }
@@ -68,4 +59,16 @@ impl Peel {
         self.failed = result.is_none();
         result
     }
+}
+
+/// The codes that all of a batch's columns have, into dictionaries that outlive it.
+pub fn shared_codes(batch: &Batch) -> Option<&Codes> {
+    let first = batch.columns.first()?;
+    let (codes, entries) = (first.codes.as_ref()?, first.base.len());
+    let is_aligned = |column: &Vector| {
+        column.base.shared
+            && column.base.len() == entries
+            && column.codes.as_ref().is_some_and(|own| Arc::ptr_eq(own, codes))
+    };
+    batch.columns.iter().all(is_aligned).then_some(codes)
 }

@@ -1,5 +1,6 @@
 //! The operations that evaluate all their operands first.
 
+use arrow::array::ArrayRef;
 use fulmen_common::Result;
 use fulmen_plan::arrow_types::to_arrow;
 use fulmen_plan::eval::Evaluator;
@@ -7,7 +8,7 @@ use fulmen_plan::{Column, ColumnId, Expr, ExprKind};
 
 use super::predicate::Predicate;
 use super::{Expression, Library, arithmetic, cast, flags, settle, substring};
-use crate::vector::{Batch, Flat, Vector};
+use crate::vector::{Batch, Flat, Layout, Vector};
 
 /// Gives `None` to leave the batch to the general evaluator. It is given the operands that are not literals.
 pub type Kernel = Box<dyn Fn(&[Vector]) -> Option<Vector>>;
@@ -46,6 +47,11 @@ impl Strict {
     }
 
     pub fn evaluate(&mut self, batch: &Batch) -> Result<Vector> {
+        if self.is_general() {
+            // A nested result is kept as it is, and could hold on to what was lent.
+            let lends = Layout::of(&self.shallow.data_type) != Layout::Opaque;
+            return Ok(Flat::from_arrow(&self.evaluate_to_arrow(batch, lends)?).into());
+        }
         let operands = self.operands(batch)?;
         if let Some(predicate) = &self.predicate {
             let (truths, valid) = predicate.test(&operands)?;
@@ -53,8 +59,26 @@ impl Strict {
         }
         match self.kernel.as_ref().and_then(|kernel| kernel(&operands)) {
             Some(result) => Ok(result),
-            None => self.evaluate_generally(&operands, batch.rows),
+            None => {
+                let arrays =
+                    operands.iter().zip(&self.parameters).map(|(values, to)| values.to_arrow(&to_arrow(&to.data_type)));
+                let arrays = arrays.collect::<Result<Vec<_>>>()?;
+                Ok(Flat::from_arrow(&self.evaluate_generally(&arrays, batch.rows)?).into())
+            }
         }
+    }
+
+    /// Whether it has no native form.
+    pub fn is_general(&self) -> bool {
+        self.kernel.is_none() && self.predicate.is_none()
+    }
+
+    /// A chain of library calls passes Arrow arrays from each to the next.
+    pub fn evaluate_to_arrow(&mut self, batch: &Batch, lends: bool) -> Result<ArrayRef> {
+        let operands = self.operands.iter_mut().zip(&self.parameters);
+        let arrays = operands.map(|(operand, to)| operand.evaluate_to_arrow(batch, &to_arrow(&to.data_type), lends));
+        let arrays = arrays.collect::<Result<Vec<_>>>()?;
+        self.evaluate_generally(&arrays, batch.rows)
     }
 
     pub fn test(&mut self, batch: &Batch, wanted: bool) -> Result<Vec<bool>> {
@@ -69,7 +93,7 @@ impl Strict {
         self.operands.iter_mut().map(|operand| operand.evaluate(batch)).collect()
     }
 
-    fn evaluate_generally(&mut self, operands: &[Vector], rows: usize) -> Result<Vector> {
+    fn evaluate_generally(&mut self, operands: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
         let general = match &mut self.general {
             Some(general) => general,
             unprepared => {
@@ -77,8 +101,6 @@ impl Strict {
                 unprepared.insert(Evaluator::new(&self.shallow, &layout, self.library)?)
             }
         };
-        let arrays =
-            operands.iter().zip(&self.parameters).map(|(values, to)| values.to_arrow(&to_arrow(&to.data_type)));
-        Ok(Flat::from_arrow(&general.evaluate(&arrays.collect::<Result<Vec<_>>>()?, rows)?).into())
+        general.evaluate(operands, rows)
     }
 }

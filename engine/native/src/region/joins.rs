@@ -2,19 +2,52 @@
 
 use std::sync::Arc;
 
-use fulmen_common::DataType;
+use fulmen_common::{DataType, Error};
 use fulmen_plan::{Aggregate, Column, Expr, FilterId, GroupJoin, Join, NamedExpr, Node, Plan, Scan};
 
 use super::Region;
 use crate::aggregate::Aggregation;
 use crate::join::{BUILD_ROW, JoinTable, KeyFilter, Prober};
 use crate::layouts::address;
-use crate::pipeline::{Flow, Sink, Through};
+use crate::pipeline::{Flow, Sink, Through, Workers};
 use crate::scan::TableScan;
 use crate::simd::collect;
 use crate::vector::Batch;
 
+const SMALL_TABLE_BYTES: u64 = 16 << 20;
+
+/// Whether a plan only reads a table that is too small to share between threads, and waits for no other.
+fn is_small_scan(mut plan: &Plan) -> bool {
+    while let Node::Filter { input, .. } | Node::Project { input, .. } = &plan.node {
+        plan = input;
+    }
+    let bytes = |scan: &Scan| scan.table.files.iter().map(|file| file.size).sum::<u64>();
+    matches!(&plan.node, Node::Scan(scan) if scan.runtime_filters.is_empty() && bytes(scan) <= SMALL_TABLE_BYTES)
+}
+
 impl<'a> Region<'a> {
+    /// Builds the joins' small tables side by side, since each would leave all threads but one idle. `alone` has one
+    /// thread. A failure is left for the join to meet, if it ever runs.
+    pub fn build_small_tables(&self, root: &'a Plan, alone: &'a Workers<'a>) -> Flow {
+        let mut joins = Vec::new();
+        root.visit(&mut |plan| match &plan.node {
+            Node::Join(join) if is_small_scan(join.sides().0) => joins.push((plan, join)),
+            _ => {}
+        });
+        if joins.len() < 2 || self.workers.threads() == 1 {
+            return Ok(());
+        }
+        let layouts = &self.layouts;
+        let tables = self.workers.map(joins, usize::MAX, |(plan, join)| {
+            let region =
+                Region::with_layouts(alone, layouts.clone(), &|_| Err(Error::internal("A scan has no input.")));
+            let table = alone.stopwatch().charge(Some(plan.id), || region.table(plan, join));
+            Ok(table.ok().map(|table| (address(plan), table)))
+        })?;
+        self.tables.borrow_mut().extend(tables.into_iter().flatten());
+        Ok(())
+    }
+
     pub(super) fn scan(&self, plan: &'a Plan, scan: &'a Scan, sink: &dyn Sink) -> Flow {
         self.waiting.borrow_mut().push(address(plan));
         let filters =

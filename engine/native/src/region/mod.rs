@@ -8,7 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::execution::SendableRecordBatchStream;
 use fulmen_common::{Error, Result};
-use fulmen_plan::{Column, ColumnId, CteId, Expand, Expr, FilterId, Node, OrFulmen, Plan, SortKey, Value, Window};
+use fulmen_exec::Elements;
+use fulmen_plan::arrow_types::to_arrow;
+use fulmen_plan::{
+    Apply, Column, ColumnId, CteId, Expand, Expr, FilterId, Node, Operation, OrFulmen, Plan, SortKey, Value, Window,
+};
 use futures::StreamExt;
 use hashbrown::HashMap;
 use tokio::runtime::Handle;
@@ -30,7 +34,7 @@ type Materialized = (Vec<Batch>, Reservation);
 pub struct Region<'a> {
     workers: &'a Workers<'a>,
     library: Library,
-    layouts: Layouts,
+    layouts: Arc<Layouts>,
     open_input: OpenInput<'a>,
     /// The join that makes each runtime filter, and each CTE's definition.
     producers: HashMap<FilterId, &'a Plan>,
@@ -51,8 +55,13 @@ impl<'a> Region<'a> {
             Node::With { id, definition, .. } => drop(definitions.insert(*id, &**definition)),
             _ => {}
         });
-        let (tables, filters, ctes, waiting) = Default::default();
-        let (library, layouts) = (workers.context.library, Layouts::new(root));
+        Self { producers, definitions, ..Self::with_layouts(workers, Arc::new(Layouts::new(root)), open_input) }
+    }
+
+    /// A region that knows of no runtime filters and no CTEs.
+    fn with_layouts(workers: &'a Workers<'a>, layouts: Arc<Layouts>, open_input: OpenInput<'a>) -> Self {
+        let (producers, definitions, tables, filters, ctes, waiting) = Default::default();
+        let library = workers.context.library;
         Self { workers, library, layouts, open_input, producers, definitions, tables, filters, ctes, waiting }
     }
 
@@ -88,6 +97,9 @@ impl<'a> Region<'a> {
             Node::Window(window) => self.window(plan, window, sink),
             Node::Sort { input, keys, limit } => self.sort(plan, input, keys, *limit, sink),
             Node::Limit { input, offset, limit } => self.limit(input, *offset, *limit, sink),
+            Node::Apply(apply @ Apply { operation: Operation::Unnest { position, outer }, .. }) => {
+                self.unnest(plan, apply, *position, *outer, sink)
+            }
             Node::Apply(apply) => Err(Error::internal(format_args!("{} has no native form", apply.operation)).into()),
             Node::Union { inputs, .. } => inputs.iter().try_for_each(|input| self.produce(input, sink)),
             Node::With { id, body, .. } => self.produce(body, sink).map(|()| drop(self.ctes.borrow_mut().remove(id))),
@@ -141,6 +153,28 @@ impl<'a> Region<'a> {
         let list = |exprs: &Vec<Expr>| ExpressionList::new(wanted.iter().map(|&index| &exprs[index]), ids, library);
         let make = || expand.projections.iter().map(list).collect::<Result<_>>().map(Projections);
         self.produce(&expand.input, &Through::new(sink, make))
+    }
+
+    fn unnest(&self, plan: &'a Plan, apply: &'a Apply, position: bool, outer: bool, sink: &dyn Sink) -> Flow {
+        struct Unnesting(arrow::datatypes::DataType, bool, bool);
+        impl Transform for Unnesting {
+            fn apply(&mut self, mut batch: Batch, emit: Emit) -> Flow {
+                let collections = batch.columns.remove(batch.columns.len() - 1).to_arrow(&self.0)?;
+                Elements::new(collections, self.1, self.2)?.try_for_each(|piece| {
+                    let (rows, own) = piece?;
+                    let mut output = batch.take(rows);
+                    output.columns.extend(own.iter().map(|array| Flat::from_arrow(array).into()));
+                    emit(output)
+                })
+            }
+        }
+        let is_own = |column: &Column| apply.columns.contains(column);
+        let passed: Vec<_> = self.layouts.of(plan).columns.iter().filter(|column| !is_own(column)).cloned().collect();
+        let produced: Vec<_> = passed.iter().chain(&apply.columns).map(|column| column.id).collect();
+        let make = || Ok(Unnesting(to_arrow(&apply.args[0].data_type), position, outer));
+        self.narrowed(plan, &produced, sink, |sink| {
+            self.extend(&apply.input, &passed, apply.args.iter(), &Through::new(sink, make))
+        })
     }
 
     /// Keeps `columns`, then `exprs`, of all of `input`'s rows.

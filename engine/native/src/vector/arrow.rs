@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, NullArray, PrimitiveArray, RecordBatch,
-    RecordBatchOptions, StringViewBuilder,
+    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, GenericByteViewArray, NullArray, PrimitiveArray,
+    RecordBatch, RecordBatchOptions, StringViewArray, make_view,
 };
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType as Arrow, Date32Type, Decimal128Type, DurationMicrosecondType, Float32Type,
-    Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, IntervalUnit, IntervalYearMonthType, SchemaRef, TimeUnit,
-    TimestampMicrosecondType,
+    ArrowPrimitiveType, ByteViewType, DataType as Arrow, Date32Type, Decimal128Type, DurationMicrosecondType,
+    Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, IntervalUnit, IntervalYearMonthType,
+    SchemaRef, Time64NanosecondType, TimeUnit, TimestampMicrosecondType,
 };
+use bytes::Bytes;
 use fulmen_common::{Error, Result};
 use fulmen_plan::OrFulmen;
 
-use super::{Batch, Flat, Values, Vector};
+use super::{Batch, Flat, Span, Text, Values, Vector};
 use crate::simd::collect;
 
 /// Calls `$action::<T>(..)` for the Arrow types that are held as 64-bit integers.
@@ -28,6 +29,7 @@ macro_rules! match_integers {
             Arrow::Int64 => $action::<Int64Type> $args,
             Arrow::Date32 => $action::<Date32Type> $args,
             Arrow::Timestamp(TimeUnit::Microsecond, _) => $action::<TimestampMicrosecondType> $args,
+            Arrow::Time64(TimeUnit::Nanosecond) => $action::<Time64NanosecondType> $args,
             Arrow::Duration(TimeUnit::Microsecond) => $action::<DurationMicrosecondType> $args,
             Arrow::Interval(IntervalUnit::YearMonth) => $action::<IntervalYearMonthType> $args,
             $($pattern => $other,)*
@@ -67,7 +69,44 @@ fn nulls(flat: &Flat) -> Option<NullBuffer> {
     flat.valid.as_deref().map(NullBuffer::from)
 }
 
+fn copy_text<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Values {
+    let mut bytes = Vec::with_capacity(array.lengths().map(|length| length as usize).sum());
+    let spans = array.bytes_iter().map(|value| Span::append(&mut bytes, value)).collect();
+    Values::Text(Text { spans, bytes: Arc::new(bytes) })
+}
+
+struct SharedBytes(Arc<Vec<u8>>);
+
+impl AsRef<[u8]> for SharedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 impl Flat {
+    /// An array of `text`, which holds this vector's values, that points into its bytes.
+    fn views(&self, text: &Text, data_type: &Arrow) -> Result<ArrayRef> {
+        if text.bytes.len() > i32::MAX as usize {
+            return Err(Error::unsupported("over 2 GiB of strings in one batch"));
+        }
+        let values = || text.iter().zip(&text.spans).enumerate().map(|(row, own)| self.is_valid(row).then_some(own));
+        let view = |(value, span): (&[u8], &Span)| make_view(value, 0, span.start as u32);
+        let views: Vec<_> = values().map(|value| value.map_or(0, view)).collect();
+        let is_inline = text.spans.iter().all(|span| span.len() <= 12);
+        let buffers: Vec<Buffer> =
+            (!is_inline).then(|| Bytes::from_owner(SharedBytes(text.bytes.clone())).into()).into_iter().collect();
+        if *data_type == Arrow::BinaryView {
+            // SAFETY: each view was made from its own span of the one buffer.
+            return Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, nulls(self)) }));
+        }
+        let is_utf8 = |(value, _): (&[u8], _)| value.is_ascii() || simdutf8::basic::from_utf8(value).is_ok();
+        if !values().flatten().all(is_utf8) {
+            return Err(Error::unsupported("strings that are not UTF-8"));
+        }
+        // SAFETY: as above, and each value is UTF-8.
+        Ok(Arc::new(unsafe { StringViewArray::new_unchecked(views.into(), buffers, nulls(self)) }))
+    }
+
     pub fn from_arrow(array: &ArrayRef) -> Self {
         let values = match_integers!(
             array.data_type(),
@@ -86,10 +125,8 @@ impl Flat {
                     _ => decimals.iter().map(Option::unwrap_or_default).collect(),
                 })
             },
-            Arrow::Utf8View => {
-                Values::Text(array.as_string_view().iter().map(|value| value.unwrap_or_default().as_bytes()).collect())
-            },
-            Arrow::BinaryView => Values::Text(array.as_binary_view().iter().map(Option::unwrap_or_default).collect()),
+            Arrow::Utf8View => copy_text(array.as_string_view()),
+            Arrow::BinaryView => copy_text(array.as_binary_view()),
             _ => Values::Opaque(array.clone()),
         );
         Self::new(values, array.logical_nulls().map(|nulls| nulls.iter().collect()))
@@ -110,20 +147,9 @@ impl Flat {
             },
             Arrow::Float64 => Ok(primitive::<Float64Type>(self.floats()?.to_vec(), self, data_type)),
             Arrow::Decimal128(..) => Ok(primitive::<Decimal128Type>(self.wides()?.into_owned(), self, data_type)),
-            Arrow::Utf8View => {
-                let mut strings = StringViewBuilder::with_capacity(self.len());
-                for (row, value) in self.text()?.iter().enumerate() {
-                    match simdutf8::basic::from_utf8(value) {
-                        _ if !self.is_valid(row) => strings.append_null(),
-                        Ok(string) => strings.append_value(string),
-                        Err(_) => return Err(Error::unsupported("strings that are not UTF-8")),
-                    }
-                }
-                Ok(Arc::new(strings.finish()))
-            },
-            Arrow::BinaryView => {
-                let values = self.text()?.iter().enumerate().map(|(row, value)| self.is_valid(row).then_some(value));
-                Ok(Arc::new(BinaryViewArray::from_iter(values)))
+            Arrow::Utf8View | Arrow::BinaryView => match self.text()? {
+                text if text.is_sparse() => self.views(&text.packed(), data_type),
+                text => self.views(text, data_type),
             },
             _ => Ok(Arc::new(NullArray::new(self.len()))),
         )
@@ -133,6 +159,15 @@ impl Flat {
 impl Vector {
     pub fn to_arrow(&self, data_type: &Arrow) -> Result<ArrayRef> {
         self.flat().to_arrow(data_type)
+    }
+
+    /// As `to_arrow`, for an array that is soon dropped: its strings keep a whole page or dictionary alive.
+    pub fn lend(&self, data_type: &Arrow) -> Result<ArrayRef> {
+        let flat = self.flat();
+        match &flat.values {
+            Values::Text(text) if text.bytes.len() <= i32::MAX as usize => flat.views(text, data_type),
+            _ => flat.to_arrow(data_type),
+        }
     }
 }
 
