@@ -145,6 +145,13 @@ def test_a_large_file_gives_each_record_once(spark, file, format, header, line, 
     assert rows(totals) == [(count, sum(range(count)), 1)]
 
 
+def test_short_records_under_a_wide_schema(spark, file):
+    schema = ",".join(f"c{index} int" for index in range(300))
+    for format, line in [("csv", "{}\n"), ("json", '{{"c0":{}}}\n')]:
+        frame = spark.read.load(file("".join(map(line.format, range(10_000))), format), format, schema)
+        assert rows(frame.selectExpr("count(*)", "sum(coalesce(*))")) == [(10_000, sum(range(10_000)))]
+
+
 def test_text_and_binary_files(spark, file):
     path = file("a\r\n\rb")
     assert rows(spark.read.text(path)) == [("a",), ("",), ("b",)]
@@ -157,7 +164,7 @@ def test_dataframes_of_strings(spark):
         return spark.createDataFrame([(text,) for text in texts], "value string")
 
     assert rows(spark.read.csv(strings("a,b", "1,x", "", "a,b"), header=True, inferSchema=True)) == [(1, "x")]
-    assert rows(spark.read.json(strings('[{"a":1},{"a":2}]'))) == [(1,), (2,)]
+    assert rows(spark.read.json(strings('[{"a":1},{"a":2}]', None))) == [(1,), (2,), (None,)]
     assert rows(spark.read.xml(strings("<r><a>1</a></r>"), rowTag="r")) == [(1,)]
 
 

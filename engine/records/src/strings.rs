@@ -11,26 +11,26 @@ pub enum Format {
     Xml,
 }
 
-/// Each string is a record. Without `fields`, they are inferred.
+/// Each string is a record, and a null is a row of nulls, except in CSV. Without `fields`, they are inferred.
 pub fn parse_strings(
     format: Format,
-    mut records: Vec<&str>,
+    mut rows: Vec<Option<&str>>,
     fields: Option<Vec<Field>>,
     options: &Options,
 ) -> Result<(Vec<Field>, Rows)> {
     if format == Format::Csv {
         let probe = csv::Parser::new(&[], &[], csv::Layout::Lines, false, options)?;
-        records.retain(|record| !probe.ignores(record));
+        rows.retain(|row| row.is_some_and(|record| !probe.ignores(record)));
     }
-    let header = records.first().copied().filter(|_| format == Format::Csv);
+    let header = rows.first().copied().filter(|_| format == Format::Csv);
     if let Some(header) = header.filter(|_| matches!(options.flag("header", false), Ok(true))) {
         let mut is_first = true;
-        records.retain(|record| std::mem::take(&mut is_first) || *record != header);
+        rows.retain(|row| std::mem::take(&mut is_first) || *row != header);
     }
     let fields = match (fields, options.variant_column()) {
         (Some(fields), _) => fields.iter().map(nullable_field).collect(),
         (None, Some(name)) => vec![Field::new(name, DataType::Variant, true)],
-        (None, None) => infer(format, &records, options)?,
+        (None, None) => infer(format, &rows.iter().flatten().copied().collect::<Vec<_>>(), options)?,
     };
     check_fields(&fields, options)?;
     let mut parser: Box<dyn RowParser> = match format {
@@ -41,7 +41,12 @@ pub fn parse_strings(
         Format::Json => Box::new(json::Parser::of_fields(&fields, json::Source::Strings, options)?),
         Format::Xml => Box::new(xml::Parser::of_fields(&fields, options)?),
     };
-    records.iter().try_for_each(|record| parser.push(record).map(drop))?;
+    for row in rows {
+        match row {
+            Some(record) => _ = parser.push(record)?,
+            None => parser.push_null(),
+        }
+    }
     Ok((fields, parser.finish()?))
 }
 

@@ -92,8 +92,8 @@ fn csv_reads_what_it_writes_wherever_the_chunks_end() {
 
         let mut parser = csv::Parser::new(&fields, &[0, 1], csv::Layout::MultiLine, false, &options).unwrap();
         let cut = *file.match_indices('\n').map(|(at, _)| at + 1).collect::<Vec<_>>().choose(&mut random).unwrap();
-        let (first, used) = parser.parse(&file[..cut], false).unwrap();
-        let (second, _) = parser.parse(&file[used..], true).unwrap();
+        let (first, used) = parser.parse(&file[..cut], false, 15).unwrap();
+        let (second, _) = parser.parse(&file[used..], true, 20).unwrap();
         for (index, column) in columns.iter().enumerate() {
             let read = arrow::compute::concat(&[&first.columns[index], &second.columns[index]]).unwrap();
             assert_eq!(&read, column, "{file:?}");

@@ -17,6 +17,7 @@ use crate::connect::proto;
 use crate::connect::proto::parse::ParseFormat;
 use crate::connect::types::{from_proto, into_fields};
 
+const NOT_ONE_COLUMN: Condition = Condition::new("DATAFRAME_INPUT_NOT_SINGLE_COLUMN", "42K09", ErrorKind::Analysis);
 const NOT_STRINGS: Condition = Condition::new("DATAFRAME_INPUT_NOT_STRING_TYPE", "42K09", ErrorKind::Analysis);
 
 impl<'a> Lowering<'a> {
@@ -29,11 +30,13 @@ impl<'a> Lowering<'a> {
             ParseFormat::Unspecified => return Err(invalid_plan("it parses text in no format")),
         };
         let input = self.context.session.analyze(&self.input(&request.input)?)?;
-        if !matches!(input.fields().as_slice(), [only] if only.data_type.is_string()) {
-            return Err(NOT_STRINGS.error("A DataFrame that is read as text must have one column, of strings."));
+        let fields = input.fields();
+        if !matches!(fields.as_slice(), [only] if only.data_type.is_string()) {
+            let condition = if fields.len() == 1 { NOT_STRINGS } else { NOT_ONE_COLUMN };
+            return Err(condition.error("A DataFrame that is read as text must have one column, of strings."));
         }
         let batches = input.collect(self.context.cancel)?;
-        let records = batches.iter().flat_map(|batch| batch.column(0).as_string_view()).flatten().collect_vec();
+        let records = batches.iter().flat_map(|batch| batch.column(0).as_string_view()).collect_vec();
         let options = request.options.iter().collect::<Options>().in_session(&self.context.settings);
         let declared = request.schema.as_ref().map(from_proto).transpose()?.map(into_fields);
         let identity = hash_of((request.format, &records, &declared, options.iter().collect_vec()));

@@ -1,7 +1,7 @@
 //! Removes filters that are always true, and the parts of a plan that can have no rows.
 
 use fulmen_common::Result;
-use fulmen_plan::{Column, Expr, Join, JoinKind, NamedExpr, Node, Plan, Value};
+use fulmen_plan::{Column, Expr, Join, JoinKind, NamedExpr, Node, Operation, Plan, Value};
 
 use crate::Optimizer;
 use crate::expressions::{is_boolean, is_untrue_when};
@@ -31,6 +31,8 @@ fn has_no_rows(plan: &Plan) -> bool {
         Node::Filter { input, predicate } => is_empty(input) || is_never_true(predicate),
         Node::Limit { limit: Some(0), .. } | Node::Sort { limit: Some(0), .. } => true,
         Node::Aggregate(aggregate) if aggregate.keys.is_empty() => false,
+        // A write of no rows still makes a file, which keeps the schema.
+        Node::Apply(apply) if matches!(apply.operation, Operation::Write { .. }) => false,
         Node::With { body, .. } => is_empty(body),
         Node::Join(join) => {
             let (drops_left, drops_right) = drops_unmatched(&join.kind);

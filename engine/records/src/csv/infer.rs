@@ -149,8 +149,13 @@ impl Inference {
         }
     }
 
-    pub fn merge(&mut self, other: &Self) {
-        self.types = self.types.iter().zip(&other.types).map(|(left, right)| self.common_type(left, right)).collect();
+    /// What a fork found, without its buffers.
+    pub fn into_types(self) -> Vec<T> {
+        self.types
+    }
+
+    pub fn merge(&mut self, types: &[T]) {
+        self.types = self.types.iter().zip(types).map(|(left, right)| self.common_type(left, right)).collect();
     }
 
     /// Names that are missing or repeated get the column's number.

@@ -98,8 +98,9 @@ impl Parser {
         self.splitter.is_ignored(line)
     }
 
-    /// Parses a chunk of a file, and gives how much of it was used. The rest must begin the next chunk.
-    pub fn parse(&mut self, text: &str, is_last: bool) -> Result<(Rows, usize)> {
+    /// Parses up to `max_rows` records of a file, and gives how much text was used. The rest must begin the next text.
+    pub fn parse(&mut self, text: &str, is_last: bool, max_rows: usize) -> Result<(Rows, usize)> {
+        self.splitter.max_records = max_rows;
         let used = self.splitter.split(text, 0, is_last)?;
         Ok((self.convert(text)?, used))
     }

@@ -57,6 +57,8 @@ pub struct Splitter {
     max_fields: usize,
     /// The rest of a line is passed over after this many fields.
     pub needed_fields: usize,
+    /// Splitting pauses when it holds this many records.
+    pub max_records: usize,
     max_characters: usize,
     pub records: Vec<Record>,
     spans: Vec<Span>,
@@ -123,6 +125,7 @@ impl Splitter {
             max_fields: options.number("maxColumns", 20_480)?,
             max_characters: usize::try_from(options.number("maxCharsPerColumn", -1_i64)?).unwrap_or(usize::MAX),
             needed_fields: usize::MAX,
+            max_records: usize::MAX,
             records: Vec::new(),
             spans: Vec::new(),
             unescaped: String::new(),
@@ -155,7 +158,7 @@ impl Splitter {
         trim(line).is_empty() || self.dialect.comment.is_some_and(|comment| line.starts_with(comment))
     }
 
-    /// Adds the records from `at` on, and gives where the first one begins that needs more text than there is.
+    /// Adds the records from `at` on, and gives where the first one begins that was left, as one is that needs more text.
     pub fn split(&mut self, text: &str, mut at: usize, is_last: bool) -> Result<usize> {
         let bytes = text.as_bytes();
         if bytes.len() >= UNESCAPED as usize {
@@ -175,7 +178,7 @@ impl Splitter {
         };
         let mut stops = Stops { bytes, needles, base: 0, mask: 0 };
         stops.load(at);
-        while at < bytes.len() {
+        while at < bytes.len() && self.records.len() < self.max_records {
             if let Some(next) = self.skip_line(text, at) {
                 at = next;
                 continue;
@@ -250,7 +253,8 @@ impl Splitter {
     fn record(&mut self, text: &str, mut at: usize, stops: &mut Stops) -> Result<usize> {
         let bytes = text.as_bytes();
         let quote_byte = self.dialect.quote.map(|quote| quote.encode_utf8(&mut [0; 4]).as_bytes()[0]);
-        let (mut line_length, last_span) = (None, self.spans.len().saturating_add(self.needed_fields));
+        let most_fields = self.needed_fields.min(self.max_fields.saturating_add(1));
+        let (mut line_length, last_span) = (None, self.spans.len().saturating_add(most_fields));
         loop {
             while self.trims_leading && !self.ends_field(&bytes[at..]) && bytes[at] <= b' ' {
                 at += 1;

@@ -48,7 +48,7 @@ impl Format for Csv {
                 let mut part = inference.fork(range.start == 0, &reading.options)?;
                 let mut lines = reading.lines(file, range)?;
                 while lines.next(|text, is_last| Ok(((), part.push(text, is_last)?)))?.is_some() {}
-                Ok(part)
+                Ok(part.into_types())
             })?;
             parts.iter().for_each(|part| inference.merge(part));
         }
@@ -102,7 +102,8 @@ impl Reader for CsvReader {
         let Self { reading, fields, wanted, .. } = self;
         reading.check_wanted()?;
         let mut parser = Parser::new(fields, wanted, layout(reading), range.start == 0, &reading.options)?;
-        reading.batches(file, range, move |text, is_last| parser.parse(text, is_last))
+        let max_rows = reading.max_rows();
+        reading.batches(file, range, move |text, is_last| parser.parse(text, is_last, max_rows))
     }
 }
 

@@ -82,9 +82,12 @@ impl Reader for JsonReader {
             with_document(reading, file, |text| parser.push(text).map_err(|error| reading.blame(file, error)))?;
             return Ok(Box::new(to_batches(parser.finish()).into_iter()));
         }
+        let max_rows = reading.max_rows();
         reading.batches(file, range, move |text, _| {
-            line_end.split(text).try_for_each(|line| parser.push(line).map(drop))?;
-            Ok((parser.finish()?, text.len()))
+            let mut lines = line_end.split(text);
+            lines.by_ref().take(max_rows).try_for_each(|line| parser.push(line).map(drop))?;
+            let used = lines.next().map_or(text.len(), |line| line.as_ptr().addr() - text.as_ptr().addr());
+            Ok((parser.finish()?, used))
         })
     }
 }

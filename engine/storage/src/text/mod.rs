@@ -25,6 +25,8 @@ const ONLY_CORRUPT_COLUMN: Condition =
     Condition::new("UNSUPPORTED_FEATURE.QUERY_ONLY_CORRUPT_RECORD_COLUMN", "0A000", ErrorKind::Analysis);
 /// Inference reads a file in parts of this size, on all cores.
 const INFERRED_PART_BYTES: u64 = 16 << 20;
+/// Short records under a wide schema are mostly nulls, which take far more memory than their text.
+const MAX_BATCH_VALUES: usize = 1 << 20;
 const MAX_WHOLE_BYTES: u64 = 1 << 31;
 
 fn record_options(options: &Options) -> RecordOptions {
@@ -72,6 +74,16 @@ impl Reading {
         !file.is_compressed() && !self.is_multi_line && !self.charset.is_some_and(Charset::is_wide)
     }
 
+    /// The most records that are parsed into one batch.
+    fn max_rows(&self) -> usize {
+        #[recursive::recursive]
+        fn width(fields: &[Field]) -> usize {
+            let inner = |field: &Field| if let DataType::Struct(fields) = &field.data_type { width(fields) } else { 0 };
+            fields.len() + fields.iter().map(inner).sum::<usize>()
+        }
+        (MAX_BATCH_VALUES / width(&self.wanted).max(1)).clamp(256, BATCH_ROWS)
+    }
+
     /// Whether a record is corrupt depends on the columns that are read, so Spark refuses to read no others.
     fn check_wanted(&self) -> Result<()> {
         match self.wanted.as_slice() {
@@ -97,7 +109,7 @@ impl Reading {
             false => (file.stream(range.start)?, range),
         };
         let chunks = Chunks::new(source, range, self.charset.unwrap_or(Charset::Utf8), &self.line_end);
-        Ok(Lines { file: file.clone(), chunks, text: String::new() })
+        Ok(Lines { file: file.clone(), chunks, text: String::new(), start: 0, is_stalled: true })
     }
 
     /// The batches that `parse` makes of each chunk. It is told if that is the last, and says how much it used.
@@ -138,17 +150,25 @@ struct Lines {
     file: InputFile,
     chunks: Chunks,
     text: String,
+    /// Where the text begins that has not been used.
+    start: usize,
+    /// Whether parsing needs more text.
+    is_stalled: bool,
 }
 
 impl Lines {
     /// Passes the next chunk to `parse`, which says how much of it was used. The rest begins the chunk after.
     fn next<R>(&mut self, parse: impl FnOnce(&str, bool) -> Result<(R, usize)>) -> Result<Option<R>> {
-        if self.chunks.is_finished() {
-            return Ok(None);
+        if self.is_stalled {
+            if self.chunks.is_finished() {
+                return Ok(None);
+            }
+            self.text.drain(..std::mem::take(&mut self.start));
+            self.chunks.read(&mut self.text).map_err(|cause| self.file.io_error(cause))?;
         }
-        self.chunks.read(&mut self.text).map_err(|cause| self.file.io_error(cause))?;
-        let (result, used) = parse(&self.text, self.chunks.is_finished())?;
-        self.text.drain(..used);
+        let (result, used) = parse(&self.text[self.start..], self.chunks.is_finished())?;
+        self.start += used;
+        self.is_stalled = used == 0 || self.start == self.text.len();
         Ok(Some(result))
     }
 }

@@ -10,7 +10,7 @@ use fulmen_records::Charset;
 use fulmen_records::xml::{self, Inference, Parser, row_tag};
 
 use super::{Reading, as_struct, encoded, evident_schema, read_whole, record_options, to_batches, with_text};
-use crate::format::{BATCH_ROWS, Batches, Format, InputFile, Options, Reader, RowEncoder, Writer, row_writer};
+use crate::format::{Batches, Format, InputFile, Options, Reader, RowEncoder, Writer, row_writer};
 
 pub struct Xml;
 
@@ -80,7 +80,8 @@ impl Reader for XmlReader {
     fn read(&self, file: &InputFile, _: Range<u64>) -> Result<Batches> {
         self.0.check_wanted()?;
         let mut parser = Parser::of_fields(&self.0.wanted, &self.0.options)?;
-        let batches = with_document(&self.0, file, |text, row_tag| parser.parse_file(text, row_tag, BATCH_ROWS))?;
+        let batches =
+            with_document(&self.0, file, |text, row_tag| parser.parse_file(text, row_tag, self.0.max_rows()))?;
         Ok(Box::new(batches.into_iter().map(Ok).flat_map(to_batches)))
     }
 }
