@@ -15,6 +15,8 @@ use crate::scope::{Matcher, Scope};
 use crate::subqueries::Subquery;
 use crate::{Catalog, errors};
 
+const MAX_NESTED_RETRIES: usize = 3;
+
 pub(crate) struct Analyzer<'a> {
     pub catalog: &'a dyn Catalog,
     pub settings: &'a Settings,
@@ -33,6 +35,8 @@ pub(crate) struct Analyzer<'a> {
     pub python_calls: RefCell<Vec<fulmen_plan::python::PythonCall>>,
     /// How many relations enclose the current one.
     pub depth: Cell<usize>,
+    /// How many expressions around the current one are being bound for the second time.
+    retries: Cell<usize>,
 }
 
 pub(crate) struct Frame {
@@ -65,7 +69,22 @@ impl<'a> Analyzer<'a> {
             name_parts: RefCell::default(),
             python_calls: RefCell::default(),
             depth: Cell::new(0),
+            retries: Cell::new(0),
         }
+    }
+}
+
+impl Analyzer<'_> {
+    /// Binds an expression again. Doing so in each of many nested subqueries would double the time with each.
+    pub fn retry<T>(&self, bind: impl FnOnce() -> Result<T>) -> Result<T> {
+        let around = self.retries.get();
+        if around == MAX_NESTED_RETRIES {
+            return Err(errors::TOO_COMPLEX.error("Too many nested subqueries have aliases that hide columns."));
+        }
+        self.retries.set(around + 1);
+        let result = bind();
+        self.retries.set(around);
+        result
     }
 }
 

@@ -176,6 +176,16 @@ fn dataframe_columns_are_found_by_plan_id() {
 }
 
 #[test]
+fn names_that_are_bound_twice_do_not_double_the_work_at_each_level() {
+    let nested = |before: &str, inside: &str, after: &str| {
+        let sql = format!("SELECT {}{inside}{}", before.repeat(30), after.repeat(30));
+        checked(&query(&sql)).unwrap_err().condition().name.to_string()
+    };
+    assert_eq!(nested("(SELECT a FROM t ORDER BY ", "z", " LIMIT 1)"), "UNRESOLVED_COLUMN.WITH_SUGGESTION");
+    assert_eq!(nested("(SELECT max(a) a FROM t HAVING a > ", "0", ")"), "FAILED_TO_PARSE_TOO_COMPLEX");
+}
+
+#[test]
 fn generated_sql_of_the_stated_sizes_is_analyzed() {
     assert_eq!(
         plan(&format!("SELECT {} FROM t", (0..2000).map(|n| format!("a + {n} AS c{n}")).join(", "))).output().len(),

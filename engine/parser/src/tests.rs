@@ -109,6 +109,19 @@ fn scripts_split_outside_quotes_and_comments() {
 }
 
 #[test]
+fn keywords_are_names_where_no_clause_can_start() {
+    assert_shapes(&[
+        ("a limit", "(limit: a)"),
+        ("a order", "(order: a)"),
+        ("db.2020_sales", "db/2020_sales"),
+        ("(a).b", "a/b"),
+        ("v:a.b[0]", r#"(b: (: v String("$.a.b[0]")))"#),
+    ]);
+    assert_eq!(condition("SELECT * FROM t left"), "PARSE_SYNTAX_ERROR");
+    assert_eq!(condition("SELECT 1 AS a-b"), "INVALID_IDENTIFIER");
+}
+
+#[test]
 fn long_lists_do_not_nest() {
     let Ok(Statement::Query(query)) = parse_statement(&["SELECT 1"; 10_000].join(" UNION ALL ")) else { panic!() };
     assert!(matches!(query.kind, RelationKind::SetOperation { inputs, .. } if inputs.len() == 10_000));

@@ -42,7 +42,7 @@ impl Analyzer<'_> {
             let is_left_over = |label: &Arc<str>| left_over.iter().any(|column| Arc::ptr_eq(&column.name, label));
             let ungrouped = mentions.bound.into_inner().into_iter().filter(|(_, label)| is_left_over(label));
             let mentions = Mentions { ungrouped: ungrouped.map(|(name, _)| name).collect(), ..Mentions::default() };
-            bound = binder.with_mentions(&mentions).bind_grouped(condition)?;
+            bound = self.retry(|| binder.with_mentions(&mentions).bind_grouped(condition))?;
         }
         self.typer.cast(bound, &DataType::Boolean).map_err(|error| errors::locate(&condition.origin, error))
     }

@@ -93,7 +93,7 @@ impl Analyzer<'_> {
         }
         // What makes no sense of the select items may still make sense of their input.
         let of_input = |error: Error| {
-            let retried = binder.in_clause(Clause::OrderBy, &[]).without_outer().bind_grouped(key);
+            let retried = self.retry(|| binder.in_clause(Clause::OrderBy, &[]).without_outer().bind_grouped(key));
             let is_ambiguous = *error.condition() == errors::AMBIGUOUS_REFERENCE;
             retried.map_err(|_| if is_ambiguous { errors::UNRESOLVED_COLUMN.error(error.message()) } else { error })
         };
