@@ -11,7 +11,6 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql.connect import functions as F
 from pyspark.sql.connect.observation import Observation
 from pyspark.sql.connect.window import Window
-from pyspark.sql.types import StructType
 
 
 @pytest.fixture
@@ -184,7 +183,7 @@ def test_html(spark):
 def test_a_column_belongs_to_its_dataframe(people):
     seniors = people.filter("id > 2").select("id", "name")
     pairs = people.join(seniors, people.id + 2 == seniors.id)
-    assert sorted(rows(pairs.select(people.id + 0, seniors.id))) == [(1, 3), (2, 4)]
+    assert sorted(rows(pairs.select(people.score, seniors.id)), key=str) == [(30.5, 3), (None, 4)]
     assert rows(people.select("name").filter(people.id == 2)) == [("Bo",)]
     with raises(AnalysisException, "AMBIGUOUS_COLUMN_REFERENCE"):
         people.join(people, people.id > people.id).collect()
@@ -265,16 +264,17 @@ def test_rows_become_columns_and_back(spark, people):
 
 
 def test_fields_are_matched_by_name(spark):
+    def schema(text):
+        return spark.createDataFrame([], text).schema
+
     first = spark.sql("SELECT named_struct('a', 1, 'b', 2) AS s, array(named_struct('x', 1)) AS l")
     second = spark.sql("SELECT array(named_struct('y', 'k', 'x', 2)) AS l, named_struct('b', 3, 'c', 4) AS s")
     assert rows(first.unionByName(second, True)) == [((1, 2, None), [(1, None)]), ((None, 3, 4), [(2, "k")])]
     with raises(AnalysisException, "FIELD_NOT_FOUND"):
         first.unionByName(second).collect()
-    assert rows(first.to(StructType.fromDDL("L array<struct<x:string>>, s struct<b:long>, z int"))) == [
-        ([("1",)], (2,), None)
-    ]
+    assert rows(first.to(schema("L array<struct<x:string>>, s struct<b:long>, z int"))) == [([("1",)], (2,), None)]
     with raises(AnalysisException, "INVALID_COLUMN_OR_FIELD_DATA_TYPE"):
-        first.to(StructType.fromDDL("s int")).collect()
+        first.to(schema("s int")).collect()
 
 
 def test_fields_are_edited(spark):

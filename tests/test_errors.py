@@ -9,7 +9,6 @@ from pyspark.errors import (
     ArithmeticException,
     NumberFormatException,
     ParseException,
-    PySparkException,
 )
 from pyspark.errors.exceptions.connect import SparkException
 from pyspark.sql.connect import functions as F

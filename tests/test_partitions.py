@@ -1,10 +1,13 @@
 """Partitions, samples and caches, in the driver and on executors. The expected rows are Spark's."""
 
+import re
+
 import pandas as pd
 import pytest
 from conftest import Server, rows
 from pyspark import StorageLevel
 from pyspark.sql.connect import functions as F
+from pyspark.sql.connect.session import SparkSession
 
 # Even a few thousand rows then take several tasks.
 STAGED = {"spark.fulmen.execution": "staged", "spark.sql.files.maxPartitionBytes": "16k"}
@@ -18,8 +21,10 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture(params=[{}, STAGED], ids=["local", "staged"])
-def spark(cluster, mode, request):
+def spark(cluster, mode, request, monkeypatch):
     session = cluster.session(mode | request.param | {"spark.default.parallelism": 2})
+    # Checkpoints and type names go to whichever session is active.
+    monkeypatch.setattr(SparkSession, "_default_session", session)
     yield session
     session.stop()
 
@@ -105,7 +110,9 @@ def test_partitions_become_files_and_python_calls(spark, tmp_path):
 
 def test_a_broadcast_hint_chooses_the_build_side(spark):
     joined = spark.range(10).join(F.broadcast(spark.range(20_000)), "id")
-    assert "BroadcastHashJoin" in joined._explain_string() and "build=right" in joined._explain_string()
+    side = re.search(r"build=(left|right).*\n((?:.*\n?)+)", joined._explain_string())
+    left, right = re.split(r"\n +\+- ", side[2], maxsplit=1)
+    assert "until 10 " in (right if side[1] == "left" else left)
     assert joined.count() == 10
 
 

@@ -31,15 +31,15 @@ pub fn hash_of(value: impl Hash) -> u64 {
 
 #[derive(Default)]
 pub struct Fingerprinter {
-    /// A timestamp in this range is the query's current time, and equals any other query's.
-    now: Option<RangeInclusive<i64>>,
+    /// A timestamp in one of these ranges is some analysis's current time, and equals any other's.
+    now: Vec<RangeInclusive<i64>>,
     columns: HashMap<ColumnId, u64>,
     ctes: HashMap<CteId, Rows>,
 }
 
 impl Fingerprinter {
-    pub fn at(now: RangeInclusive<i64>) -> Self {
-        Self { now: Some(now), ..Self::default() }
+    pub fn at(now: Vec<RangeInclusive<i64>>) -> Self {
+        Self { now, ..Self::default() }
     }
 
     pub fn fingerprint(mut self, plan: &Plan) -> Fingerprint {
@@ -156,8 +156,7 @@ impl Fingerprinter {
         let detail = match &expr.kind {
             ExprKind::Column(id, _) => return self.column(*id),
             ExprKind::Literal(Value::Integer(micros))
-                if expr.data_type == DataType::Timestamp
-                    && self.now.as_ref().is_some_and(|now| now.contains(micros)) =>
+                if expr.data_type == DataType::Timestamp && self.now.iter().any(|now| now.contains(micros)) =>
             {
                 0
             }

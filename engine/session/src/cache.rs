@@ -3,7 +3,8 @@
 //! An entry names what is cached by its fingerprint. The first query that holds such a part computes it, and that
 //! query and later ones read the stored rows in its place.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -22,6 +23,8 @@ use crate::{Query, Session};
 
 /// Counts the times that any session may have changed files.
 static WRITES: AtomicU64 = AtomicU64::new(0);
+
+const MAX_VIEW_TIMES: usize = 1000;
 
 /// How often a query that waits for another to fill an entry looks whether it was cancelled.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -64,7 +67,11 @@ impl StorageLevel {
 }
 
 #[derive(Default)]
-pub(crate) struct Cache(Mutex<Vec<Arc<Entry>>>);
+pub(crate) struct Cache {
+    entries: Mutex<Vec<Arc<Entry>>>,
+    /// When the latest views were analyzed, which fixed the current time in their plans.
+    view_times: Mutex<Arc<VecDeque<RangeInclusive<i64>>>>,
+}
 
 struct Entry {
     key: Key,
@@ -92,6 +99,7 @@ pub(crate) struct CacheView {
     entries: Vec<Arc<Entry>>,
     /// The time before the query was analyzed.
     began: i64,
+    view_times: Arc<VecDeque<RangeInclusive<i64>>>,
 }
 
 fn now_micros() -> i64 {
@@ -100,12 +108,26 @@ fn now_micros() -> i64 {
 
 impl Cache {
     pub fn is_used(&self) -> bool {
-        !self.0.lock().is_empty()
+        !self.entries.lock().is_empty()
     }
 
     /// Call this before the query is analyzed.
     pub fn view(&self) -> CacheView {
-        CacheView { entries: self.0.lock().clone(), began: now_micros() }
+        CacheView {
+            entries: self.entries.lock().clone(),
+            began: now_micros(),
+            view_times: self.view_times.lock().clone(),
+        }
+    }
+
+    /// Runs the analysis of a plan that a view will keep.
+    pub fn analyzing_view<T>(&self, analyze: impl FnOnce() -> T) -> T {
+        let (began, view) = (now_micros(), analyze());
+        let mut times = self.view_times.lock();
+        let times = Arc::make_mut(&mut times);
+        times.truncate(MAX_VIEW_TIMES - 1);
+        times.push_front(began..=now_micros());
+        view
     }
 }
 
@@ -113,7 +135,7 @@ impl Session {
     /// The first query that needs the rows computes them. What is cached already keeps its level.
     pub fn persist(&self, relation: &ast::Relation, level: StorageLevel) -> Result<()> {
         let key = self.cache_key(relation)?;
-        let mut entries = self.cache.0.lock();
+        let mut entries = self.cache.entries.lock();
         if (level.use_disk || level.use_memory) && entries.iter().all(|entry| entry.key != key) {
             entries.push(Arc::new(Entry { key, level, content: Mutex::default() }));
         }
@@ -128,18 +150,18 @@ impl Session {
 
     pub fn unpersist(&self, relation: &ast::Relation) -> Result<()> {
         let key = self.cache_key(relation)?;
-        self.cache.0.lock().retain(|entry| entry.key != key);
+        self.cache.entries.lock().retain(|entry| entry.key != key);
         self.note_change();
         Ok(())
     }
 
     pub fn storage_level(&self, relation: &ast::Relation) -> Result<Option<StorageLevel>> {
         let key = self.cache_key(relation)?;
-        Ok(self.cache.0.lock().iter().find(|entry| entry.key == key).map(|entry| entry.level))
+        Ok(self.cache.entries.lock().iter().find(|entry| entry.key == key).map(|entry| entry.level))
     }
 
     pub fn clear_cache(&self) {
-        self.cache.0.lock().clear();
+        self.cache.entries.lock().clear();
         self.note_change();
     }
 
@@ -168,7 +190,7 @@ impl Query {
     }
 
     fn fingerprinter(&self) -> Fingerprinter {
-        Fingerprinter::at(self.cache.began..=now_micros())
+        Fingerprinter::at(self.cache.view_times.iter().cloned().chain([self.cache.began..=now_micros()]).collect())
     }
 
     /// Puts stored rows in the place of the plan's cached parts. Without `fill`, those that are not computed yet

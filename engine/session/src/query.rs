@@ -79,6 +79,7 @@ impl Query {
             Node::Values { columns, rows: all } => {
                 Node::Values { columns, rows: all.iter().take(rows as usize).cloned().collect() }.into()
             }
+            Node::Stored(ref stored) if stored.store.rows() as u64 <= rows => self.plan,
             _ => Node::Limit { input: self.plan.into(), offset: 0, limit: Some(rows) }.into(),
         };
         self
@@ -91,6 +92,11 @@ impl Query {
             return Ok(futures::stream::iter([constant_batch(columns, rows)]).boxed());
         }
         self.read_caches(Some(cancel))?;
+        if let Node::Stored(stored) = &self.plan.node {
+            let (store, fields) = (stored.store.clone(), stored.fields());
+            let batches = (0..store.chunks()).map(move |chunk| store.read(chunk, &fields));
+            return drive(futures::stream::iter(batches), cancel.child_token());
+        }
         let context = self.context(cancel, false);
         self.optimize(&context)?.start(&context)
     }

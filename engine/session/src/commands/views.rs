@@ -19,8 +19,10 @@ use crate::{CURRENT_CATALOG, GLOBAL_NAMESPACE, Session};
 impl Session {
     /// Defines a view as a DataFrame does: the names in `relation` keep the meaning that they have now.
     pub fn create_view(&self, name: &str, relation: &ast::Relation, global: bool, replace: bool) -> Result<()> {
-        let context = self.context(&CancellationToken::new());
-        context.put_view(&Address { global, name: context.normal(name) }, context.fixed_view(relation)?, replace)
+        self.cache.analyzing_view(|| {
+            let context = self.context(&CancellationToken::new());
+            context.put_view(&Address { global, name: context.normal(name) }, context.fixed_view(relation)?, replace)
+        })
     }
 
     /// Drops a temporary view, and says whether it existed.
