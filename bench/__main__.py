@@ -1,8 +1,8 @@
 """Makes the data, runs Fulmen and the installed peers one after another, checks the answers and prints the times.
 
 The suites tpch and tpcds are derived from TPC-H and TPC-DS, and not comparable with official TPC results. The suite
-functions times each family of built-in functions, and pyspark times Python functions and the client, on ten million
-rows for each unit of scale.
+functions times each family of built-in functions, files each format, and pyspark Python functions and the client, on
+ten million rows for each unit of scale.
 """
 
 import argparse
@@ -12,12 +12,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bench import chart, engines, functions, queries, report, workloads
+from bench import chart, engines, files, functions, queries, report, workloads
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("FULMEN_BIN_DIR", ROOT / "target" / "release")) / "fulmen"
 # The suites over the table of events, and the peers that can run them.
-OWN_SUITES = {"functions": ["spark", "duckdb", "sail"], "pyspark": ["spark", "sail"]}
+OWN_SUITES = {"functions": ["spark", "duckdb"], "files": ["spark", "duckdb"], "pyspark": ["spark", "sail"]}
 OTHER_MODES = {
     "lightning": "spark.dataproc.lightningEngine.runtime=default",
     "standard": "spark.dataproc.engine=default",
@@ -58,9 +58,16 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def data_folder(arguments: argparse.Namespace) -> Path:
+    data = "events" if arguments.suite in OWN_SUITES else arguments.suite
+    return Path(arguments.data or ROOT / "data" / f"{data}-{arguments.scale:g}").resolve()
+
+
 def find_queries(arguments: argparse.Namespace, engine: str) -> dict[str, str]:
     if arguments.suite == "functions":
         found = functions.queries_for(engine)
+    elif arguments.suite == "files":
+        found = files.queries_for(engine, data_folder(arguments))
     elif arguments.suite == "pyspark":
         found = {name: name for name in workloads.WORKLOADS}
     else:
@@ -74,20 +81,22 @@ def find_queries(arguments: argparse.Namespace, engine: str) -> dict[str, str]:
 
 
 def find_tables(arguments: argparse.Namespace) -> dict[str, str]:
-    data = "events" if arguments.suite in OWN_SUITES else arguments.suite
-    folder = arguments.data or ROOT / "data" / f"{data}-{arguments.scale:g}"
-    if not any(folder.glob("[!.]*")):
-        command = ["datagen", data, f"--scale={arguments.scale}", "--out", str(folder)]
-        if data == "events":
-            folder.mkdir(parents=True, exist_ok=True)
-            command = [
-                "sql",
-                "-e",
-                f"INSERT OVERWRITE DIRECTORY 'events' USING parquet {functions.events_sql(arguments.scale)}",
-            ]
-        subprocess.run([BINARY, *command], cwd=folder if data == "events" else None, check=True)
+    folder = data_folder(arguments)
+
+    def fulmen(*command: str) -> None:
+        subprocess.run([BINARY, *command], check=True, stdout=subprocess.DEVNULL)
+
+    if arguments.suite in OWN_SUITES and not (folder / "events").exists():
+        target = files.literal(folder / "events", "fulmen")
+        fulmen(
+            "sql", "-e", f"INSERT OVERWRITE DIRECTORY {target} USING parquet {functions.events_sql(arguments.scale)}"
+        )
+    elif not any(folder.glob("[!.]*")):
+        fulmen("datagen", arguments.suite, f"--scale={arguments.scale}", f"--out={folder}")
+    if arguments.suite == "files":
+        fulmen("sql", f"--tables={folder}", "-e", files.inputs_sql(folder))
     # Reading every file first spares the first engine a cold page cache.
-    for file in filter(Path.is_file, folder.rglob("*.parquet")):
+    for file in filter(Path.is_file, folder.rglob("*")):
         with file.open("rb") as stream:
             while stream.read(1 << 24):
                 pass

@@ -128,7 +128,7 @@ def main() -> None:
             if not sql:
                 raise NotImplementedError("it has no such function")
             start = time.perf_counter()
-            rows = run(sql)
+            rows = [run(statement) for statement in sql.split(";\n")][-1]
             answer = {"seconds": time.perf_counter() - start, "rows": rows}
         except Exception as error:
             answer = {"error": str(error).strip().partition("\n")[0][:200] or repr(error)}

@@ -47,8 +47,8 @@ def test_answers_may_differ_only_in_order_and_rounding():
     assert not same_rows([[1, 2]], [[1]])
 
 
-def test_the_function_and_pyspark_suites_run_and_agree_with_duckdb(tmp_path):
-    for suite, peers in [("functions", ["duckdb"]), ("pyspark", [])]:
+def test_the_suites_over_events_run_and_agree_with_duckdb(tmp_path):
+    for suite, peers in [("functions", ["duckdb"]), ("files", ["duckdb"]), ("pyspark", [])]:
         done = subprocess.run(
             [sys.executable, "-m", "bench", suite, "--scale", "0.0005", "--data", tmp_path, "--peers", *peers],
             cwd=ROOT,
