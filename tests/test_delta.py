@@ -29,7 +29,7 @@ def save(frame, path, mode="append", by=None, **options):
 
 
 def theirs(path, **options):
-    return sorted((tuple(row.values()) for row in DeltaTable(path, **options).to_pyarrow_table().to_pylist()))
+    return sorted(tuple(row.values()) for row in DeltaTable(path, **options).to_pyarrow_table().to_pylist())
 
 
 def edit_log(path, version, *actions):

@@ -142,7 +142,7 @@ def overwrite_cut_short(spark, store, path, start, at, cut):
     count = itertools.count()
     store.fault = lambda method, path: cut() if next(count) >= at else None
     try:
-        numbers(spark, start, start + 8).write.parquet(path, "overwrite", "part")
+        numbers(spark, start, start + 8).coalesce(1).write.parquet(path, "overwrite", "part")
     except PySparkException:
         return False
     finally:
@@ -150,10 +150,17 @@ def overwrite_cut_short(spark, store, path, start, at, cut):
     return True
 
 
+def reset(spark, store, path):
+    """Writes the rows 0 to 7, and returns how many requests that took."""
+    store.requests.clear()
+    assert overwrite_cut_short(spark, store, path, 0, 0, lambda: None)
+    return len(store.requests)
+
+
 def test_a_store_that_fails_at_any_request_keeps_the_old_rows_or_the_new(spark, store, bucket):
     path, held = f"gs://{bucket}/t", list(range(8))
-    numbers(spark, 0, 8).write.parquet(path, partitionBy="part")
-    for at in range(32):
+    reset(spark, store, path)
+    for at in range(reset(spark, store, path)):
         new = list(range(100 * (at + 1), 100 * (at + 1) + 8))
         finished = overwrite_cut_short(spark, store, path, new[0], at, lambda: 403)
         now = ids(spark, path)
@@ -162,16 +169,18 @@ def test_a_store_that_fails_at_any_request_keeps_the_old_rows_or_the_new(spark, 
         held = now
         # Every other job finds what the last one left.
         if at % 2:
-            numbers(spark, 0, 8).write.parquet(path, "overwrite", "part")
+            reset(spark, store, path)
             held = list(range(8))
-    assert finished
+    reset(spark, store, path)
     assert len(store.keys(bucket)) == 5
 
 
 def test_a_killed_driver_leaves_the_old_rows_or_the_new(start, spark, store, bucket):
     path, outcomes = f"s3a://{bucket}/t", set()
-    for at in random.Random(6).sample(range(21), 20):
-        numbers(spark, 0, 8).write.parquet(path, "overwrite", "part")
+    reset(spark, store, path)
+    requests = reset(spark, store, path)
+    for at in random.Random(6).sample(range(requests), min(requests, 20)):
+        reset(spark, store, path)
         victim = start(Server)
 
         def kill(process=victim.process):

@@ -152,6 +152,8 @@ def test_facts_about_files(server, tmp_path, mode):
     facts = (f"file:{file}".replace(" ", "%20"), file.name, file.stat().st_size, 0, file.stat().st_size)
     assert (row[0][:5], row[0].row_index) == (facts, 1)
     assert rows(table.where("_metadata.row_index = 1").sort("id")) == [(3, 0), (4, 1), (5, 2)]
+    named = table.select("_metadata", "_metadata.row_index", F.length("_metadata.file_name"), F.input_file_name())
+    assert named.columns == ["_metadata", "row_index", "length(_metadata.file_name)", "input_file_name()"]
     assert table.union(table).groupBy(F.input_file_name()).count().count() == 3
     assert rows(spark.range(1).select(F.input_file_name(), F.input_file_block_start())) == [("", -1)]
     with raises(AnalysisException, "MULTI_SOURCES_UNSUPPORTED_FOR_EXPRESSION"):

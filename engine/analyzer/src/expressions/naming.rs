@@ -89,9 +89,11 @@ impl Binder<'_> {
             _ => (expr, false),
         };
         let is_column = match &named.kind {
-            ExprKind::Column { name, plan_id } => match self.reference(name, *plan_id)? {
-                Some(found) => !cast || found.fields.is_empty(),
-                None => name.concat().eq_ignore_ascii_case("grouping__id") || !cast && self.is_variable(named),
+            ExprKind::Column { name, plan_id } => match self.reference(name, *plan_id) {
+                Ok(Some(found)) => !cast || found.fields.is_empty(),
+                _ if let Some(at) = self.analyzer.metadata_position(name) => !cast || at + 1 == name.len(),
+                Err(error) => return Err(error),
+                Ok(None) => name.concat().eq_ignore_ascii_case("grouping__id") || !cast && self.is_variable(named),
             },
             _ => true,
         };
@@ -140,6 +142,7 @@ impl Binder<'_> {
                         _ => column + &fields,
                     }
                 }
+                _ if let Some(at) = self.analyzer.metadata_position(name) => name[at..].join("."),
                 _ if let Some(text) = self.variable_text(name) => text,
                 _ => fulmen_functions::call_text(&name.join(".").replace("__", "_"), &[], false),
             },

@@ -111,9 +111,13 @@ impl FileFacts {
 }
 
 impl Analyzer<'_> {
+    pub fn metadata_position(&self, name: &[String]) -> Option<usize> {
+        name.iter().position(|part| self.matcher.same(part, METADATA))
+    }
+
     /// What a name that no column has means, if it is or lies in a table's `_metadata`; and its further parts.
     pub fn file_metadata<'n>(&self, name: &'n [String], scope: &Scope) -> Result<Option<(Expr, &'n [String])>> {
-        let Some(at) = name.iter().position(|part| self.matcher.same(part, METADATA)) else { return Ok(None) };
+        let Some(at) = self.metadata_position(name) else { return Ok(None) };
         let formats = self.files.formats.borrow();
         let source = |attribute: &Attribute| {
             let format = formats.get(&attribute.column.id)?;
