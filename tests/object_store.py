@@ -18,7 +18,7 @@ AUTHORIZATION = f"AWS4-HMAC-SHA256 Credential={ACCESS_KEY}/20240101/us-east-1/s3
 
 
 class ObjectStore:
-    """`requests` holds the method and path of each request. `fault(method, path)` may return a status to fail it with."""
+    """`requests` holds each request's method and path. `fault(method, path)` may return a status to fail it with."""
 
     def __init__(self):
         logging.getLogger("werkzeug").setLevel(logging.ERROR)

@@ -17,9 +17,11 @@ from pyspark.sql import functions as F
 EVERY_TYPE = """
     SELECT id, id % 2 = 0 AS bool, tinyint(id % 100) AS byte, smallint(-id) AS short, int(id * id) AS int,
         xxhash64(id) AS long, float(id / 3) AS float, id / 7 AS double, CAST(id / 8 AS DECIMAL(9, 2)) AS small,
-        CAST(xxhash64(id) AS DECIMAL(38, 18)) AS large, nullif(string(id % 5), '3') AS few, repeat(string(id), 9) AS many,
-        binary(string(id)) AS binary, date_add(DATE '0001-01-01', int(id) * 250) AS date,
-        timestamp_micros(id * 31234567890123 - 60000000000000000) AS instant, TIMESTAMP_NTZ '1500-01-01 01:02:03.4' AS local,
+        CAST(xxhash64(id) AS DECIMAL(38, 18)) AS large, nullif(string(id % 5), '3') AS few,
+        repeat(string(id), 9) AS many, binary(string(id)) AS binary,
+        date_add(DATE '0001-01-01', int(id) * 250) AS date,
+        timestamp_micros(id * 31234567890123 - 60000000000000000) AS instant,
+        TIMESTAMP_NTZ '1500-01-01 01:02:03.4' AS local,
         make_ym_interval(int(id)) AS months, make_dt_interval(int(id)) AS days,
         if(id % 3 = 0, NULL, array(named_struct('at', timestamp_seconds(id), 'n', nullif(id, 4)), NULL)) AS list,
         if(id % 4 = 0, NULL, map(timestamp_seconds(id), if(id % 5 = 0, array(), array(timestamp_seconds(-id))))) AS map
@@ -154,6 +156,8 @@ def test_facts_about_files(server, tmp_path, mode):
     assert rows(table.where("_metadata.row_index = 1").sort("id")) == [(3, 0), (4, 1), (5, 2)]
     named = table.select("_metadata", "_metadata.row_index", F.length("_metadata.file_name"), F.input_file_name())
     assert named.columns == ["_metadata", "row_index", "length(_metadata.file_name)", "input_file_name()"]
+    assert table.select("_metadata.*").columns == list(row[0].asDict())
+    assert rows(table.select(table.metadataColumn("_metadata").row_index).distinct().groupBy().count()) == [(2,)]
     assert table.union(table).groupBy(F.input_file_name()).count().count() == 3
     assert rows(spark.range(1).select(F.input_file_name(), F.input_file_block_start())) == [("", -1)]
     with raises(AnalysisException, "MULTI_SOURCES_UNSUPPORTED_FOR_EXPRESSION"):

@@ -63,7 +63,7 @@ impl Binder<'_> {
                 return Ok(expanded);
             }
         }
-        if self.reference(qualifier, None)?.is_none() {
+        if self.reference(qualifier, None)?.is_none() && self.analyzer.file_metadata(qualifier, self.scope)?.is_none() {
             return Err(
                 errors::STAR_EXPANSION.error(format!("There is no table or struct named {}.", quoted(qualifier)))
             );
