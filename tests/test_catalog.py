@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import Server, raises, rows
-from object_store import ObjectStore
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
@@ -249,24 +248,6 @@ def test_executors_write_and_read_tables(start):
         "INSERT INTO t SELECT id + 2, 'n', p FROM t",
     )
     assert table(spark, "t") == [(0, "d ", 0), (1, "d ", 1), (2, "n ", 0), (3, "n ", 1)]
-
-
-@pytest.mark.parametrize("scheme", ["s3a", "gs"])
-def test_drivers_share_a_warehouse_in_an_object_store(start, scheme):
-    store = ObjectStore()
-    try:
-        store.send("PUT", f"/shared-{scheme}")
-        conf = store.conf | {"spark.sql.warehouse.dir": f"{scheme}://shared-{scheme}/warehouse"}
-        options = [part for key, value in conf.items() for part in ("--conf", f"{key}={value}")]
-        first, second = (start(Server, *options).session() for _ in range(2))
-        run(first, "CREATE DATABASE d", "CREATE TABLE d.t PARTITIONED BY (p) AS SELECT 1 AS a, 'x/y' AS p")
-        run(second, "INSERT INTO d.t VALUES (2, 'z')", "ALTER TABLE d.t RENAME TO d.u")
-        run(first, "CREATE TABLE d.t AS SELECT 3 AS a")
-        assert (table(first, "d.u"), table(second, "d.t")) == ([(1, "x/y"), (2, "z")], [(3,)])
-        run(second, "DROP DATABASE d CASCADE")
-        assert all(key.startswith("warehouse/_fulmen-catalog/") for key in store.keys(f"shared-{scheme}"))
-    finally:
-        store.stop()
 
 
 def test_hive_text_tables(spark, warehouse):

@@ -192,3 +192,19 @@ def test_a_killed_driver_leaves_the_old_rows_or_the_new(start, spark, store, buc
         outcomes.add(tuple(ids(spark, path)))
         victim.process.kill()
     assert outcomes == {tuple(range(8)), tuple(range(100, 108))}
+
+
+@pytest.mark.parametrize("scheme", ["s3a", "gs"])
+def test_drivers_share_a_warehouse(start, store, bucket, scheme):
+    conf = store.conf | {"spark.sql.warehouse.dir": f"{scheme}://{bucket}/warehouse"}
+    options = [part for key, value in conf.items() for part in ("--conf", f"{key}={value}")]
+    first, second = (start(Server, *options).session() for _ in range(2))
+    first.sql("CREATE DATABASE d")
+    first.sql("CREATE TABLE d.t PARTITIONED BY (p) AS SELECT 1 AS a, 'x/y' AS p")
+    second.sql("INSERT INTO d.t VALUES (2, 'z')")
+    second.sql("ALTER TABLE d.t RENAME TO d.u")
+    first.sql("CREATE TABLE d.t AS SELECT 3 AS a")
+    assert sorted(rows(first.table("d.u"))) == [(1, "x/y"), (2, "z")]
+    assert rows(second.table("d.t")) == [(3,)]
+    second.sql("DROP DATABASE d CASCADE")
+    assert all(key.startswith("warehouse/_fulmen-catalog/") for key in store.keys(bucket))

@@ -67,9 +67,10 @@ impl StorePolicy {
             (T::Struct(from), T::Struct(to)) => {
                 from.len() == to.len() && from.iter().zip(&**to).all(|(a, b)| self.allows(&a.data_type, &b.data_type))
             }
-            (T::Null, _)
-            | (T::YearMonthInterval(..), T::YearMonthInterval(..))
-            | (T::DayTimeInterval(..), T::DayTimeInterval(..)) => true,
+            (T::Null, _) => true,
+            (T::YearMonthInterval(..), T::YearMonthInterval(..)) | (T::DayTimeInterval(..), T::DayTimeInterval(..)) => {
+                self == Self::Strict
+            }
             (T::Time(from), T::Time(to)) => self == Self::Ansi || from <= to,
             (T::Timestamp, T::Long) | (T::Long, T::Timestamp) => self == Self::Strict,
             _ if to.is_string() => !from.is_nested(),

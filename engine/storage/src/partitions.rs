@@ -19,7 +19,7 @@ const CONFLICTING_DIRECTORIES: Condition =
     Condition::new("CONFLICTING_DIRECTORY_STRUCTURES", "KD009", ErrorKind::Runtime);
 const CONFLICTING_NAMES: Condition = Condition::new("CONFLICTING_PARTITION_COLUMN_NAMES", "KD009", ErrorKind::Runtime);
 const INVALID_VALUE: Condition = Condition::new("INVALID_PARTITION_VALUE", "42846", ErrorKind::Runtime);
-const NULL_DIRECTORY: &str = "__HIVE_DEFAULT_PARTITION__";
+pub(crate) const NULL_DIRECTORY: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// A partition that a catalog knows.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -90,7 +90,7 @@ impl Parser<'_> {
             };
             return Ok(Describe::Function { name, extended });
         }
-        if !self.eat("TABLE")
+        if !self.eat_before_name(&["TABLE"])
             && (self.eat_before_name(&["QUERY"]) || self.at("(") || starts_query(&self.peek(), &self.ahead(1)))
         {
             return self.query().map(Describe::Query);

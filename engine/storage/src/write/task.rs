@@ -130,7 +130,12 @@ impl Task {
     fn add_directory(&mut self, key: &[u8], columns: &[ArrayRef], row: usize) -> Result<usize> {
         let text = |(cast, column): (&Evaluator, &ArrayRef)| {
             let texts = cast.evaluate(&[column.slice(row, 1)], 1)?;
-            Ok(texts.as_string_view().iter().flatten().find(|text| !text.is_empty()).map(str::to_owned))
+            Ok(texts
+                .as_string_view()
+                .iter()
+                .flatten()
+                .find(|text| !["", crate::partitions::NULL_DIRECTORY].contains(text))
+                .map(str::to_owned))
         };
         let values: Vec<_> = self.casts.iter().zip(columns).map(text).collect::<Result<_>>()?;
         let index = *self.by_values.entry(values.clone()).or_insert(self.directories.len());
