@@ -8,7 +8,7 @@ import pytest
 from conftest import Server, raises, rows
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
+from pyspark.sql.types import IntegerType, StructType
 from pyspark.storagelevel import StorageLevel
 
 
@@ -234,7 +234,7 @@ def test_show_create_table_makes_the_same_table(spark):
 
 
 def test_a_persistent_view_cannot_call_a_python_function(spark):
-    spark.udf.register("twice", lambda value: value * 2, "int")
+    spark.udf.register("twice", lambda value: value * 2, IntegerType())
     with raises(AnalysisException, "INVALID_TEMP_OBJ_REFERENCE"):
         spark.sql("CREATE VIEW v AS SELECT twice(1) AS a")
 
