@@ -78,12 +78,15 @@ fn csv_reads_what_it_writes_wherever_the_chunks_end() {
         let (sep, quote, escape) = [(",", "\"", "\\"), (",", "\"", "\""), ("<>", "þ", "\\")][round % 3];
         let spaces = [("ignoreLeadingWhiteSpace", "false"), ("ignoreTrailingWhiteSpace", "false"), ("nullValue", "-")];
         let options = options(&[&[("sep", sep), ("quote", quote), ("escape", escape)], &spaces[..]].concat());
+        // As in Spark, the default for an empty string has double quotes whatever the option `quote` is.
+        let empty = quote.repeat(2);
+        let writing = options.iter().chain([("emptyValue", empty.as_str())]).collect();
         let pieces = ["a", ",", "\"", "\\", "\n", " ", "þ", "<>", "a field that is longer than a block of the scanner"];
         let mut column = || -> ArrayRef {
             let values = (0..20).map(|_| random.random_bool(0.9).then(|| text(&mut random, &pieces, 5)));
             Arc::new(values.collect::<StringViewArray>())
         };
-        let (columns, writer, mut file) = ([column(), column()], csv::Writer::new(&options).unwrap(), String::new());
+        let (columns, writer, mut file) = ([column(), column()], csv::Writer::new(&writing).unwrap(), String::new());
         let cursors = columns.each_ref().map(|column| Cursor::new(column, &T::String).unwrap());
         for row in 0..20 {
             writer.write(&mut file, &cursors, row).unwrap();

@@ -133,7 +133,9 @@ fn to_text(call: Call) -> Result<Expr> {
         }
         _ => {}
     }
-    Ok(call.with([call.args[0].clone(), options_literal(&options)]).finish(name, T::String, Partial))
+    // XML cannot hold every name or character.
+    let behaviour = if name == "to_xml" { Failing } else { Partial };
+    Ok(nullable(call.with([call.args[0].clone(), options_literal(&options)]).finish(name, T::String, behaviour)))
 }
 
 /// A row without any text is null.
