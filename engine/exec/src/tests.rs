@@ -17,8 +17,8 @@ use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 
 use crate::memory::Pool;
-use crate::window::slide;
 use crate::{DefaultRuntime, Exec, QueryContext, execute};
+use fulmen_plan::kernels::slide;
 
 #[derive(Debug)]
 struct NoFunctions;

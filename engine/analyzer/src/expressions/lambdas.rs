@@ -6,7 +6,7 @@ use fulmen_common::{Condition, DataType, Error, Result};
 use fulmen_functions::higher_order::{Body, apply, values_before_lambdas};
 use fulmen_plan::{Column, Expr};
 
-use super::{Binder, string};
+use super::{Binder, Within, string};
 
 const DUPLICATE_PARAMETERS: Condition =
     Condition::new("INVALID_LAMBDA_FUNCTION_CALL.DUPLICATE_ARG_NAMES", "42K0D", Analysis);
@@ -82,7 +82,18 @@ impl Binder<'_> {
             if let Some(name) = self.analyzer.matcher.duplicate(names.iter().map(String::as_str)) {
                 return Err(DUPLICATE_PARAMETERS.error(format!("The lambda has two parameters named `{name}`.")));
             }
-            Binder { lambda: Some(&Parameters { names, columns, enclosing: self.lambda }), ..*self }.bind(body)
+            let parameters = Parameters { names, columns, enclosing: self.lambda };
+            let mut bound = Binder { lambda: Some(&parameters), ..*self }.bind(body)?;
+            // The body is out of reach once the lambda is closed, so computed grouping keys are replaced now.
+            if let Some(groups) = self.groups.filter(|_| self.within != Within::Aggregate) {
+                bound.rewrite(&mut |part| {
+                    if let Some(position) = groups.position(part).filter(|_| part.is_fallible()) {
+                        *part = groups.keys[position].column.expr();
+                    }
+                    Ok(())
+                })?;
+            }
+            Ok(bound)
         })
     }
 

@@ -146,6 +146,7 @@ impl<'a> Binder<'a> {
         };
         let (start, end) =
             (self.frame_bound(&frame.start, units, order_by)?, self.frame_bound(&frame.end, units, order_by)?);
+        let position = |bound| position(bound, order_by.first().is_some_and(|key| key.descending));
         if position(&start).zip(position(&end)).is_some_and(|(start, end)| start > end) {
             return Err(errors::FRAME_COMPARISON.error("The frame starts after it ends."));
         }
@@ -274,10 +275,14 @@ fn constant(distance: &Expr) -> Result<Value> {
 }
 
 /// Where a distance lies from the current row, roughly.
-fn position(bound: &FrameBound) -> Option<f64> {
+fn position(bound: &FrameBound, descending: bool) -> Option<f64> {
     let (value, sign) = match bound {
         FrameBound::Preceding(value) => (value, -1.0),
         FrameBound::Following(value) => (value, 1.0),
+        FrameBound::Calendar { months, days, micros, .. } => {
+            let later = (30.0 * f64::from(*months) + *days as f64) * MICROS_PER_DAY as f64 + *micros as f64;
+            return Some(if descending { -later } else { later });
+        }
         _ => return None,
     };
     match value {

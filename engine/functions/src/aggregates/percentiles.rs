@@ -54,10 +54,12 @@ pub fn register(registry: &mut Registry) {
 }
 
 fn percentile(call: Call, calls: &mut Calls, method: Method, descending: bool) -> Result<Expr> {
-    let mut call = call.expecting(&[SUMMABLE, ANY, INTEGRAL])?;
+    let value = if matches!(call.data_type(0), T::Time(_)) { ANY } else { SUMMABLE };
+    let mut call = call.expecting(&[value, ANY, INTEGRAL])?;
     let element = match call.data_type(0) {
         T::YearMonthInterval(..) => T::YearMonthInterval(YearMonthField::Year, YearMonthField::Month),
         T::DayTimeInterval(..) => T::DayTimeInterval(DayTimeField::Day, DayTimeField::Second),
+        time @ T::Time(_) => time.clone(),
         _ => T::Double,
     };
     let (fractions, result) = take_fractions(&mut call, element)?;

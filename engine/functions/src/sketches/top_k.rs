@@ -168,15 +168,6 @@ struct Tracking {
     of_sketches: bool,
 }
 
-impl Tracking {
-    fn absorb(&self, sketch: &mut Frequent, other: &Frequent) {
-        if sketch.max_slots == 0 {
-            sketch.max_slots = self.slots.unwrap_or(other.max_slots);
-        }
-        sketch.merge(other, &self.item);
-    }
-}
-
 impl Fold for Tracking {
     type State = Frequent;
 
@@ -200,19 +191,16 @@ impl Fold for Tracking {
     }
 
     fn merge(&self, sketch: &mut Frequent, later: Frequent) -> Result<()> {
-        if sketch.max_slots == 0 && self.slots.is_none_or(|slots| slots == later.max_slots) {
-            *sketch = later;
-        } else {
-            self.absorb(sketch, &later);
+        if sketch.max_slots == 0 {
+            sketch.max_slots = self.slots.unwrap_or(later.max_slots);
         }
+        sketch.merge(&later, &self.item);
         Ok(())
     }
 
     fn finish(&self, states: &[Frequent], output: Batch) -> Result<ArrayRef> {
         output.generate(|group| {
-            // Spark always ends by merging into a new sketch, which changes the order of equally frequent items.
-            let mut sketch = Frequent::default();
-            self.absorb(&mut sketch, &states[group]);
+            let mut sketch = states[group].clone();
             if sketch.max_slots == 0 {
                 sketch.max_slots = self.slots.unwrap_or(slots_for(DEFAULT_TRACKED.into()));
             }
