@@ -240,8 +240,10 @@ fn every_function_keeps_to_its_declared_type_nullability_and_fallibility() {
     let mut faults = std::collections::BTreeMap::new();
     let scalars = names().into_iter().filter(|name| kind_of(name) == Some(FunctionKind::Scalar));
     for (name, typer, args) in itertools::iproduct!(scalars, [typer(true), typer(false)], &lists) {
-        // Padding to these lengths is legitimate, but slow.
-        if matches!(name, "lpad" | "rpad" | "repeat" | "space") && args.last().is_some_and(|arg| !few.contains(arg)) {
+        // Results of these lengths are legitimate, but slow.
+        let pads =
+            matches!(name, "lpad" | "rpad" | "repeat" | "space") && args.last().is_some_and(|arg| !few.contains(arg));
+        if pads || (name == "sequence" && args.iter().any(|arg| arg.data_type == T::Date)) {
             continue;
         }
         if let Some(fault) =

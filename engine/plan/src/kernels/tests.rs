@@ -136,7 +136,9 @@ fn shortcuts_between_decimals_and_doubles_agree_with_text() {
         let real = decimal::to_f64(value, scale);
         assert_eq!(Ok(real), text.parse());
         assert_eq!(Ok(decimal::to_f32(value, scale)), text.parse());
-        assert_eq!(decimal::from_f64(real, to_scale), parse::decimal(&real.to_string()).unwrap().unscaled(to_scale));
+        let mut written = String::new();
+        super::text::write_float(&mut written, real).unwrap();
+        assert_eq!(decimal::from_f64(real, to_scale), parse::decimal(&written).unwrap().unscaled(to_scale));
         assert_eq!(
             decimal::shift(value, i32::from(to_scale) - i32::from(scale)),
             parse::decimal(&text).unwrap().unscaled(to_scale)
