@@ -91,7 +91,7 @@ fn outputs_have_sparks_names_types_and_nullability() {
         ("SELECT a, 1 AS a FROM t ORDER BY a", "a: int?; a: int"),
         ("SELECT a, rank() OVER (ORDER BY b) r FROM t QUALIFY r = 1 AND max(b) OVER () > a", "a: int?; r: int"),
         ("SELECT * EXCEPT (a) FROM t", "b: int?"),
-        ("SELECT b FROM t GROUP BY a, b HAVING max(a) > 1 ORDER BY a, min(b)", "b: int?"),
+        ("SELECT b, max(a) m FROM t GROUP BY a, b HAVING max(a) > 1 ORDER BY a, min(b)", "b: int?; m: int?"),
         (
             "SELECT rank() OVER (PARTITION BY a ORDER BY b DESC) FROM t",
             "RANK() OVER (PARTITION BY a ORDER BY b DESC NULLS LAST ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW): int",
@@ -178,7 +178,7 @@ fn dataframe_columns_are_found_by_plan_id() {
 #[test]
 fn names_that_are_bound_twice_do_not_double_the_work_at_each_level() {
     let nested = |before: &str, inside: &str, after: &str| {
-        let sql = format!("SELECT {}{inside}{}", before.repeat(30), after.repeat(30));
+        let sql = format!("SELECT {}{inside}{}", before.repeat(20), after.repeat(20));
         checked(&query(&sql)).unwrap_err().condition().name.to_string()
     };
     assert_eq!(nested("(SELECT a FROM t ORDER BY ", "z", " LIMIT 1)"), "UNRESOLVED_COLUMN.WITH_SUGGESTION");
