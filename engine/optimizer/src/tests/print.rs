@@ -92,6 +92,7 @@ fn describe(plan: &Plan) -> String {
         Node::Union { columns, .. } => format!("Union{}", list("", columns)),
         Node::With { id, .. } => format!("With shared#{}", id.0),
         Node::CteRef { id, .. } => format!("Read shared#{}{}", id.0, list("AS ", plan.output())),
+        Node::Stored(stored) => format!("Stored {} rows", stored.store.rows()),
         Node::Range { column, .. } => format!("Range {column}"),
         Node::Input { index, .. } => format!("Input {index}"),
     }
