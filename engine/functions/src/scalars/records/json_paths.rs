@@ -31,7 +31,11 @@ pub fn register(registry: &mut Registry) {
     registry.rule("json_tuple_fields", 2..=MANY, |call| {
         let call = call.expecting(&[TEXT])?;
         let fields = (0..call.args.len() - 1).map(|index| Field::new(format!("c{index}"), T::String, true)).collect();
-        Ok(call.finish("json_tuple_fields", T::Struct(fields), HandlesNulls { nullable: false, fallible: false }))
+        Ok(call.expecting(&[crate::coercion::STRING])?.finish(
+            "json_tuple_fields",
+            T::Struct(fields),
+            HandlesNulls { nullable: false, fallible: false },
+        ))
     });
     registry.kernel("json_tuple_fields", tuple);
 }
