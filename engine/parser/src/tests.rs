@@ -130,6 +130,11 @@ fn long_lists_do_not_nest() {
 
 #[test]
 fn nesting_is_bounded() {
+    // Trees are dropped by recursion, for which the servers' threads have this much room.
+    std::thread::Builder::new().stack_size(64 << 20).spawn(check_nesting).unwrap().join().unwrap();
+}
+
+fn check_nesting() {
     let forms = [
         ("(1 + ", ")"),
         ("", " + 1"),
