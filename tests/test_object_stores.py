@@ -38,7 +38,7 @@ def spark(server, store):
 
 
 def numbers(spark, start, stop, parts=4):
-    return spark.range(start, stop).selectExpr("id", "string(id) AS text", f"id % {parts} AS part")
+    return spark.range(start, stop).selectExpr("id", "string(id) AS text", f"id % {parts} AS part").coalesce(1)
 
 
 def ids(spark, path, kind="parquet"):
@@ -142,7 +142,7 @@ def overwrite_cut_short(spark, store, path, start, at, cut):
     count = itertools.count()
     store.fault = lambda method, path: cut() if next(count) >= at else None
     try:
-        numbers(spark, start, start + 8).coalesce(1).write.parquet(path, "overwrite", "part")
+        numbers(spark, start, start + 8).write.parquet(path, "overwrite", "part")
     except PySparkException:
         return False
     finally:

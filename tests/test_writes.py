@@ -154,8 +154,8 @@ def test_facts_about_files(server, tmp_path, mode):
     facts = (f"file:{file}".replace(" ", "%20"), file.name, file.stat().st_size, 0, file.stat().st_size)
     assert (row[0][:5], row[0].row_index) == (facts, 1)
     assert rows(table.where("_metadata.row_index = 1").sort("id")) == [(3, 0), (4, 1), (5, 2)]
-    named = table.select("_metadata", "_metadata.row_index", F.length("_metadata.file_name"), F.input_file_name())
-    assert named.columns == ["_metadata", "row_index", "length(_metadata.file_name)", "input_file_name()"]
+    named = table.select("_metadata.row_index", F.length("_metadata.file_name"), F.input_file_name(), "_metadata")
+    assert named.columns == ["row_index", "length(_metadata.file_name)", "input_file_name()", "_metadata"]
     assert table.select("_metadata.*").columns == list(row[0].asDict())
     assert rows(table.select(table.metadataColumn("_metadata").row_index).distinct().groupBy().count()) == [(2,)]
     assert table.union(table).groupBy(F.input_file_name()).count().count() == 3

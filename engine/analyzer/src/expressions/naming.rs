@@ -133,7 +133,9 @@ impl Binder<'_> {
                     let column = name[name.len() - found.fields.len() - 1].clone();
                     let fields = self.fields_text(found.attribute.column.expr(), found.fields)?;
                     match found.source {
-                        Source::Output if self.clause == Clause::Select => {
+                        Source::Output
+                            if self.clause == Clause::Select && self.analyzer.metadata_position(name).is_none() =>
+                        {
                             format!("lateralAliasReference({column}{fields})")
                         }
                         Source::Outer => {
