@@ -9,6 +9,7 @@ from pyspark.errors import (
     ArithmeticException,
     NumberFormatException,
     ParseException,
+    UnsupportedOperationException,
 )
 from pyspark.errors.exceptions.connect import SparkException
 from pyspark.sql.connect import functions as F
@@ -113,3 +114,11 @@ def test_a_schema_that_is_nested_too_deeply_is_refused(spark, tmp_path):
     with pytest.raises(Exception, match=r"deep\.parquet.*nested over 128 levels"):
         spark.read.parquet(str(path)).collect()
     assert spark.sql("SELECT 1").first()[0] == 1
+
+
+def test_bytes_that_are_not_text_never_become_other_text(spark):
+    spark.sql("SELECT unhex(hex(id + 127)) AS bytes FROM range(3)").createOrReplaceTempView("raw")
+    with raises(UnsupportedOperationException, "UNSUPPORTED_FEATURE", "not UTF-8"):
+        spark.sql("SELECT count(DISTINCT CAST(bytes AS STRING)) FROM raw").collect()
+    guarded = spark.sql("SELECT if(is_valid_utf8(bytes), CAST(bytes AS STRING), NULL), make_valid_utf8(bytes) FROM raw")
+    assert [tuple(row) for row in guarded.collect()] == [("\x7f", "\x7f"), (None, "\ufffd"), (None, "\ufffd")]

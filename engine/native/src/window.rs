@@ -10,10 +10,10 @@ use itertools::Itertools;
 
 use crate::aggregate::{Groups, accumulator};
 use crate::expr::Library;
-use crate::pipeline::{Flow, Reservation, Sink, Workers};
+use crate::pipeline::{Flow, Halt, Reservation, Sink, Workers};
 use crate::radix::{BLOCK_ROWS, Block, PARTITION_ROWS};
 use crate::simd::{collect, gather, positions, positions_of};
-use crate::sort::{Direction, concat_for_sorting, fields, rank_candidates, sort_rows};
+use crate::sort::{Direction, Field, concat_for_sorting, fields, rank_candidates, sort_rows};
 use crate::vector::{BATCH_ROWS, Batch, Codes, Flat, Layout, Vector};
 
 fn has_kernel(call: &WindowCall) -> bool {
@@ -44,7 +44,8 @@ pub fn run(
     workers: &Workers,
     sink: &dyn Sink,
 ) -> Flow {
-    let rows: usize = batches.iter().map(|batch| batch.rows).sum();
+    let batches = if window.rank_limit.is_some() { thinned(window, batches, passed, workers)? } else { batches };
+    let rows = count_rows(&batches);
     // A rank limit drops most rows before they are sorted, so partitioning them would not pay.
     if rows <= 4 * PARTITION_ROWS || window.partition_by.is_empty() || window.rank_limit.is_some() {
         let all = concat_for_sorting(batches, window.partition_by.len() + window.order_by.len(), memory, workers)?;
@@ -58,19 +59,59 @@ pub fn run(
     Block::run(&blocks, |rows| compute(window, rows, passed, &workers.alone()), workers, sink)
 }
 
+fn count_rows(batches: &[Batch]) -> usize {
+    batches.iter().map(|batch| batch.rows).sum()
+}
+
+/// The fields of the partition keys and then of the sort keys, and how many the former are.
+fn key_fields(window: &Window, keys: &[Vector], workers: &Workers) -> Flow<(Vec<Field>, usize)> {
+    let (partition_keys, sort_keys) = keys.split_at(window.partition_by.len());
+    let mut all = fields(partition_keys, std::iter::repeat(Direction::ASCENDING), workers)?;
+    let partition_fields = all.len();
+    all.extend(fields(sort_keys, window.order_by.iter().map(Direction::of), workers)?);
+    Ok((all, partition_fields))
+}
+
+/// Some rows, among which are all that can be within the rank limit.
+fn candidates(window: &Window, (partition, order): (&[Field], &[Field]), rows: usize) -> Option<Vec<u32>> {
+    rank_candidates(partition, order, rows, window.rank_limit?.min(rows as u64) as usize)
+}
+
+/// Drops rows that are beyond the rank limit even within their share of the input, a share to a thread, for as long as
+/// that drops most.
+fn thinned(window: &Window, batches: Vec<Batch>, passed: usize, workers: &Workers) -> Flow<Vec<Batch>> {
+    const SHARE_BATCHES: usize = 64;
+    let (keys, alone) = (passed..passed + window.partition_by.len() + window.order_by.len(), workers.alone());
+    let thin = |share: &[Batch]| {
+        let all = Batch::concat(share)?;
+        let (fields, partition_fields) =
+            key_fields(window, &all.columns[keys.clone()], &alone).map_err(Halt::into_error)?;
+        Ok(match candidates(window, fields.split_at(partition_fields), all.rows) {
+            Some(rows) => all.select(rows).compacted(),
+            None => all,
+        })
+    };
+    let (mut rest, mut kept) = (batches.into_iter(), Vec::new());
+    while rest.len() > SHARE_BATCHES {
+        let round: Vec<_> = rest.by_ref().take(SHARE_BATCHES * workers.threads()).collect();
+        let left = workers.map(round.chunks(SHARE_BATCHES), usize::MAX, thin)?;
+        let pays = count_rows(&left) * 2 < count_rows(&round);
+        kept.extend(left);
+        if !pays {
+            break;
+        }
+    }
+    kept.extend(rest);
+    Ok(kept)
+}
+
 /// The output for rows that are whole partitions.
 fn compute(window: &Window, mut all: Batch, passed: usize, workers: &Workers) -> Flow<Batch> {
     let mut args = all.columns.split_off(passed + window.partition_by.len() + window.order_by.len()).into_iter();
     let keys = all.columns.split_off(passed);
-    let (partition_keys, sort_keys) = keys.split_at(window.partition_by.len());
-    let mut all_fields = fields(partition_keys, std::iter::repeat(Direction::ASCENDING), workers)?;
-    let partition_fields = all_fields.len();
-    all_fields.extend(fields(sort_keys, window.order_by.iter().map(Direction::of), workers)?);
-    let (partition, order) = all_fields.split_at(partition_fields);
-    if let Some(rows) = window
-        .rank_limit
-        .and_then(|limit| rank_candidates(partition, order, all.rows, limit.min(all.rows as u64) as usize))
-    {
+    let sort_keys = &keys[window.partition_by.len()..];
+    let (mut all_fields, partition_fields) = key_fields(window, &keys, workers)?;
+    if let Some(rows) = candidates(window, all_fields.split_at(partition_fields), all.rows) {
         all_fields.iter_mut().for_each(|field| field.keep(&rows));
         all = all.select(rows);
     }

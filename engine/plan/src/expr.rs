@@ -366,6 +366,7 @@ impl Expr {
                     _ => true,
                 }
             }
+            ExprKind::Cast { input, .. } if input.data_type == DataType::Binary && self.data_type.is_string() => true,
             ExprKind::Cast { input, mode: EvalMode::Ansi, .. } => !always_casts(&input.data_type, &self.data_type),
             // Casts from and to intervals and variants are checked even with ANSI mode off.
             ExprKind::Cast { input, mode: EvalMode::Legacy, .. } => {

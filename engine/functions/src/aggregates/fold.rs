@@ -28,6 +28,15 @@ pub trait Fold: Send + Sync + 'static {
         None
     }
 
+    /// The states' own memory, if that is all there is to them. They are then passed on as it is.
+    fn plain_bytes(_states: &[Self::State]) -> Option<&[u8]> {
+        None
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self::State> {
+        postcard::from_bytes(bytes).map_err(Error::internal)
+    }
+
     /// The memory that a state points to.
     fn heap_bytes(_state: &Self::State) -> usize {
         0
@@ -103,7 +112,7 @@ impl<F: Fold> Groups for Folding<F> {
     fn merge(&mut self, states: &ArrayRef, groups: &[usize]) -> Result<()> {
         for (state, &group) in states.as_binary_view().iter().zip(groups) {
             if let Some(state) = state {
-                self.fold.merge(&mut self.states[group], postcard::from_bytes(state).map_err(Error::internal)?)?;
+                self.fold.merge(&mut self.states[group], F::decode(state)?)?;
             }
         }
         self.measure(groups.len());
@@ -112,6 +121,10 @@ impl<F: Fold> Groups for Folding<F> {
 
     fn state(&mut self) -> Result<ArrayRef> {
         let (mut states, mut bytes) = (BinaryViewBuilder::with_capacity(self.states.len()), Vec::new());
+        if let Some(plain) = F::plain_bytes(&self.states) {
+            plain.chunks(size_of::<F::State>()).for_each(|state| states.append_value(state));
+            return Ok(Arc::new(states.finish()));
+        }
         for state in &self.states {
             bytes.clear();
             bytes = postcard::to_extend(state, bytes).map_err(Error::internal)?;

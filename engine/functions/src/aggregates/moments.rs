@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
+use bytemuck::{Pod, Zeroable};
 use fulmen_common::{DataType as T, Result, settings};
 use fulmen_plan::kernels::Batch;
 use fulmen_plan::{AggregateFunction, Expr, Value};
@@ -89,7 +90,8 @@ impl Formula {
 }
 
 /// The count, the mean, and the sums of the second, third and fourth powers of the distances from it.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize, Pod, Zeroable)]
+#[repr(C)]
 struct Moments {
     n: f64,
     mean: f64,
@@ -103,6 +105,14 @@ struct Univariate<const HIGHER: bool>(Formula);
 
 impl<const HIGHER: bool> Fold for Univariate<HIGHER> {
     type State = Moments;
+
+    fn plain_bytes(states: &[Moments]) -> Option<&[u8]> {
+        Some(bytemuck::cast_slice(states))
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Moments> {
+        bytemuck::try_pod_read_unaligned(bytes).map_err(fulmen_common::Error::internal)
+    }
 
     fn update(&self, rows: Rows<Moments>) -> Result<()> {
         rows.each(|state, value: f64| {
@@ -172,7 +182,8 @@ impl<const HIGHER: bool> Fold for Univariate<HIGHER> {
 }
 
 /// Of the first argument, `y`, and the second, `x`: the count, the means, and the sums of products of the distances.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize, Pod, Zeroable)]
+#[repr(C)]
 struct Comoments {
     n: f64,
     y: f64,
@@ -186,6 +197,14 @@ struct Bivariate(Formula);
 
 impl Fold for Bivariate {
     type State = Comoments;
+
+    fn plain_bytes(states: &[Comoments]) -> Option<&[u8]> {
+        Some(bytemuck::cast_slice(states))
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Comoments> {
+        bytemuck::try_pod_read_unaligned(bytes).map_err(fulmen_common::Error::internal)
+    }
 
     fn update(&self, rows: Rows<Comoments>) -> Result<()> {
         rows.each(|state, (y, x): (f64, f64)| {

@@ -62,7 +62,8 @@ pub fn register(registry: &mut Registry) {
 
     registry.rule("is_valid_utf8", 1..=1, |call| check_utf8(call, "is_valid_utf8", T::Boolean, Partial));
     registry.kernel("is_valid_utf8", |call| call.map(|bytes: &[u8]| str::from_utf8(bytes).is_ok()));
-    registry.rule("make_valid_utf8", 1..=1, |call| call.expecting(&[STRING])?.take().map(|[text]| nullable(text)));
+    registry.rule("make_valid_utf8", 1..=1, |call| check_utf8(call, "make_valid_utf8", T::String, Partial));
+    registry.kernel("make_valid_utf8", |call| call.map(|bytes: &[u8]| String::from_utf8_lossy(bytes)));
     registry
         .rule("validate_utf8 try_validate_utf8", 1..=1, |call| check_utf8(call, "validate_utf8", T::String, Failing));
     registry.kernel("validate_utf8", |call| {

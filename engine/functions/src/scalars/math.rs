@@ -51,7 +51,7 @@ pub fn register(registry: &mut Registry) {
     ];
     for (name, asymptote, function) in logarithms {
         registry.function(name, (&[DOUBLE], T::Double), Partial, move |call| {
-            call.try_map(|x: f64| Ok(if x <= asymptote { None } else { Some(function(x)) }))
+            call.try_map(move |x: f64| Ok(if x <= asymptote { None } else { Some(function(x)) }))
         });
     }
     registry.rule("log", 1..=2, |call| match call.args.len() {

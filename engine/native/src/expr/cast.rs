@@ -1,4 +1,4 @@
-//! Casts between numbers that lose nothing.
+//! Casts between numbers that cannot overflow.
 
 use fulmen_common::DataType;
 
@@ -18,6 +18,13 @@ pub fn kernel(from: &DataType, to: &DataType) -> Option<Kernel> {
         }));
     }
     let (to_scale, to_bits) = scale_and_bits(to)?;
+    if from_scale > to_scale && to.is_decimal() {
+        let unit = 10i64.checked_pow((from_scale - to_scale).into())?;
+        // Half up, as a decimal is rounded.
+        let round = move |&value: &i64| (value + unit / 2 * value.signum()) / unit;
+        let fits = move |values: &[i64]| magnitude_bits(values) < (to_bits + bits_of(unit) - 1).min(i64::BITS - 1);
+        return Some(on_ints(move |values| fits(values).then(|| Values::Int(collect(values.iter().map(round))))));
+    }
     let factor = 10i64.checked_pow(to_scale.checked_sub(from_scale)?.into())?;
     if factor == 1 && from_bits < to_bits {
         return Some(Box::new(|operands| operands.first().cloned()));

@@ -37,6 +37,16 @@ impl From<Error> for Halt {
     }
 }
 
+impl Halt {
+    /// For work that feeds no sink, and so is never told that it has done enough.
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Failed(error) => error,
+            Self::Enough => Error::internal("Work without a sink was stopped."),
+        }
+    }
+}
+
 pub type Flow<T = ()> = Result<T, Halt>;
 
 /// One thread's part of an operator.

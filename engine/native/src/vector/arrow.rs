@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, GenericByteViewArray, NullArray, PrimitiveArray,
-    RecordBatch, RecordBatchOptions, StringViewArray, make_view,
+    RecordBatch, RecordBatchOptions, StringViewArray,
 };
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::{
@@ -15,6 +15,8 @@ use arrow::datatypes::{
 use bytes::Bytes;
 use fulmen_common::{Error, Result};
 use fulmen_plan::OrFulmen;
+use fulmen_plan::kernels::view_of;
+use simdutf8::basic::from_utf8;
 
 use super::{Batch, Flat, Span, Text, Values, Vector};
 use crate::simd::collect;
@@ -75,6 +77,17 @@ fn copy_text<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Values {
     Values::Text(Text { spans, bytes: Arc::new(bytes) })
 }
 
+/// Whether the values lie close together in UTF-8 text, and cut none of its characters. One check of all that text is
+/// far quicker than one of each value.
+fn is_one_utf8_text(text: &Text) -> bool {
+    let (start, end) =
+        text.spans.iter().fold((usize::MAX, 0), |(start, end), span| (start.min(span.start), end.max(span.end)));
+    let is_cut_well = |all: &str| {
+        text.spans.iter().all(|span| all.is_char_boundary(span.start - start) && all.is_char_boundary(span.end - start))
+    };
+    start <= end && end - start <= 4 * text.used_bytes() && from_utf8(&text.bytes[start..end]).is_ok_and(is_cut_well)
+}
+
 struct SharedBytes(Arc<Vec<u8>>);
 
 impl AsRef<[u8]> for SharedBytes {
@@ -89,9 +102,11 @@ impl Flat {
         if text.bytes.len() > i32::MAX as usize {
             return Err(Error::unsupported("over 2 GiB of strings in one batch"));
         }
-        let values = || text.iter().zip(&text.spans).enumerate().map(|(row, own)| self.is_valid(row).then_some(own));
-        let view = |(value, span): (&[u8], &Span)| make_view(value, 0, span.start as u32);
-        let views: Vec<_> = values().map(|value| value.map_or(0, view)).collect();
+        let view = |span: &Span| view_of(&text.bytes, span.start as u32, span.len() as u32);
+        let mut views = collect(text.spans.iter().map(view));
+        if let Some(valid) = &self.valid {
+            views.iter_mut().zip(valid).for_each(|(view, &valid)| *view *= u128::from(valid));
+        }
         let is_inline = text.spans.iter().all(|span| span.len() <= 12);
         let buffers: Vec<Buffer> =
             (!is_inline).then(|| Bytes::from_owner(SharedBytes(text.bytes.clone())).into()).into_iter().collect();
@@ -99,8 +114,9 @@ impl Flat {
             // SAFETY: each view was made from its own span of the one buffer.
             return Ok(Arc::new(unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, nulls(self)) }));
         }
-        let is_utf8 = |(value, _): (&[u8], _)| value.is_ascii() || simdutf8::basic::from_utf8(value).is_ok();
-        if !values().flatten().all(is_utf8) {
+        let is_utf8 =
+            |(row, value): (usize, &[u8])| value.is_ascii() || !self.is_valid(row) || from_utf8(value).is_ok();
+        if !is_one_utf8_text(text) && !text.iter().enumerate().all(is_utf8) {
             return Err(Error::unsupported("strings that are not UTF-8"));
         }
         // SAFETY: as above, and each value is UTF-8.

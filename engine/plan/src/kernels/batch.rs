@@ -27,7 +27,7 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// Applies `function` to each row that has no null among the arguments that it takes. Other rows give null.
     pub fn map<A: Arguments<'a>, O: Output>(&self, mut function: impl FnMut(A) -> O) -> Result<ArrayRef> {
-        self.try_map(|args| Ok(Some(function(args))))
+        self.try_map(move |args| Ok(Some(function(args))))
     }
 
     /// As [`Self::map`], for a function that may fail or give null.
@@ -36,10 +36,14 @@ impl<'a> Batch<'a> {
         mut function: impl FnMut(A) -> Result<Option<O>>,
     ) -> Result<ArrayRef> {
         let readers = A::readers(self)?;
-        self.generate(|row| A::get(&readers, row).map_or(Ok(None), &mut function))
+        self.generate(move |row| match A::get(&readers, row) {
+            Some(args) => function(args),
+            None => Ok(None),
+        })
     }
 
     /// Makes the result from a function of the row number.
+    #[inline]
     pub fn generate<O: Output>(&self, mut function: impl FnMut(usize) -> Result<Option<O>>) -> Result<ArrayRef> {
         let mut builder = O::builder(self.rows);
         for row in 0..self.rows {

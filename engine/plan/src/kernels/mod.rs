@@ -32,5 +32,5 @@ pub use digits::Digits;
 pub use errors::sum_overflow;
 pub use like::LikePattern;
 pub use slide::slide;
-pub use views::{Bytes, Slicer, Writer};
+pub use views::{Bytes, Slicer, Writer, view_of};
 pub use zone::Zone;

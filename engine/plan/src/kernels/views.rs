@@ -118,17 +118,26 @@ impl Writer {
         let mut any_long = false;
         let view = |ends: &[u32]| {
             let (start, length) = (ends[0], ends[1] - ends[0]);
-            let head = bytes[start as usize..].first_chunk().map_or(0, |&head| u128::from_le_bytes(head));
             any_long |= length as usize > MAX_INLINE;
-            if length as usize > MAX_INLINE {
-                return u128::from(length) | u128::from(head as u32) << 32 | u128::from(start) << 96;
-            }
-            u128::from(length) | (head & ((1 << (8 * length)) - 1)) << 32
+            view_of(&bytes, start, length)
         };
         let views = self.offsets.windows(2).map(view).collect();
         let buffers = if any_long { vec![Buffer::from_vec(bytes)] } else { Vec::new() };
         // SAFETY: each view is of bytes in the one buffer, and those of strings were validated above.
         Ok(unsafe { view_array(views, buffers, self.nulls.finish(), data_type.is_string()) })
+    }
+}
+
+/// The view of some of the bytes of an array's first buffer.
+#[inline(always)]
+pub fn view_of(bytes: &[u8], start: u32, length: u32) -> u128 {
+    let rest = &bytes[start as usize..];
+    match rest.first_chunk().map(|&head| u128::from_le_bytes(head)) {
+        None => make_view(&rest[..length as usize], 0, start),
+        Some(head) if length as usize > MAX_INLINE => {
+            u128::from(length) | u128::from(head as u32) << 32 | u128::from(start) << 96
+        }
+        Some(head) => u128::from(length) | (head & ((1 << (8 * length)) - 1)) << 32,
     }
 }
 

@@ -65,7 +65,7 @@ impl Zone {
     }
 
     /// Seconds east of UTC at an instant.
-    #[inline]
+    #[inline(always)]
     pub fn offset_at(self, seconds: i64) -> i64 {
         match self {
             Self::Fixed(offset, _) => offset,
@@ -82,7 +82,7 @@ impl Zone {
     }
 
     /// The local day of an instant, and the microseconds since that day's 00:00 on the clock.
-    #[inline]
+    #[inline(always)]
     pub fn split(self, micros: i64) -> (i64, i64) {
         let offset = self.offset_at(micros.div_euclid(MICROS_PER_SECOND));
         if let Some(local) = micros.checked_add(offset * MICROS_PER_SECOND) {
@@ -94,8 +94,17 @@ impl Zone {
 
     /// The instant of a local day and time; `None` on overflow. As in Java, a repeated time is the earlier one,
     /// and a skipped time moves forward by the gap.
-    #[inline]
+    #[inline(always)]
     pub fn instant(self, days: i64, time: i64) -> Option<i64> {
+        let shifted =
+            |offset: i64| days.checked_mul(MICROS_PER_DAY)?.checked_add(time.checked_sub(offset * MICROS_PER_SECOND)?);
+        match self {
+            Self::Fixed(offset, _) if let Some(micros) = shifted(offset) => Some(micros),
+            _ => self.instant_by_rules(days, time),
+        }
+    }
+
+    fn instant_by_rules(self, days: i64, time: i64) -> Option<i64> {
         let local = days.checked_mul(SECONDS_PER_DAY)?.checked_add(time.div_euclid(MICROS_PER_SECOND))?;
         let (before, after) = (self.offset_at(local - SECONDS_PER_DAY), self.offset_at(local + SECONDS_PER_DAY));
         let holds = |offset: i64| self.offset_at(local - offset) == offset;

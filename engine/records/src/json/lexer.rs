@@ -176,7 +176,7 @@ impl<'a> Lexer<'a> {
     }
 
     /// The first byte of the next token.
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {
             match self.byte()? {
@@ -289,7 +289,7 @@ impl<'a> Lexer<'a> {
         Ok(if self.at == whole_end { Token::Integer(text) } else { Token::Float(text) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self, quote: u8) -> Lexed<Quoted<'a>> {
         self.at += 1;
         let (start, mut has_escapes) = (self.at, false);
@@ -312,6 +312,7 @@ impl<'a> Lexer<'a> {
         if raw.len() > limit && quoted.to_text().encode_utf16().count() > limit { Err(Invalid) } else { Ok(quoted) }
     }
 
+    #[cold]
     fn skip_escape(&mut self) -> Lexed<()> {
         self.at += 1;
         let is_valid = match self.byte().ok_or(Invalid)? {
@@ -360,7 +361,7 @@ impl<'a> Lexer<'a> {
         is_next
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn name(&mut self) -> Lexed<Quoted<'a>> {
         let name = match self.peek().ok_or(Invalid)? {
             b'"' => self.string(b'"')?,
@@ -385,7 +386,7 @@ impl<'a> Lexer<'a> {
     }
 
     /// The name of the object's next field, whose value is to be read next.
-    #[inline]
+    #[inline(always)]
     pub fn key(&mut self) -> Lexed<Option<Quoted<'a>>> {
         if self.has_field()? { self.name().map(Some) } else { Ok(None) }
     }

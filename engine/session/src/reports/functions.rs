@@ -10,7 +10,31 @@ use crate::errors::{self, quoted};
 use crate::{CURRENT_CATALOG, Query};
 
 /// What the analyzer gives its meaning, so that the function library does not list it.
-const SYNTAX: &[&str] = &["between", "case", "cast", "collations", "grouping", "grouping_id", "range", "sql_keywords"];
+const SYNTAX: &[&str] = &[
+    "between",
+    "case",
+    "cast",
+    "collations",
+    "grouping",
+    "grouping_id",
+    "input_file_block_length",
+    "input_file_block_start",
+    "input_file_name",
+    "range",
+    "sql_keywords",
+];
+
+/// The parts of other functions, and those that only PySpark calls.
+const UNLISTED: &[&str] = &[
+    ".",
+    "array_binary_search",
+    "collect_top_k",
+    "ewm",
+    "json_tuple_fields",
+    "null_index",
+    "pandas_",
+    "variant_entries",
+];
 
 pub(crate) struct Listed {
     pub name: String,
@@ -45,8 +69,10 @@ impl Listed {
 
 impl Context<'_> {
     fn session_functions(&self) -> impl Iterator<Item = Listed> {
-        let built_in =
-            fulmen_functions::names().into_iter().filter(|name| !name.starts_with('.')).chain(SYNTAX.iter().copied());
+        let built_in = fulmen_functions::names()
+            .into_iter()
+            .filter(|name| !UNLISTED.iter().any(|start| name.starts_with(start)))
+            .chain(SYNTAX.iter().copied());
         let temporary = self
             .temporary_functions()
             .cloned()

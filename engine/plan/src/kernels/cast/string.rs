@@ -29,7 +29,10 @@ impl Cast<'_> {
             T::Decimal(_, scale) => {
                 batch.try_write(|value: i128, output| written(write_decimal(output, value, scale, is_legacy)))
             }
-            T::Binary => batch.write(|bytes: &[u8], output| output.push_str(&String::from_utf8_lossy(bytes))),
+            T::Binary => batch.try_map(|bytes: &[u8]| {
+                let refusal = "strings that are not UTF-8; make_valid_utf8 replaces the bytes that are not";
+                std::str::from_utf8(bytes).map(Some).map_err(|_| Error::unsupported(refusal))
+            }),
             _ => batch.write_rows(|row, output| {
                 let (value, style) =
                     (scalar::read(self.array, row)?, if is_legacy { Style::LegacyCast } else { Style::Cast });
