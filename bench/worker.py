@@ -57,6 +57,7 @@ def spark(setup: Setup) -> Run:
     half_of_memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     options = {
         "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.extraJavaOptions": "-Xss64m",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.memory": f"{half_of_memory >> 20}m",
         "spark.sql.autoBroadcastJoinThreshold": "64m",

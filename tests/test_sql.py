@@ -145,7 +145,7 @@ def test_settings_are_shared_by_sql_and_conf(spark):
     [
         ("spark.sql.ansi.enabled", "maybe", IllegalArgumentException, "INVALID_CONF_VALUE.TYPE_MISMATCH"),
         ("spark.sql.session.timeZone", "Mars/Olympus", IllegalArgumentException, "INVALID_CONF_VALUE.TIME_ZONE"),
-        ("spark.sql.mapKeyDedupPolicy", "LAST_WIN", UnsupportedOperationException, "UNSUPPORTED_FEATURE"),
+        ("spark.sql.charAsVarchar", "true", UnsupportedOperationException, "UNSUPPORTED_FEATURE"),
         ("spark.driver.memory", "1g", AnalysisException, "CANNOT_MODIFY_CONFIG"),
     ],
 )

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
-from conftest import Server, eventually, raises, rows
+from conftest import Server, raises, rows
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import functions as F
 
@@ -232,17 +232,26 @@ def test_a_killed_driver_leaves_the_old_rows_or_the_new(start, spark, tmp_path):
     assert tree(path) == ["_SUCCESS", "p=0/"]
 
 
-def test_a_task_that_is_run_again_adds_no_rows(start, tmp_path):
-    cluster, path = start(Server, "--executors", 2), tmp_path / "t"
+@pytest.mark.parametrize("seed", range(20))
+def test_an_overwrite_that_loses_an_executor_writes_each_row_once(start, tmp_path, seed):
+    cluster, path, seeded = start(Server, "--executors", 2), tmp_path / "t", random.Random(seed)
     spark = cluster.session({"spark.fulmen.execution": "staged", "spark.sql.files.maxPartitionBytes": "1m"})
+    numbers(spark, 0, 10).write.parquet(str(path), partitionBy="p")
+    victim, point, written = seeded.choice(cluster.executor_pids), seeded.randrange(1, 100), threading.Event()
 
     def kill_an_executor():
-        eventually(lambda: list(path.glob("_temporary-*/*")))
-        os.kill(cluster.executor_pids[0], signal.SIGKILL)
+        while not written.wait(0.001) and sum(len(files) for _, _, files in os.walk(path)) < 4 + point:
+            pass
+        os.kill(victim, signal.SIGKILL)
 
     killer = threading.Thread(target=kill_an_executor)
     killer.start()
-    numbers(spark, 0, 2_000_000).write.option("maxRecordsPerFile", 20_000).parquet(str(path), partitionBy="p")
-    killer.join()
-    assert rows(spark.read.parquet(str(path)).selectExpr("count(*)", "sum(id)")) == [(2_000_000, sum(range(2_000_000)))]
+    try:
+        numbers(spark, 10, 1_000_000).write.option("maxRecordsPerFile", 8000).parquet(str(path), "overwrite", "p")
+    finally:
+        written.set()
+        killer.join()
+    assert rows(spark.read.parquet(str(path)).selectExpr("count(*)", "sum(id)")) == [
+        (999_990, sum(range(10, 1_000_000)))
+    ]
     assert sorted(os.listdir(path)) == ["_SUCCESS", "p=0", "p=1", "p=2"]

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::RecordBatch;
-use fulmen_common::settings::{BROADCAST_THRESHOLD, ENGINE, INSTRUCTION_SET, RUNTIME, THREADS, WAREHOUSE};
+use fulmen_common::settings::{BROADCAST_THRESHOLD, ENGINE, INSTRUCTION_SET, RUNTIME, THREADS, TIME_ZONE, WAREHOUSE};
 use fulmen_common::{Field, Result, Settings};
 use fulmen_plan::Value;
 use fulmen_plan::kernels::Zone;
@@ -45,6 +45,7 @@ pub struct Engine {
 pub struct Answer {
     pub fields: Vec<Field>,
     batches: Vec<RecordBatch>,
+    zone: Zone,
 }
 
 impl Engine {
@@ -62,7 +63,8 @@ impl Engine {
         let (session, sql, cancel) = (self.session.clone(), sql.to_owned(), CancellationToken::new());
         TOKIO.block_on(off_thread(move || {
             let query = session.sql(&sql, &cancel)?.into_query();
-            Ok(Answer { fields: query.fields(), batches: query.collect(&cancel)? })
+            let zone = Zone::named(session.settings().text(&TIME_ZONE))?;
+            Ok(Answer { zone, fields: query.fields(), batches: query.collect(&cancel)? })
         }))
     }
 }
@@ -79,7 +81,7 @@ impl Answer {
         {
             Value::Null => "NULL".to_owned(),
             value => {
-                Text { value: &value, data_type: &field.data_type, zone: Zone::UTC, style: Style::Cast }.to_string()
+                Text { value: &value, data_type: &field.data_type, zone: self.zone, style: Style::Cast }.to_string()
             }
         };
         let rows = self.batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use fulmen_common::{Error, Result};
 use fulmen_exec::{DefaultRuntime, Exec, QueryContext};
 use fulmen_native::NativeExec;
-use fulmen_plan::{Apply, Node, NodeId, Operation, Plan};
+use fulmen_plan::python::PythonCall;
+use fulmen_plan::{Apply, Expr, Node, NodeId, Operation, Plan, SortKey};
 
 use crate::placement::{Placement, Runtime};
 
@@ -16,6 +17,13 @@ const UNPROFILED: NodeId = NodeId(u32::MAX);
 pub fn lower(plan: &Plan, inputs: &[Exec], context: &Arc<QueryContext>) -> Result<Exec> {
     let placement = Placement::of(plan, context.settings.mode());
     Lowering { inputs, context, default: DefaultRuntime::new(context.clone()) }.lower(plan, &placement)
+}
+
+/// The order in which a Python function must be given its rows.
+fn python_order(call: &PythonCall, args: &[Expr]) -> Vec<SortKey> {
+    let directions = std::iter::repeat_n(&(false, true), call.group_keys.unwrap_or(0)).chain(&call.order);
+    let key = |(expr, &(descending, nulls_first)): (&Expr, _)| SortKey { expr: expr.clone(), descending, nulls_first };
+    args.iter().zip(directions).map(key).collect()
 }
 
 struct Lowering<'a> {
@@ -38,6 +46,14 @@ impl Lowering<'_> {
                 let anchor = self.lower(input, &placement.children[0])?;
                 let (step, context) = (recursion.step.clone(), self.context.clone());
                 return self.default.recurse(plan, anchor, Arc::new(move |level| lower(&step, &[level], &context)));
+            }
+            // The sort is added only now, so that stages keep it beside the function, and either runtime can run it.
+            Node::Apply(Apply { input, operation: Operation::Python(call), args, .. })
+                if let keys = python_order(call, args)
+                    && !keys.is_empty() =>
+            {
+                let sorted = Plan { id: UNPROFILED, ..Node::Sort { input: input.clone(), keys, limit: None }.into() };
+                vec![self.lower(&sorted, &Placement::of(&sorted, self.context.settings.mode()))?]
             }
             Node::With { id, definition, body } => {
                 let exec = self.lower(definition, &placement.children[0])?;

@@ -172,7 +172,7 @@ async fn bytes_that_views_no_longer_show_are_not_written_even_when_nested() {
     let texts = fixture.batch(0..50_000).column(1).clone();
     let (Arrow::Struct(fields), Arrow::List(field)) = (to_arrow(&element), to_arrow(&list)) else { panic!() };
     let structs = Arc::new(StructArray::new(fields, vec![texts.clone()], None));
-    let lists = Arc::new(ListArray::new(field, OffsetBuffer::from_lengths([1; 50_000]), structs, None));
+    let lists = Arc::new(ListArray::new(field, OffsetBuffer::from_lengths(vec![1; 50_000]), structs, None));
     fixture.columns = vec![fixture.columns[1].clone(), Column::new("list", list, true)];
     let batch = RecordBatch::try_new(to_schema(&fixture.columns), vec![texts, lists]).unwrap().slice(30_000, 3);
 

@@ -16,7 +16,7 @@ use arrow::datatypes::SchemaRef;
 use fulmen_common::{DataType, Error, Field, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::python::{PythonCall, PythonShape, PythonValues};
-use fulmen_plan::{Apply, Column, Expr, OrFulmen, SortKey};
+use fulmen_plan::{Apply, Column, Expr, OrFulmen};
 use fulmen_python::Task;
 use futures::{StreamExt, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
@@ -25,7 +25,6 @@ use self::stream::Streaming;
 use crate::QueryContext;
 use crate::operator::{Batches, new_batch, pipe};
 use crate::relation::{Relation, scratch_column};
-use crate::sort::sort;
 
 /// Fewer rows than this are not shared between workers.
 const FEW_ROWS: usize = 64;
@@ -48,6 +47,7 @@ impl Layout {
     }
 }
 
+/// The input is sorted by the call's keys.
 pub(crate) fn python(input: Relation, call: &PythonCall, node: &Apply, output: Vec<Column>) -> Result<Relation> {
     let kept = if call.keeps_input() { input.columns.clone() } else { Vec::new() };
     let (context, layout) = (input.context.clone(), Layout { kept: kept.len(), output: to_schema(&output) });
@@ -74,19 +74,14 @@ pub(crate) fn python(input: Relation, call: &PythonCall, node: &Apply, output: V
     Ok(input.then(exec, output))
 }
 
-/// The `kept` columns, the group's keys, the function's arguments, and the group's number, sorted into groups.
+/// The `kept` columns, the group's keys, the function's arguments, and the group's number.
 fn arguments(input: Relation, call: &PythonCall, args: &[Expr], kept: Vec<Column>) -> Result<Relation> {
     let computed: Vec<_> = args.iter().map(|arg| scratch_column(arg.data_type.clone())).collect();
     let exprs: Vec<_> = kept.iter().map(Column::expr).chain(args.iter().cloned()).collect();
     let input = input.project(&exprs, [&kept[..], &computed[..]].concat())?;
     let Some(count) = call.group_keys else { return Ok(input) };
     let (keys, own) = (&computed[..count], &computed[count + call.order.len()..]);
-    let directions = std::iter::repeat_n(&(false, true), count).chain(&call.order);
-    let key =
-        |(column, &(descending, nulls_first)): (&Column, _)| SortKey { expr: column.expr(), descending, nulls_first };
-    let order: Vec<_> = computed.iter().zip(directions).map(key).collect();
-    let sorted = if order.is_empty() { input.gather() } else { sort(input, &order, None)? };
-    let (numbered, number) = groups::numbered(sorted, keys)?;
+    let (numbered, number) = groups::numbered(input.gather(), keys)?;
     numbered.select([&kept[..], keys, own, &[number]].concat())
 }
 

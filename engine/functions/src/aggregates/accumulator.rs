@@ -149,7 +149,10 @@ impl Running {
     }
 
     fn results(&self) -> fn(&mut dyn Groups) -> Result<ArrayRef> {
-        if self.recipe.form == Some(Form::Partial) { |groups| groups.state() } else { |groups| groups.results() }
+        match self.recipe.form {
+            Some(Form::Partial) => |groups| arrow::compute::cast(&groups.state()?, &Arrow::BinaryView).or_fulmen(),
+            _ => |groups| groups.results(),
+        }
     }
 
     /// Gives up some groups, and returns their part of `all`.

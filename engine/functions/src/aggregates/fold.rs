@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder};
+use arrow::array::{ArrayRef, AsArray, BinaryViewBuilder, FixedSizeBinaryArray};
 use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::kernels::{Arguments, Batch, slide};
 use serde::Serialize;
@@ -110,21 +110,24 @@ impl<F: Fold> Groups for Folding<F> {
     }
 
     fn merge(&mut self, states: &ArrayRef, groups: &[usize]) -> Result<()> {
-        for (state, &group) in states.as_binary_view().iter().zip(groups) {
-            if let Some(state) = state {
-                self.fold.merge(&mut self.states[group], F::decode(state)?)?;
-            }
+        let merge = |(state, &group): (Option<&[u8]>, &usize)| {
+            state.map_or(Ok(()), |state| self.fold.merge(&mut self.states[group], F::decode(state)?))
+        };
+        match states.as_fixed_size_binary_opt() {
+            Some(plain) => plain.iter().zip(groups).try_for_each(merge)?,
+            None => states.as_binary_view().iter().zip(groups).try_for_each(merge)?,
         }
         self.measure(groups.len());
         Ok(())
     }
 
     fn state(&mut self) -> Result<ArrayRef> {
-        let (mut states, mut bytes) = (BinaryViewBuilder::with_capacity(self.states.len()), Vec::new());
+        // Unlike views, these move with their rows, and so stay in cache when those are partitioned.
         if let Some(plain) = F::plain_bytes(&self.states) {
-            plain.chunks(size_of::<F::State>()).for_each(|state| states.append_value(state));
-            return Ok(Arc::new(states.finish()));
+            let states = FixedSizeBinaryArray::try_new(size_of::<F::State>() as i32, plain.into(), None);
+            return Ok(Arc::new(states.map_err(Error::internal)?));
         }
+        let (mut states, mut bytes) = (BinaryViewBuilder::with_capacity(self.states.len()), Vec::new());
         for state in &self.states {
             bytes.clear();
             bytes = postcard::to_extend(state, bytes).map_err(Error::internal)?;

@@ -268,6 +268,11 @@ fn groups_that_are_build_rows_need_no_table_of_their_own() {
     let sql = "SELECT s_customer, name, count(DISTINCT quantity) n FROM sales JOIN customers ON s_customer = customer
                GROUP BY 1, 2";
     assert_snapshot!(with("form_group_joins", sql), @r"
+    Project s_customer, name, count AS n
+      Aggregate Count(DISTINCT quantity) AS count BY s_customer, name PER BUILD ROW
+        Inner join, build Right ON s_customer = customer
+          Scan sales s_customer, quantity
+          Scan customers customer, name
     ");
 }
 

@@ -8,6 +8,7 @@ use arrow::compute::interleave;
 use arrow::row::{RowConverter, SortField};
 use fulmen_common::{Condition, DataType, Error, ErrorKind, Field, Result, Settings, settings};
 use fulmen_plan::arrow_types::to_arrow;
+use fulmen_plan::compact::compact;
 use fulmen_plan::eval::Evaluator;
 use fulmen_plan::{Column, EvalMode, Expr, ExprKind, FunctionLibrary, OrFulmen, WriteTarget};
 
@@ -153,7 +154,7 @@ impl Task {
         let columns: Vec<Vec<&dyn Array>> = (0..files.target.data_fields).map(pieces).collect();
         let work = |directory: &mut Directory| {
             for rows in std::mem::take(&mut directory.waiting).chunks(BATCH_ROWS) {
-                let arrays = columns.iter().map(|pieces| interleave(pieces, rows).map(compact));
+                let arrays = columns.iter().map(|pieces| interleave(pieces, rows).and_then(compact));
                 let arrays = arrays.collect::<Result<_, _>>().or_fulmen()?;
                 directory.write(RecordBatch::try_new(batches[0].schema(), arrays).or_fulmen()?, files)?;
             }
@@ -250,14 +251,5 @@ impl Directory {
 
     fn buffered_bytes(&self) -> usize {
         size_of_val(&self.waiting[..]) + self.open.as_ref().map_or(0, |(writer, _)| writer.buffered_bytes())
-    }
-}
-
-/// Stops a partition's few strings from keeping the buffers of all alive.
-fn compact(array: ArrayRef) -> ArrayRef {
-    match (array.as_string_view_opt(), array.as_binary_view_opt()) {
-        (Some(strings), _) => Arc::new(strings.gc()),
-        (_, Some(binaries)) => Arc::new(binaries.gc()),
-        _ => array,
     }
 }
