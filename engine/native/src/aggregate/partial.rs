@@ -97,7 +97,9 @@ impl Partial {
             self.ungrouped.push(keys);
             return if self.rows >= BLOCK_ROWS { self.flush(grouping) } else { Ok(()) };
         }
-        if self.table.is_hashed() && self.groups() >= self.next_trial { self.judge(grouping) } else { Ok(()) }
+        // The table of calls that depend on order ends with its morsel anyway, and their states are dear to hand over.
+        let is_on_trial = self.table.is_hashed() && !grouping.is_order_sensitive;
+        if is_on_trial && self.groups() >= self.next_trial { self.judge(grouping) } else { Ok(()) }
     }
 
     fn accumulate(&mut self, ids: Option<&[u32]>, rows: usize, inputs: &[CallInput]) -> Result<()> {
@@ -134,7 +136,7 @@ impl Partial {
         if all_groups < MOST_HASHED_GROUPS.min(rows_per_thread / 3.0) {
             return Ok(());
         }
-        let is_futile = groups > 0.7 * rows && !self.is_rising() && !grouping.has_first && !grouping.is_order_sensitive;
+        let is_futile = groups > 0.7 * rows && !self.is_rising() && !grouping.has_first;
         self.flush(grouping)?;
         self.ungrouped_rows_left = if is_futile { UNGROUPED_ROWS } else { 0 };
         Ok(())
