@@ -67,21 +67,24 @@ Examples:
     Datagen(datagen::Datagen),
 }
 
+/// The server binaries start this program under their own names.
 pub fn main() -> ExitCode {
-    exit_code(match Fulmen::parse().command {
-        Command::Sql(sql) => block_on(sql.run()),
-        Command::Serve(serve) => block_on(serve.run()),
-        Command::Submit(submit) => block_on(submit.run()),
-        Command::Datagen(datagen) => block_on(datagen.run()),
+    exit_code(match std::env::args_os().next().unwrap_or_default().to_str() {
+        Some("fulmen-driver") => block_on(serve::Driver::parse().run()),
+        Some("fulmen-executor") => block_on(executor::Executor::parse().run()),
+        _ => Fulmen::parse().command.run(),
     })
 }
 
-pub fn driver_main() -> ExitCode {
-    exit_code(block_on(serve::Driver::parse().run()))
-}
-
-pub fn executor_main() -> ExitCode {
-    exit_code(block_on(executor::Executor::parse().run()))
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Sql(sql) => block_on(sql.run()),
+            Self::Serve(serve) => block_on(serve.run()),
+            Self::Submit(submit) => block_on(submit.run()),
+            Self::Datagen(datagen) => block_on(datagen.run()),
+        }
+    }
 }
 
 fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {

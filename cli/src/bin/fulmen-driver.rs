@@ -1,3 +1,6 @@
+#[path = "../launcher.rs"]
+mod launcher;
+
 fn main() -> std::process::ExitCode {
-    fulmen::driver_main()
+    launcher::become_fulmen(env!("CARGO_BIN_NAME"))
 }
