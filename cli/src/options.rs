@@ -45,6 +45,7 @@ impl SessionOptions {
     pub async fn open(&self, stages: Option<Arc<dyn StageRunner>>) -> Result<Arc<Session>> {
         let settings = self.conf.settings()?;
         fulmen_exec::memory::init(settings.number(&DRIVER_MEMORY));
+        fulmen_exec::spill::init(&settings);
         let session = Session::new(settings, stages)?;
         for (name, path) in self.table_paths()? {
             let session = session.clone();

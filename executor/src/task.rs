@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::execution::memory_pool::MemoryPool;
 use fulmen_common::settings::EXECUTOR_MEMORY;
 use fulmen_common::{Result, Settings};
 use fulmen_exec::QueryContext;
@@ -17,12 +16,13 @@ use tokio_util::sync::CancellationToken;
 pub(crate) struct Resources {
     pub store: Arc<Store>,
     fetcher: Arc<Fetcher>,
-    memory: Arc<dyn MemoryPool>,
 }
 
 impl Resources {
     pub fn new(settings: &Settings, store: Arc<Store>, fetcher: Arc<Fetcher>) -> Self {
-        Self { store, fetcher, memory: fulmen_exec::memory::init(settings.number(&EXECUTOR_MEMORY)) }
+        fulmen_exec::memory::init(settings.number(&EXECUTOR_MEMORY));
+        fulmen_exec::spill::init(settings);
+        Self { store, fetcher }
     }
 
     pub async fn run(
@@ -34,7 +34,6 @@ impl Resources {
     ) -> Result<(MapOutput, Written)> {
         let Task { plan, inputs, partitioning, settings, profiled } = Task::decode(&task)?;
         let context = Arc::new(QueryContext {
-            memory: self.memory.clone(),
             threads: 1,
             profile: profiled.then(Arc::default),
             cancel,

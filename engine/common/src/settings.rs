@@ -79,9 +79,19 @@ settings! {
     INSTRUCTION_SET: "spark.fulmen.native.instructionSet", Kind::OneOf(&["auto", "avx512", "avx2", "portable"]), "auto",
         "The widest vector instructions that the native runtime may use.";
     DRIVER_MEMORY: "spark.driver.memory", Kind::Bytes, "0",
-        "The driver's memory pool, read at start-up; 0 sizes it from the host or its cgroup.";
+        "The driver's memory limit, read at start-up; 0 sizes it from the host or its cgroup.";
     EXECUTOR_MEMORY: "spark.executor.memory", Kind::Bytes, "0",
-        "An executor's memory pool, read at start-up; 0 sizes it from the host or its cgroup.";
+        "An executor's memory limit, read at start-up; 0 sizes it from the host or its cgroup.";
+    QUERY_MEMORY: "spark.fulmen.memory.queryLimit", Kind::Bytes, "0",
+        "The memory beyond which a query, or each of its tasks, spills even if the pool has more; 0 means its fair share.";
+    LOCAL_DIR: "spark.local.dir", Kind::Text, "",
+        "Comma-separated folders for spill files, read at start-up; by default the temporary folder.";
+    SPILL_COMPRESS: "spark.shuffle.spill.compress", Kind::Boolean, "false",
+        "Spill files are compressed with LZ4, which trades processor time for disk.";
+    SPILL_LIMIT: "spark.fulmen.spill.maxBytes", Kind::Bytes, "0",
+        "The most that a query, or each of its tasks, may write to spill files before it fails; 0 means no limit.";
+    MAX_RESULT_SIZE: "spark.driver.maxResultSize", Kind::Bytes, "1g",
+        "The largest result that a query may return to a client; 0 means no limit.";
     ANSI: "spark.sql.ansi.enabled", Kind::Boolean, "true",
         "Overflow, division by zero and invalid casts raise errors instead of giving null or wrapping.";
     DECIMAL_PRECISION_LOSS: "spark.sql.decimalOperations.allowPrecisionLoss", Kind::Boolean, "true",

@@ -22,6 +22,7 @@ mod runtime_filter;
 mod scan;
 mod sort;
 mod sources;
+pub mod spill;
 #[cfg(test)]
 mod tests;
 mod unnest;

@@ -34,7 +34,7 @@ impl FunctionLibrary for NoFunctions {
 }
 
 fn context(megabytes: usize) -> QueryContext {
-    let memory = Arc::new(Pool::new(megabytes << 20));
+    let memory = Arc::new(Pool::new(megabytes << 20)).view(None, Arc::default());
     QueryContext {
         memory,
         threads: 2,

@@ -27,6 +27,15 @@ pub trait FunctionLibrary: Debug + Send + Sync {
 pub trait FrameKernel: Send + Sync {
     /// A value for each frame. Neither end of the frames moves back.
     fn over_frames(&self, args: &[ArrayRef], frames: &[Range<usize>]) -> Result<ArrayRef>;
+
+    /// As [`Self::over_frames`], with one more row before the row `gap`. That stands for many, by their `state`.
+    fn over_frames_with_gap(
+        &self,
+        args: &[ArrayRef],
+        gap: usize,
+        state: &ArrayRef,
+        frames: &[Range<usize>],
+    ) -> Result<ArrayRef>;
 }
 
 pub trait ScalarKernel: Debug + Send + Sync {

@@ -1,28 +1,22 @@
 //! Rows that a process holds as Arrow batches: local data, caches and what an operator must read twice.
 
 use std::fmt;
-use std::fs::File;
-use std::io::Write;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt64Array};
-use arrow::compute::take;
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
-use datafusion::common::utils::memory::RecordBatchMemoryCounter;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
-use fulmen_common::{Condition, Error, ErrorKind, Field, Result};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
+use fulmen_common::{Field, Result};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::column::next_id;
-use crate::compact::compact;
+use crate::compact::detach;
+use crate::scratch::{Block, ScratchFile};
 use crate::{Column, Node, OrFulmen, Plan, ScanColumn};
-
-const SPILL_FAILED: Condition = Condition::new("SPILL_FAILED", "58030", ErrorKind::Execution);
 
 pub const CHUNK_ROWS: usize = 8192;
 
@@ -58,7 +52,7 @@ struct Chunk {
 
 enum Place {
     Memory(RecordBatch),
-    Disk(Arc<File>, Range<u64>),
+    Disk(Arc<ScratchFile>, Block),
 }
 
 impl Stored {
@@ -112,12 +106,7 @@ impl RowStore {
     pub fn read(&self, chunk: usize, columns: &[usize]) -> Result<RecordBatch> {
         match &self.chunks[chunk].place {
             Place::Memory(batch) => batch.project(columns).or_fulmen(),
-            Place::Disk(file, range) => {
-                let mut bytes = vec![0; (range.end - range.start) as usize];
-                file.read_exact_at(&mut bytes, range.start).map_err(spill_failed)?;
-                let mut reader = StreamReader::try_new(&bytes[..], Some(columns.to_vec())).or_fulmen()?;
-                reader.next().ok_or_else(|| Error::internal("A spilled chunk is empty"))?.or_fulmen()
-            }
+            Place::Disk(file, block) => file.read_columns(block, columns),
         }
     }
 
@@ -126,72 +115,53 @@ impl RowStore {
     }
 }
 
-/// Keeps rows in memory while the pool is less than half full, and the rest in a nameless temporary file.
+/// Keeps rows in memory while the pool allows, and the rest in a nameless file.
 pub struct RowStoreWriter {
     schema: SchemaRef,
     chunks: Vec<Chunk>,
     /// `None` to keep nothing in memory.
-    pool: Option<(Arc<dyn MemoryPool>, MemoryReservation)>,
-    /// Batches may share buffers, which must count once.
-    counter: RecordBatchMemoryCounter,
-    file: Option<(Arc<File>, u64)>,
+    memory: Option<MemoryReservation>,
+    file: Option<Arc<ScratchFile>>,
 }
 
 impl RowStoreWriter {
     pub fn new(schema: SchemaRef, pool: Option<&Arc<dyn MemoryPool>>) -> Self {
-        let pool = pool.map(|pool| (pool.clone(), MemoryConsumer::new("stored rows").register(pool)));
-        Self { schema, chunks: Vec::new(), pool, counter: RecordBatchMemoryCounter::new(), file: None }
+        let memory = pool.map(|pool| MemoryConsumer::new("stored rows").with_can_spill(true).register(pool));
+        Self { schema, chunks: Vec::new(), memory, file: None }
     }
 
     /// The batch's columns match the schema by position. Returns the chunks that hold its rows.
     pub fn push(&mut self, batch: &RecordBatch) -> Result<Range<usize>> {
         let first = self.chunks.len();
         for start in (0..batch.num_rows()).step_by(CHUNK_ROWS) {
-            let rows = CHUNK_ROWS.min(batch.num_rows() - start);
-            // A slice of a nested column would keep all its elements.
-            let part = |column: &ArrayRef| match column.data_type().is_nested() && rows < batch.num_rows() {
-                true => take(column, &UInt64Array::from_iter_values(start as u64..(start + rows) as u64), None),
-                false => Ok(column.slice(start, rows)),
-            };
-            let columns = batch.columns().iter().map(|column| part(column).and_then(compact));
-            let columns = columns.collect::<Result<_, _>>().or_fulmen()?;
+            let (_, columns, rows) = batch.slice(start, CHUNK_ROWS.min(batch.num_rows() - start)).into_parts();
             let options = RecordBatchOptions::new().with_row_count(Some(rows));
             let chunk = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).or_fulmen()?;
-            let chunk = self.keep(chunk)?;
+            let chunk = self.keep(&chunk)?;
             self.chunks.push(chunk);
         }
         Ok(first..self.chunks.len())
     }
 
-    fn keep(&mut self, batch: RecordBatch) -> Result<Chunk> {
+    fn keep(&mut self, batch: &RecordBatch) -> Result<Chunk> {
         let rows = batch.num_rows();
-        // The counter knows buffers by address, which it can trust only while all that it has seen are held.
-        if let (Some((pool, memory)), None) = (&self.pool, &self.file) {
-            let bytes = self.counter.count_batch(&batch);
-            let crowds =
-                matches!(pool.memory_limit(), MemoryLimit::Finite(limit) if pool.reserved() + bytes > limit / 2);
-            if !crowds && memory.try_grow(bytes).is_ok() {
+        if let (Some(memory), None) = (&self.memory, &self.file) {
+            let (batch, bytes) = detach(batch).or_fulmen()?;
+            if memory.try_grow(bytes).is_ok() {
                 return Ok(Chunk { rows, bytes, place: Place::Memory(batch) });
             }
         }
-        let (file, length) = match &mut self.file {
+        let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert((Arc::new(tempfile::tempfile().map_err(spill_failed)?), 0)),
+            none => none.insert(Arc::new(ScratchFile::create(false)?)),
         };
-        let bytes = encode(&self.schema, &[batch]).or_fulmen()?;
-        (&**file).write_all(&bytes).map_err(spill_failed)?;
-        let start = std::mem::replace(length, *length + bytes.len() as u64);
-        Ok(Chunk { rows, bytes: bytes.len(), place: Place::Disk(file.clone(), start..*length) })
+        let block = file.write(batch)?;
+        Ok(Chunk { rows, bytes: block.bytes(), place: Place::Disk(file.clone(), block) })
     }
 
     pub fn finish(self) -> RowStore {
-        let memory = self.pool.map(|(_, memory)| memory);
-        RowStore { identity: next_id(), schema: self.schema, chunks: self.chunks, _memory: memory }
+        RowStore { identity: next_id(), schema: self.schema, chunks: self.chunks, _memory: self.memory }
     }
-}
-
-fn spill_failed(error: std::io::Error) -> Error {
-    SPILL_FAILED.error(format!("Cannot use a temporary file in {}: {error}.", std::env::temp_dir().display()))
 }
 
 fn encode(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Vec<u8>, ArrowError> {

@@ -33,6 +33,7 @@ pub fn explain_logical(plan: &Plan) -> String {
 pub struct Explainer<'a> {
     context: Option<&'a QueryContext>,
     profile: Option<BTreeMap<NodeId, NodeProfile>>,
+    spills: BTreeMap<NodeId, u64>,
     columns: Numbers,
     ctes: Numbers,
     filters: Numbers,
@@ -51,7 +52,8 @@ impl Numbers {
 impl<'a> Explainer<'a> {
     pub fn new(context: &'a QueryContext) -> Self {
         let profile = context.profile.as_ref().map(|profile| profile.snapshot());
-        Self { context: Some(context), profile, ..Self::default() }
+        let spills = context.profile.as_ref().map(|profile| profile.spills()).unwrap_or_default();
+        Self { context: Some(context), profile, spills, ..Self::default() }
     }
 
     pub fn tree(&mut self, plan: &Plan) -> String {
@@ -92,6 +94,7 @@ impl<'a> Explainer<'a> {
         if let Some(profile) = &self.profile {
             let work = profile.get(&plan.id).copied().unwrap_or_default();
             notes.push(format!("rows={}, time={:.1?}", work.rows, Duration::from_nanos(work.nanos)));
+            notes.extend(self.spills.get(&plan.id).map(|bytes| format!("spilled={:.1} MB", *bytes as f64 / 1e6)));
         }
         notes
     }

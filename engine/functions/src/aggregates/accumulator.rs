@@ -238,6 +238,19 @@ impl FrameKernel for Sliding {
         let each = Running::of_rows(&self.0, args, None)?;
         each.groups.over_frames(frames).unwrap_or_else(|| Err(Error::internal("An aggregate cannot slide")))
     }
+
+    fn over_frames_with_gap(
+        &self,
+        args: &[ArrayRef],
+        gap: usize,
+        state: &ArrayRef,
+        frames: &[Range<usize>],
+    ) -> Result<ArrayRef> {
+        let mut each = Running::new(&self.0, args[0].len() + 1);
+        each.add(args, &Vec::from_iter((0..=args[0].len()).filter(|&group| group != gap)), None)?;
+        each.groups.merge(state, &[gap])?;
+        each.groups.over_frames(frames).unwrap_or_else(|| Err(Error::internal("An aggregate cannot slide")))
+    }
 }
 
 /// Equal only to itself.
