@@ -27,6 +27,8 @@ pub enum Kind {
     Integer {
         minimum: i64,
     },
+    /// A number that is not negative, and may have a fraction.
+    Factor,
     /// A count of bytes with an optional `k`, `m`, `g` or `t`.
     Bytes,
     /// A count of milliseconds, or of the unit `s`, `m`, `h` or `d` that follows it.
@@ -215,7 +217,27 @@ settings! {
     SHUFFLE_COMPRESS: "spark.shuffle.compress", Kind::Boolean, "true",
         "Shuffle blocks are compressed with LZ4, which trades processor time for disk and network.";
     BROADCAST_THRESHOLD: "spark.sql.autoBroadcastJoinThreshold", Kind::Bytes, "10m",
-        "The largest join side that is copied to every task; -1 turns that off.";
+        "The largest join side that is copied to every executor; -1 turns that off. Unless set, a larger one is too if that is cheaper than a shuffle.";
+    ADAPTIVE: "spark.sql.adaptive.enabled", Kind::Boolean, "true",
+        "Each stage is planned from the real sizes of those that it reads, instead of from estimates.";
+    ADAPTIVE_BROADCAST_THRESHOLD: "spark.sql.adaptive.autoBroadcastJoinThreshold", Kind::Bytes, "10m",
+        "If set, it replaces `spark.sql.autoBroadcastJoinThreshold` for stages that adapt; -1 turns broadcasts off.";
+    ADVISORY_PARTITION_BYTES: "spark.sql.adaptive.advisoryPartitionSizeInBytes", Kind::Bytes, "64m",
+        "How much of a shuffle one task should read; unless set, at most half of `spark.sql.files.maxPartitionBytes`.";
+    COALESCE_PARTITIONS: "spark.sql.adaptive.coalescePartitions.enabled", Kind::Boolean, "true",
+        "One task reads several small partitions of a shuffle.";
+    INITIAL_PARTITIONS: "spark.sql.adaptive.coalescePartitions.initialPartitionNum", Kind::Integer { minimum: 1 }, "200",
+        "If set, it replaces `spark.sql.shuffle.partitions` for shuffles that are coalesced.";
+    MIN_PARTITION_BYTES: "spark.sql.adaptive.coalescePartitions.minPartitionSize", Kind::Bytes, "1m",
+        "The least of a shuffle that a task reads to keep a core busy; unless set, at most 1/64 of the advisory size.";
+    PARALLELISM_FIRST: "spark.sql.adaptive.coalescePartitions.parallelismFirst", Kind::Boolean, "true",
+        "Tasks read less than the advisory size when cores would otherwise be idle.";
+    SKEW_JOIN: "spark.sql.adaptive.skewJoin.enabled", Kind::Boolean, "true",
+        "A skewed partition of a join's side is split among several tasks.";
+    SKEW_FACTOR: "spark.sql.adaptive.skewJoin.skewedPartitionFactor", Kind::Factor, "5.0",
+        "A skewed partition is more than this many times the size of the median one.";
+    SKEW_BYTES: "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes", Kind::Bytes, "256m",
+        "A skewed partition is also larger than this.";
     MAX_PARTITION_BYTES: "spark.sql.files.maxPartitionBytes", Kind::Bytes, "128m",
         "The most file bytes that one task reads.";
     OPEN_COST: "spark.sql.files.openCostInBytes", Kind::Bytes, "4m",
@@ -289,6 +311,15 @@ impl Settings {
         parse_bytes(self.text(setting)).unwrap_or_default()
     }
 
+    pub fn factor(&self, setting: &Setting) -> f64 {
+        self.text(setting).parse().unwrap_or_default()
+    }
+
+    /// As [`Self::number`], but not the table's default.
+    pub fn given(&self, setting: &Setting) -> Option<i64> {
+        self.values.contains_key(setting.key).then(|| self.number(setting))
+    }
+
     pub fn duration(&self, setting: &Setting) -> Duration {
         parse_duration(self.text(setting)).unwrap_or_default()
     }
@@ -310,8 +341,7 @@ impl Settings {
 
     /// Whether a shuffle that was given no count has its small partitions merged.
     pub fn merges_small_partitions(&self) -> bool {
-        let keys = ["spark.sql.adaptive.enabled", "spark.sql.adaptive.coalescePartitions.enabled"];
-        keys.iter().all(|key| self.get(key).is_none_or(|value| !value.trim().eq_ignore_ascii_case("false")))
+        self.flag(&ADAPTIVE) && self.flag(&COALESCE_PARTITIONS)
     }
 
     pub fn threads(&self) -> usize {
@@ -333,6 +363,8 @@ impl Kind {
             Self::Boolean => Self::OneOf(&["true", "false"]).objection(value),
             Self::Integer { minimum } => (!value.parse::<i64>().is_ok_and(|number| number >= minimum))
                 .then(|| format!("an integer of at least {minimum}")),
+            Self::Factor => (!value.parse::<f64>().is_ok_and(|factor| factor >= 0.0))
+                .then(|| "a number that is not negative".to_owned()),
             Self::Bytes => parse_bytes(value).is_none().then(|| "a size such as 512m or 4g".to_owned()),
             Self::Duration => parse_duration(value).is_none().then(|| "a time such as 30s or 5m".to_owned()),
             Self::OneOf(choices) => (!choices.iter().any(|choice| choice.eq_ignore_ascii_case(value)))
