@@ -3,6 +3,7 @@
 mod datagen;
 mod executor;
 mod interrupt;
+mod monitoring;
 mod options;
 mod serve;
 mod sql;
@@ -89,7 +90,7 @@ impl Command {
 
 fn block_on(work: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
     fulmen_native::Allocator::keep_memory_between_queries();
-    fulmen_common::logging::init("warn,ballista_scheduler=off");
+    let _telemetry = fulmen_telemetry::init(&monitoring::program());
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build()?;
     let outcome = runtime.block_on(runtime.spawn(work));
     fulmen_python::shut_down();

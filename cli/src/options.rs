@@ -46,6 +46,7 @@ impl SessionOptions {
         let settings = self.conf.settings()?;
         fulmen_exec::memory::init(settings.number(&DRIVER_MEMORY));
         fulmen_exec::spill::init(&settings);
+        crate::monitoring::start(&settings)?;
         let session = Session::new(settings, stages)?;
         for (name, path) in self.table_paths()? {
             let session = session.clone();

@@ -124,7 +124,12 @@ impl StageRunner for Cluster {
         self.scheduler.ledger.size().borrow().cores
     }
 
-    fn run(&self, plan: Arc<StagedPlan>, context: &Arc<QueryContext>) -> Result<SendableRecordBatchStream> {
+    fn run(
+        &self,
+        plan: Arc<StagedPlan>,
+        context: &Arc<QueryContext>,
+        _: &Arc<fulmen_planner::record::Run>,
+    ) -> Result<SendableRecordBatchStream> {
         let schema = to_schema(&plan.stages.last().ok_or_else(|| Error::internal("A plan has no stages."))?.columns);
         let cancel = context.cancel.child_token();
         let running = self.handle.spawn(self.scheduler.clone().run(plan, context.clone(), cancel.clone()));

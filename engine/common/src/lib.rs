@@ -4,7 +4,7 @@ pub mod collation;
 pub mod conditions;
 mod error;
 pub mod keywords;
-pub mod logging;
+
 pub mod settings;
 mod spatial;
 mod types;

@@ -256,6 +256,16 @@ settings! {
         "The most rows that a write puts in one file; 0 means no limit.";
     PARTITION_OVERWRITE_MODE: "spark.sql.sources.partitionOverwriteMode", Kind::OneOf(&["STATIC", "DYNAMIC"]), "STATIC",
         "`DYNAMIC` makes an overwrite replace only the partitions that get rows.";
+    CONSOLE: "spark.ui.enabled", Kind::Boolean, "true",
+        "Whether a server opens a port for its web console and metrics, read at start-up.";
+    CONSOLE_PORT: "spark.ui.port", Kind::Integer { minimum: 0 }, "4040",
+        "The first port that the console tries, read at start-up; 0 picks a free one.";
+    CONSOLE_CANCELS: "spark.ui.killEnabled", Kind::Boolean, "true",
+        "Whether the console may cancel queries, read at start-up.";
+    RETAINED_QUERIES: "spark.sql.ui.retainedExecutions", Kind::Integer { minimum: 0 }, "500",
+        "How many ended queries the console remembers, read at start-up; 0 records none.";
+    LOG_LEVEL: "spark.log.level", Kind::Text, "",
+        "What is logged instead of `FULMEN_LOG`, read at start-up; `spark.log.level.PACKAGE` sets it for one module.";
     PROGRESS_INTERVAL: "spark.connect.progress.reportInterval", Kind::Duration, "2s",
         "How often a running query tells its client how far it has come; 0 means never.";
     SESSION_TIMEOUT: "spark.connect.session.manager.defaultSessionTimeout", Kind::Duration, "60m",

@@ -99,7 +99,7 @@ impl<'a> Explainer<'a> {
         notes
     }
 
-    fn operator(&mut self, plan: &Plan, runtime: Option<&Runtime>) -> String {
+    pub(crate) fn operator(&mut self, plan: &Plan, runtime: Option<&Runtime>) -> String {
         match &plan.node {
             Node::Scan(scan) => self.scan(scan),
             Node::Values { columns, rows } => {

@@ -5,6 +5,7 @@ mod lower;
 mod optimize;
 mod partitions;
 mod placement;
+pub mod record;
 pub mod stages;
 
 pub use explain::{Explainer, explain, explain_logical};

@@ -11,6 +11,7 @@ use fulmen_plan::{Plan, Scan};
 use crate::partitions;
 
 /// Rewrites `plan` for the session's mode, and numbers its nodes.
+#[tracing::instrument(skip_all)]
 pub fn optimize(plan: Plan, context: &Arc<QueryContext>) -> Result<Plan> {
     optimize_from(plan, context, &mut 0)
 }

@@ -12,6 +12,7 @@ use fulmen_exec::QueryContext;
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::scalar::{read, to_array};
 use fulmen_plan::{Column, Node, OrFulmen, Plan, Value, from_datafusion};
+use fulmen_planner::record::{self, Recorder, Run, Subject};
 use fulmen_planner::stages::{self, StageRunner, StagedPlan};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -39,7 +40,7 @@ pub struct Query {
 
 /// An optimised plan, and where it runs.
 enum Planned {
-    Local(Box<Plan>),
+    Local(Arc<Plan>),
     Staged(Arc<StagedPlan>, Arc<dyn StageRunner>),
 }
 
@@ -97,8 +98,8 @@ impl Query {
             let batches = (0..store.chunks()).map(move |chunk| store.read(chunk, &fields));
             return drive(futures::stream::iter(batches), cancel.child_token());
         }
-        let context = self.context(cancel, false);
-        self.optimize(&context)?.start(&context)
+        let (context, began) = (self.context(cancel, Recorder::is_on()), record::now());
+        self.optimize(&context)?.start(&context, began)
     }
 
     /// Runs the query to its end, blocking the thread.
@@ -121,13 +122,13 @@ impl Query {
             text = format!("== Analyzed Logical Plan ==\n{fields}\n{plan}\n");
         }
         self.read_caches((mode == ExplainMode::Analyze).then_some(cancel))?;
-        let began = Instant::now();
+        let (began, since) = (Instant::now(), record::now());
         let planned = self.optimize(&context)?;
         let planning = began.elapsed();
         if mode != ExplainMode::Analyze {
             return Ok(text + &planned.explain(&context));
         }
-        let count = planned.start(&context)?.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows()));
+        let count = planned.start(&context, since)?.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows()));
         let rows = Handle::current().block_on(count)?;
         let running = began.elapsed() - planning;
         text = planned.explain(&context);
@@ -163,11 +164,18 @@ impl Query {
 }
 
 impl Planned {
-    fn start(&self, context: &Arc<QueryContext>) -> Result<Batches> {
+    /// `began` is when the optimizer did.
+    fn start(&self, context: &Arc<QueryContext>, began: u64) -> Result<Batches> {
+        let subject = match self {
+            Self::Local(plan) => Subject::Local(plan.clone()),
+            Self::Staged(plan, _) => Subject::Staged(plan.clone()),
+        };
+        let running = Run::start(subject, context, began);
         let stream = match self {
             Self::Local(plan) => fulmen_planner::execute(fulmen_planner::lower(plan, &[], context)?, context)?,
-            Self::Staged(plan, runner) => runner.run(plan.clone(), context)?,
+            Self::Staged(plan, runner) => runner.run(plan.clone(), context, &running.run)?,
         };
+        let stream = stream.inspect_ok(move |batch| running.count(batch.num_rows()));
         drive(stream.map_err(from_datafusion), context.cancel.clone())
     }
 

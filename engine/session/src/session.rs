@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use fulmen_ast as ast;
-use fulmen_common::settings::{DETACHED_TIMEOUT, DRIVER_MEMORY, EXECUTOR_MEMORY, SESSION_TIMEOUT, WAREHOUSE};
+use fulmen_common::settings::{
+    DETACHED_TIMEOUT, DRIVER_MEMORY, EXECUTOR_MEMORY, RETAINED_QUERIES, SESSION_TIMEOUT, WAREHOUSE,
+};
 use fulmen_common::{Condition, ErrorKind, Result, Settings};
 use fulmen_planner::stages::StageRunner;
 use parking_lot::Mutex;
@@ -102,6 +104,7 @@ impl Session {
     pub fn is_static(key: &str) -> bool {
         [DRIVER_MEMORY.key, EXECUTOR_MEMORY.key, SESSION_TIMEOUT.key, DETACHED_TIMEOUT.key, WAREHOUSE.key]
             .contains(&key)
+            || key == RETAINED_QUERIES.key
     }
 
     pub fn set(&self, key: &str, value: &str) -> Result<()> {

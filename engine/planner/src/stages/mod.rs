@@ -24,6 +24,7 @@ use fulmen_shuffle::Partitioning;
 
 pub use cut::cut;
 pub use explain::explain;
+pub(crate) use explain::{output, reading};
 pub use runner::{StageRunner, choose};
 pub(crate) use sizing::{extent, range_rows, stored_bytes};
 pub use task::Task;

@@ -11,6 +11,7 @@ use fulmen_plan::{Node, Plan};
 
 use super::sizing::stored_bytes;
 use super::{StagedPlan, cut};
+use crate::record::Run;
 
 /// Runs stages on executors.
 pub trait StageRunner: Debug + Send + Sync {
@@ -19,7 +20,12 @@ pub trait StageRunner: Debug + Send + Sync {
 
     /// Returns the result in order, with the schema `to_schema(plan.output())`. Dropping the stream or cancelling
     /// the context ends the tasks. When the stream ends, `context.profile` holds the profiles of all tasks.
-    fn run(&self, plan: Arc<StagedPlan>, context: &Arc<QueryContext>) -> Result<SendableRecordBatchStream>;
+    fn run(
+        &self,
+        plan: Arc<StagedPlan>,
+        context: &Arc<QueryContext>,
+        record: &Arc<Run>,
+    ) -> Result<SendableRecordBatchStream>;
 }
 
 /// Cuts an optimised plan into stages, or gives `None` if the driver should run it by itself.
