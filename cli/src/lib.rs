@@ -1,10 +1,12 @@
 //! The `fulmen` command and the server binaries.
 
+mod completions;
 mod datagen;
 mod executor;
 mod interrupt;
 mod monitoring;
 mod options;
+mod qualify;
 mod serve;
 mod sql;
 mod submit;
@@ -12,7 +14,7 @@ mod submit;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[global_allocator]
 static ALLOCATOR: fulmen_native::Allocator = fulmen_native::Allocator;
@@ -60,6 +62,20 @@ Examples:
   fulmen submit job.py --py-files helpers.zip --conf spark.sql.ansi.enabled=false
   fulmen submit report.sql --remote sc://localhost:15002")]
     Submit(submit::Submit),
+    /// Report how much of an application Fulmen can run, from its Spark event log or its SQL
+    #[command(after_help = "\
+Examples:
+  fulmen qualify /var/log/spark-events
+  fulmen qualify gs://bucket/spark-job-history --output report
+  fulmen qualify nightly.sql")]
+    Qualify(qualify::Qualify),
+    /// Print a script with which a shell completes commands and options
+    #[command(after_help = "\
+Examples:
+  source <(fulmen completions bash)
+  fulmen completions fish > ~/.config/fish/completions/fulmen.fish
+  fulmen completions zsh fulmen-driver")]
+    Completions(completions::Completions),
     /// Write the TPC-H or TPC-DS tables as Parquet
     #[command(after_help = "\
 Examples:
@@ -83,6 +99,10 @@ impl Command {
             Self::Sql(sql) => block_on(sql.run()),
             Self::Serve(serve) => block_on(serve.run()),
             Self::Submit(submit) => block_on(submit.run()),
+            Self::Qualify(qualify) => block_on(qualify.run()),
+            Self::Completions(completions) => {
+                completions.run(vec![Fulmen::command(), serve::Driver::command(), executor::Executor::command()])
+            }
             Self::Datagen(datagen) => block_on(datagen.run()),
         }
     }
