@@ -7,7 +7,10 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Parser;
 use fulmen_executor::ExecutorConfig;
+use tokio::signal::unix::{SignalKind, signal};
 
+use crate::access::peers;
+use crate::lifetime::{Lifeline, announce, sweep_leftovers};
 use crate::options::Conf;
 
 /// Runs the stages of a Fulmen driver's queries
@@ -18,7 +21,7 @@ use crate::options::Conf;
     after_help = "\
 Examples:
   fulmen-executor --driver 127.0.0.1:15003
-  fulmen-executor --driver 10.0.0.1:15003 --host 10.0.0.2 --allow-insecure-network"
+  fulmen-executor --driver 10.0.0.1:15003 --host 10.0.0.2 --certs certs"
 )]
 pub struct Executor {
     /// The driver's scheduler
@@ -33,9 +36,12 @@ pub struct Executor {
     /// The name under which others reach this executor, if not --host
     #[arg(long, value_name = "HOST")]
     advertise_host: Option<String>,
-    /// Permit a --host beyond loopback. Anyone who reaches the port can then read this user's files
+    /// The cluster's certificates from `fulmen certs`, for mutual TLS. A --host beyond loopback needs them
+    #[arg(long, value_name = "DIR")]
+    certs: Option<PathBuf>,
+    /// What `fulmen executors` calls it, instead of its address
     #[arg(long)]
-    allow_insecure_network: bool,
+    name: Option<String>,
     /// How many tasks run at once; 0 means one for each core
     #[arg(long, value_name = "N", default_value_t = 0)]
     cores: usize,
@@ -45,33 +51,47 @@ pub struct Executor {
     /// For how long to try to reach the driver, at first and after losing it, before exiting
     #[arg(long, value_name = "SECONDS", default_value_t = ExecutorConfig::new("").driver_timeout.as_secs())]
     driver_wait: u64,
-    /// Stop when standard input closes, as it does when the process that holds it dies
-    #[arg(long)]
-    exit_with_stdin: bool,
+    /// For how long to go on serving running queries after SIGTERM or a request to drain
+    #[arg(long, value_name = "SECONDS", default_value_t = ExecutorConfig::new("").drain_timeout.as_secs())]
+    drain_timeout: u64,
+    #[command(flatten)]
+    lifeline: Lifeline,
     #[command(flatten)]
     conf: Conf,
 }
 
 impl Executor {
     pub async fn run(self) -> Result<()> {
+        let settings = self.conf.settings()?;
+        sweep_leftovers(self.work_dir.clone());
         let config = ExecutorConfig {
             bind: (self.host, self.port).into(),
             advertised_host: self.advertise_host,
-            allow_insecure_network: self.allow_insecure_network,
+            peers: peers(self.certs.as_deref(), &settings)?,
+            name: self.name,
             cores: self.cores,
             work_dir: self.work_dir,
             driver_timeout: Duration::from_secs(self.driver_wait),
-            settings: self.conf.settings()?,
+            drain_timeout: Duration::from_secs(self.drain_timeout),
+            on_join: |id| announce(format_args!("Joined as executor {id}")),
+            settings,
             ..ExecutorConfig::new(self.driver)
         };
-        if self.exit_with_stdin {
-            let shutdown = config.shutdown.clone();
-            std::thread::spawn(move || {
-                // An error ends the input just as its end does.
-                let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-                shutdown.cancel();
-            });
-        }
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (drain, shutdown, lifeline) = (config.drain.clone(), config.shutdown.clone(), self.lifeline);
+        tokio::spawn(async move {
+            let terminated_twice = async {
+                terminate.recv().await;
+                drain.cancel();
+                terminate.recv().await
+            };
+            tokio::select! {
+                _ = terminated_twice => {}
+                _ = interrupt.recv() => {}
+                () = lifeline.cut() => {}
+            }
+            shutdown.cancel();
+        });
         Ok(fulmen_executor::run(config).await?)
     }
 }

@@ -1,9 +1,13 @@
 //! The `fulmen` command and the server binaries.
 
+mod access;
 mod completions;
 mod datagen;
 mod executor;
+mod executors;
 mod interrupt;
+mod lifetime;
+mod local_executors;
 mod monitoring;
 mod options;
 mod qualify;
@@ -82,6 +86,18 @@ Examples:
   fulmen datagen tpch --scale 0.1 --out data/tpch
   fulmen datagen tpcds --scale 10 --out data/tpcds")]
     Datagen(datagen::Datagen),
+    /// Make the certificates and the token with which servers may listen beyond loopback
+    #[command(after_help = "\
+Examples:
+  fulmen certs certs
+  fulmen certs certs --host driver.example.com --host 10.0.0.1")]
+    Certs(access::Certs),
+    /// List a driver's executors, or drain one
+    #[command(after_help = "\
+Examples:
+  fulmen executors list
+  fulmen executors drain 2 --driver 10.0.0.1:15003 --certs certs")]
+    Executors(executors::Executors),
 }
 
 /// The server binaries start this program under their own names.
@@ -104,6 +120,8 @@ impl Command {
                 completions.run(vec![Fulmen::command(), serve::Driver::command(), executor::Executor::command()])
             }
             Self::Datagen(datagen) => block_on(datagen.run()),
+            Self::Certs(certs) => certs.run(),
+            Self::Executors(executors) => block_on(executors.run()),
         }
     }
 }

@@ -1,25 +1,20 @@
 //! `fulmen serve` and `fulmen-driver`.
 
-use std::io::Write;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::process::Stdio;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::Result;
 use clap::{Args, Parser};
-use fulmen_common::settings::EXECUTOR_MEMORY;
 use fulmen_driver::cluster::{Cluster, ClusterConfig};
-use fulmen_planner::stages::StageRunner;
-use tokio::net::TcpListener;
-use tokio::process::{Child, ChildStdin, Command};
+use fulmen_net::Listener;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::timeout;
 
-use crate::options::{Conf, SessionOptions};
-
-const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(60);
-const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
+use crate::access::{Access, AccessOptions, peers};
+use crate::lifetime::{Lifeline, announce, sweep_leftovers};
+use crate::local_executors::LocalCluster;
+use crate::options::SessionOptions;
 
 #[derive(Args)]
 struct ServerOptions {
@@ -29,9 +24,10 @@ struct ServerOptions {
     /// The port for Spark Connect; 0 picks a free one
     #[arg(long, default_value_t = 15002)]
     port: u16,
-    /// Permit a --host beyond loopback. Anyone who reaches the port can then read this user's files
-    #[arg(long)]
-    allow_insecure_network: bool,
+    #[command(flatten)]
+    access: AccessOptions,
+    #[command(flatten)]
+    lifeline: Lifeline,
     #[command(flatten)]
     session: SessionOptions,
 }
@@ -56,7 +52,7 @@ pub struct Serve {
     after_help = "\
 Examples:
   fulmen-driver
-  fulmen-driver --host 10.0.0.1 --allow-insecure-network"
+  fulmen-driver --host 10.0.0.1 --certs certs"
 )]
 pub struct Driver {
     #[command(flatten)]
@@ -64,6 +60,12 @@ pub struct Driver {
     /// The port at which executors register; 0 picks a free one
     #[arg(long, value_name = "PORT", default_value_t = 15003)]
     scheduler_port: u16,
+    /// The address at which they do, if not --host
+    #[arg(long, value_name = "IP")]
+    scheduler_host: Option<IpAddr>,
+    /// The certificates for mutual TLS with executors, if not those of --certs
+    #[arg(long, value_name = "DIR")]
+    cluster_certs: Option<PathBuf>,
     /// For how long a staged query waits while there is no executor
     #[arg(long, value_name = "SECONDS", default_value_t = ClusterConfig::default().no_executor_timeout.as_secs())]
     executor_wait: u64,
@@ -71,113 +73,60 @@ pub struct Driver {
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        let listener = self.server.listen().await?;
+        let (listener, access) = self.server.listen().await?;
         if self.executors == 0 {
-            return self.server.serve(listener, None).await;
+            return self.server.serve(listener, access, None).await;
         }
-        let conf = &self.server.session.conf;
-        let share = (conf.settings()?.threads() / usize::from(self.executors)).max(1);
-        let cores = self.executor_cores.map_or(share, usize::from);
-        let memory = fulmen_exec::memory::default_bytes() / usize::from(self.executors);
-        let cluster = start_cluster(ClusterConfig::default()).await?;
-        let start = |_| LocalExecutor::start(cluster.address(), cores, memory, conf);
-        let mut executors = (0..self.executors).map(start).collect::<Result<Vec<_>>>()?;
-        wait_until_registered(&cluster, &mut executors).await?;
-        let served = self.server.serve(listener, Some(cluster.clone())).await;
-        futures::future::join_all(executors.into_iter().map(LocalExecutor::stop)).await;
-        cluster.shutdown();
+        // Other users of this host must not get round the token by going to the executors.
+        let is_guarded = access.token.is_some();
+        let local =
+            LocalCluster::start(self.executors, self.executor_cores, is_guarded, &self.server.session.conf).await?;
+        let served = self.server.serve(listener, access, Some(local.cluster.clone())).await;
+        local.stop().await;
         served
     }
 }
 
 impl Driver {
     pub async fn run(self) -> Result<()> {
-        let listener = self.server.listen().await?;
-        let bind = (self.server.host, self.scheduler_port).into();
-        let allow_insecure_network = self.server.allow_insecure_network;
-        let no_executor_timeout = Duration::from_secs(self.executor_wait);
-        let config = ClusterConfig { bind, allow_insecure_network, no_executor_timeout, ..Default::default() };
-        let cluster = start_cluster(config).await?;
-        let served = self.server.serve(listener, Some(cluster.clone())).await;
+        let (listener, access) = self.server.listen().await?;
+        let certs = self.cluster_certs.as_ref().or(self.server.access.certs.as_ref());
+        let cluster = start_cluster(ClusterConfig {
+            bind: (self.scheduler_host.unwrap_or(self.server.host), self.scheduler_port).into(),
+            peers: peers(certs.map(PathBuf::as_path), &self.server.session.conf.settings()?)?,
+            no_executor_timeout: Duration::from_secs(self.executor_wait),
+        })
+        .await?;
+        let served = self.server.serve(listener, access, Some(cluster.clone())).await;
         cluster.shutdown();
         served
     }
 }
 
 impl ServerOptions {
-    async fn listen(&self) -> Result<TcpListener> {
-        let address = SocketAddr::new(self.host, self.port);
-        ensure!(
-            self.host.is_loopback() || self.allow_insecure_network,
-            "Fulmen has no authentication or encryption, so listening on {address} needs --allow-insecure-network"
-        );
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+    async fn listen(&self) -> Result<(Listener, Access)> {
+        let access = self.access.read()?;
+        Ok((access.listen((self.host, self.port).into()).await?, access))
     }
 
     /// Serves until SIGINT or SIGTERM.
-    async fn serve(&self, listener: TcpListener, stages: Option<Arc<dyn StageRunner>>) -> Result<()> {
-        let template = self.session.open(stages).await?;
+    async fn serve(&self, listener: Listener, access: Access, cluster: Option<Arc<Cluster>>) -> Result<()> {
+        sweep_leftovers(None);
+        let template = self.session.open(cluster.map(|cluster| cluster as _)).await?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        announce(format_args!("Listening on sc://{}", listener.local_addr()?));
+        let parameters = if listener.is_tls() { "/;use_ssl=true" } else { "" };
+        announce(format_args!("Listening on sc://{}{parameters}", listener.address()));
         tokio::select! {
-            served = fulmen_driver::connect::serve(listener, template) => Ok(served?),
+            served = fulmen_driver::connect::serve(listener, template, access.token) => Ok(served?),
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
+            () = self.lifeline.cut() => Ok(()),
         }
     }
 }
 
-/// A server goes on when nobody reads its output.
-fn announce(line: std::fmt::Arguments) {
-    let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-async fn start_cluster(config: ClusterConfig) -> Result<Arc<Cluster>> {
+pub async fn start_cluster(config: ClusterConfig) -> Result<Arc<Cluster>> {
     let cluster = Cluster::start(config).await?;
     announce(format_args!("Executors register at {}", cluster.address()));
     Ok(cluster)
-}
-
-async fn wait_until_registered(cluster: &Cluster, executors: &mut [LocalExecutor]) -> Result<()> {
-    let registered = timeout(REGISTRATION_TIMEOUT, cluster.wait_for_executors(executors.len()));
-    let exits = executors.iter_mut().map(|executor| Box::pin(executor.process.wait()));
-    tokio::select! {
-        registered = registered => {
-            registered.map_err(|_| anyhow!("the executors did not register within {REGISTRATION_TIMEOUT:?}"))
-        }
-        (status, ..) = futures::future::select_all(exits) => bail!("an executor ended at start-up with {}", status?),
-    }
-}
-
-struct LocalExecutor {
-    process: Child,
-    /// The executor stops when this closes, which the kernel sees to however this process ends.
-    lifeline: Option<ChildStdin>,
-}
-
-impl LocalExecutor {
-    /// `conf` may override `memory`.
-    fn start(scheduler: SocketAddr, cores: usize, memory: usize, conf: &Conf) -> Result<Self> {
-        let program = std::env::current_exe()?.with_file_name("fulmen-executor");
-        let mut process = Command::new(&program)
-            .args(["--driver", &scheduler.to_string(), "--cores", &cores.to_string(), "--exit-with-stdin"])
-            .arg(format!("--conf={}={memory}", EXECUTOR_MEMORY.key))
-            .args(conf.pairs.iter().map(|(key, value)| format!("--conf={key}={value}")))
-            .stdin(Stdio::piped())
-            // Ctrl-C goes to the server alone, which then stops its executors.
-            .process_group(0)
-            .spawn()
-            .with_context(|| format!("cannot start {}", program.display()))?;
-        announce(format_args!("Started executor with pid {}", process.id().unwrap_or_default()));
-        Ok(Self { lifeline: process.stdin.take(), process })
-    }
-
-    async fn stop(mut self) {
-        drop(self.lifeline);
-        if timeout(EXIT_TIMEOUT, self.process.wait()).await.is_err()
-            && let Err(error) = self.process.kill().await
-        {
-            tracing::warn!(%error, "cannot stop an executor");
-        }
-    }
 }

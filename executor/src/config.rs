@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fulmen_common::Settings;
+use fulmen_net::Peers;
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Debug)]
@@ -15,8 +16,9 @@ pub struct ExecutorConfig {
     pub bind: SocketAddr,
     /// The host under which others reach `bind`. Needed when that is a wildcard address.
     pub advertised_host: Option<String>,
-    /// Permits a `bind` beyond loopback, where anyone who reaches the port can run tasks.
-    pub allow_insecure_network: bool,
+    pub peers: Peers,
+    /// What the driver calls it; its address by default.
+    pub name: Option<String>,
     /// How many tasks run at once; 0 means one for each core.
     pub cores: usize,
     /// The folder under which shuffle files are kept; the system's temporary folder by default.
@@ -25,8 +27,13 @@ pub struct ExecutorConfig {
     pub driver_timeout: Duration,
     /// Settings that are read at start-up, such as `spark.executor.memory`.
     pub settings: Settings,
-    /// Cancelling this makes [`run`](crate::run) remove its files and return, as SIGTERM and SIGINT do.
+    /// Cancelling this makes [`run`](crate::run) remove its files and return.
     pub shutdown: CancellationToken,
+    /// Cancelling this does so once no query needs the executor, or after `drain_timeout`.
+    pub drain: CancellationToken,
+    pub drain_timeout: Duration,
+    /// Is given the executor's id each time that it joins.
+    pub on_join: fn(&str),
 }
 
 impl ExecutorConfig {
@@ -35,12 +42,16 @@ impl ExecutorConfig {
             driver: driver.into(),
             bind: (Ipv4Addr::LOCALHOST, 0).into(),
             advertised_host: None,
-            allow_insecure_network: false,
+            peers: Peers::default(),
+            name: None,
             cores: 0,
             work_dir: None,
             driver_timeout: Duration::from_secs(60),
             settings: Settings::default(),
             shutdown: CancellationToken::new(),
+            drain: CancellationToken::new(),
+            drain_timeout: Duration::from_secs(60),
+            on_join: |_| {},
         }
     }
 }

@@ -13,10 +13,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use fulmen_common::{Error, Result};
+use fulmen_net::INVALID_ADDRESS;
 use fulmen_proto::cluster::{Hello, VERSION};
-use fulmen_shuffle::network::{self, INVALID_ADDRESS, SILENCE};
 use fulmen_shuffle::{Store, flight_service};
-use tokio::signal::unix::{SignalKind, signal};
 
 pub use config::ExecutorConfig;
 use worker::Worker;
@@ -24,32 +23,37 @@ use worker::Worker;
 /// Serves until it is told to stop, or fails when the driver has been out of reach for too long. Tasks run on
 /// threads of their own; the caller's runtime does only network traffic.
 pub async fn run(config: ExecutorConfig) -> Result<()> {
-    let driver = network::endpoint(&config.driver)?;
-    let (incoming, bound) = network::listen(config.bind, config.allow_insecure_network).await?;
-    let host = advertised_host(&config, bound)?;
-    let address = format!("{host}:{}", bound.port());
-    network::endpoint(&address)?;
-    let mut terminate = signal(SignalKind::terminate()).map_err(Error::internal)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::internal)?;
+    let driver = config.peers.endpoint(&config.driver)?;
+    let listener = config.peers.listen(config.bind).await?;
+    let (host, port) = (advertised_host(&config, listener.address())?, listener.address().port());
+    let address = format!("{host}:{port}");
+    config.peers.endpoint(&address)?;
+    let name = config.name.clone().unwrap_or_else(|| address.clone());
 
     let store = Arc::new(Store::create(&config.work_dir.clone().unwrap_or_else(std::env::temp_dir))?);
     let worker = Arc::new(Worker::new(&config, address, store.clone())?);
-    let hello = Hello { version: VERSION.to_owned(), host, port: bound.port().into(), cores: worker.cores as u32 };
-    let server = network::server(SILENCE)
+    let (version, cores) = (VERSION.to_owned(), worker.cores as u32);
+    let hello = Hello { version, host, port: port.into(), cores, name, attachment: String::new() };
+    let server = (config.peers.server())
         .add_service(service::service(worker.clone(), config.shutdown.clone()))
         .add_service(flight_service(store.clone()))
-        .serve_with_incoming(incoming);
+        .serve_with_incoming(listener.incoming());
     let outcome = tokio::select! {
         served = server => served.map_err(Error::internal),
-        error = membership::stay_attached(&config, driver, hello, &worker) => Err(error),
+        left = membership::stay_attached(&config, driver, hello, &worker) => left,
         () = config.shutdown.cancelled() => Ok(()),
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = drain_timeout(&config) => Ok(()),
     };
     worker.stop();
     // Connections may still hold the store, and the process may exit before they let go of it.
     let _ = std::fs::remove_dir_all(store.folder());
     outcome
+}
+
+async fn drain_timeout(config: &ExecutorConfig) {
+    config.drain.cancelled().await;
+    tokio::time::sleep(config.drain_timeout).await;
+    tracing::warn!("Queries still need this executor after {:?}; they will repeat its work", config.drain_timeout);
 }
 
 fn advertised_host(config: &ExecutorConfig, bound: SocketAddr) -> Result<String> {

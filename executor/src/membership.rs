@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use fulmen_common::ErrorKind::Execution;
-use fulmen_common::{Condition, Error};
+use fulmen_common::{Condition, Result};
+use fulmen_net::root_cause;
+use fulmen_proto::cluster::driver_message::Kind as Reply;
 use fulmen_proto::cluster::executor_message::Kind;
 use fulmen_proto::cluster::membership_client::MembershipClient;
-use fulmen_proto::cluster::{ExecutorMessage, Hello, Welcome};
-use fulmen_shuffle::network::root_cause;
+use fulmen_proto::cluster::{DriverMessage, ExecutorMessage, Hello, Signal};
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -21,42 +22,74 @@ const DRIVER_UNAVAILABLE: Condition = Condition::new("DRIVER_UNAVAILABLE", "0800
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 
-/// Returns only when it gives up.
-pub(crate) async fn stay_attached(config: &ExecutorConfig, driver: Endpoint, hello: Hello, worker: &Worker) -> Error {
-    let (mut alone_since, mut pause) = (Instant::now(), FIRST_RETRY);
-    loop {
-        match attach(&driver, hello.clone(), worker).await {
-            Ok(mut replies) => {
-                while let Ok(Some(_)) = replies.message().await {}
-                tracing::warn!("The connection to the driver at {} has ended", config.driver);
-                (alone_since, pause) = (Instant::now(), FIRST_RETRY);
+/// Returns when it has drained, or gives up.
+pub(crate) async fn stay_attached(
+    config: &ExecutorConfig,
+    driver: Endpoint,
+    hello: Hello,
+    worker: &Worker,
+) -> Result<()> {
+    // Without a driver there is nothing to finish.
+    while let Some(joined) = config.drain.run_until_cancelled(join(config, &driver, &hello, worker)).await {
+        let mut replies = joined?;
+        while let Ok(Some(DriverMessage { kind: Some(reply) })) = replies.message().await {
+            match reply {
+                Reply::Welcome(welcome) => (config.on_join)(&welcome.executor_id),
+                Reply::Draining(_) => config.drain.cancel(),
+                Reply::Dismissed(_) => return Ok(()),
             }
-            Err(status) if status.code() == Code::FailedPrecondition => {
-                let reason = status.message();
-                return DRIVER_UNAVAILABLE
-                    .error(format!("The driver at {} refused to be joined: {reason}.", config.driver));
-            }
-            Err(status) if alone_since.elapsed() >= config.driver_timeout => {
-                let (driver, timeout, cause) = (&config.driver, config.driver_timeout, root_cause(&status));
-                return DRIVER_UNAVAILABLE
-                    .error(format!("No driver has answered at {driver} for {timeout:?}: {cause}."));
-            }
-            Err(_) => {}
         }
+        tracing::warn!("The connection to the driver at {} has ended", config.driver);
         worker.detach();
+    }
+    Ok(())
+}
+
+async fn join(
+    config: &ExecutorConfig,
+    driver: &Endpoint,
+    hello: &Hello,
+    worker: &Worker,
+) -> Result<Streaming<DriverMessage>> {
+    let (alone_since, mut pause, mut has_warned) = (Instant::now(), FIRST_RETRY, false);
+    loop {
+        let status = match attach(config, driver, hello, worker).await {
+            Ok(replies) => return Ok(replies),
+            Err(status) => status,
+        };
+        worker.detach();
+        let (driver, cause) = (&config.driver, root_cause(&status));
+        if status.code() == Code::FailedPrecondition {
+            return Err(DRIVER_UNAVAILABLE.error(format!("The driver at {driver} refused to be joined: {cause}.")));
+        }
+        if alone_since.elapsed() >= config.driver_timeout {
+            return Err(DRIVER_UNAVAILABLE.error(format!(
+                "No driver at {driver} could be joined for {:?}: {cause}. If it uses certificates, this executor \
+                 needs the same ones.",
+                config.driver_timeout
+            )));
+        }
+        if pause == LONGEST_RETRY && !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!("Still trying to join the driver at {driver}: {cause}");
+        }
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(LONGEST_RETRY);
     }
 }
 
-async fn attach(driver: &Endpoint, hello: Hello, worker: &Worker) -> Result<Streaming<Welcome>, Status> {
+async fn attach(
+    config: &ExecutorConfig,
+    driver: &Endpoint,
+    hello: &Hello,
+    worker: &Worker,
+) -> Result<Streaming<DriverMessage>, Status> {
     let (reports, outgoing) = mpsc::unbounded_channel();
+    let hello = Hello { attachment: uuid::Uuid::new_v4().to_string(), ..hello.clone() };
     // Tasks may arrive before the welcome does.
-    worker.attach(reports);
-    let kinds = stream::iter([Kind::Hello(hello)]).chain(UnboundedReceiverStream::new(outgoing).map(Kind::Report));
+    worker.attach(hello.attachment.clone(), reports);
+    let reports = UnboundedReceiverStream::new(outgoing).map(Kind::Report);
+    let drain = stream::once(config.drain.clone().cancelled_owned()).map(|()| Kind::Drain(Signal {}));
+    let kinds = stream::iter([Kind::Hello(hello)]).chain(stream::select(reports, drain));
     let messages = kinds.map(|kind| ExecutorMessage { kind: Some(kind) });
-    let mut replies = MembershipClient::new(driver.connect_lazy()).attach(messages).await?.into_inner();
-    let welcome = replies.message().await?.ok_or_else(|| Status::unavailable("it hung up"))?;
-    tracing::info!("Joined as executor {}", welcome.executor_id);
-    Ok(replies)
+    Ok(MembershipClient::new(driver.connect_lazy()).attach(messages).await?.into_inner())
 }

@@ -7,8 +7,8 @@ use ballista_core::serde::protobuf::{
     CancelTasksParams, CancelTasksResult, LaunchMultiTaskParams, LaunchMultiTaskResult, LaunchTaskParams,
     LaunchTaskResult, RemoveJobDataParams, RemoveJobDataResult, StopExecutorParams, StopExecutorResult,
 };
+use fulmen_net::MAX_MESSAGE_BYTES;
 use fulmen_shuffle::OutputId;
-use fulmen_shuffle::network::MAX_MESSAGE_BYTES;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
@@ -33,7 +33,7 @@ impl ExecutorGrpc for Service {
                 return Err(Status::invalid_argument("each task needs a definition of its own"));
             };
             let id = OutputId { stage: definition.stage_id, task: id.task_id };
-            self.worker.launch(definition.job_id.into(), id, definition.plan);
+            self.worker.launch(&definition.session_id, definition.job_id.into(), id, definition.plan);
         }
         Ok(Response::new(LaunchMultiTaskResult::default()))
     }

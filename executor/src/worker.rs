@@ -34,8 +34,8 @@ pub(crate) struct Worker {
 
 struct State {
     runtime: Option<Runtime>,
-    /// To the driver, while there is one.
-    reports: Option<UnboundedSender<TaskReport>>,
+    /// The name of the call to the driver, while there is one, and the way into it.
+    reports: Option<(String, UnboundedSender<TaskReport>)>,
     running: HashMap<(Arc<str>, OutputId), CancellationToken>,
     ended_jobs: VecDeque<Arc<str>>,
 }
@@ -46,7 +46,7 @@ impl Worker {
             0 => std::thread::available_parallelism().map_or(1, usize::from),
             cores => cores.min(MAX_CORES),
         };
-        let fetcher = Arc::new(Fetcher::new(Some((address, store.clone())), Handle::current()));
+        let fetcher = Arc::new(Fetcher::new(Some((address, store.clone())), Handle::current(), config.peers.clone()));
         let resources = Resources::new(&config.settings, store, fetcher);
         let runtime = Builder::new_multi_thread()
             .worker_threads(cores)
@@ -60,8 +60,8 @@ impl Worker {
         Ok(Self { cores, resources, slots: Semaphore::new(cores), state: Mutex::new(state) })
     }
 
-    pub fn attach(&self, reports: UnboundedSender<TaskReport>) {
-        self.state.lock().reports = Some(reports);
+    pub fn attach(&self, attachment: String, reports: UnboundedSender<TaskReport>) {
+        self.state.lock().reports = Some((attachment, reports));
     }
 
     /// Drops all work and files, since the driver has forgotten them.
@@ -81,10 +81,10 @@ impl Worker {
         }
     }
 
-    pub fn launch(self: &Arc<Self>, job: Arc<str>, id: OutputId, task: Vec<u8>) {
+    pub fn launch(self: &Arc<Self>, attachment: &str, job: Arc<str>, id: OutputId, task: Vec<u8>) {
         let mut state = self.state.lock();
-        let (Some(runtime), Some(reports)) = (&state.runtime, state.reports.clone()) else { return };
-        if state.ended_jobs.contains(&job) {
+        let (Some(runtime), Some((current, reports))) = (&state.runtime, state.reports.clone()) else { return };
+        if attachment != current || state.ended_jobs.contains(&job) {
             return;
         }
         let (worker, key, cancel) = (self.clone(), (job.clone(), id), CancellationToken::new());
@@ -174,19 +174,20 @@ mod tests {
         let store = Arc::new(Store::create(folder.path()).unwrap());
         let worker = Arc::new(Worker::new(&config, String::new(), store).unwrap());
         let (sender, mut reports) = tokio::sync::mpsc::unbounded_channel();
-        worker.attach(sender);
+        worker.attach("now".into(), sender);
         let id = OutputId { stage: 0, task: 0 };
 
         // A row that is shorter than its columns breaks an invariant of plans.
         for (task, message) in [(task(Vec::new()), "panicked"), (vec![255; 40], "Cannot decode")] {
-            worker.launch("bad".into(), id, task);
+            worker.launch("now", "bad".into(), id, task);
             let Some(Outcome::Failure(failure)) = reports.recv().await.unwrap().outcome else { panic!() };
             let error: Error = serde_json::from_str(&failure.error).unwrap();
             assert!(error.message().contains(message) && !failure.retryable, "{error}");
         }
         worker.end_job("ended".into());
-        worker.launch("ended".into(), id, task(vec![Value::Null]));
-        worker.launch("good".into(), id, task(vec![Value::Null]));
+        worker.launch("now", "ended".into(), id, task(vec![Value::Null]));
+        worker.launch("earlier", "stale".into(), id, task(vec![Value::Null]));
+        worker.launch("now", "good".into(), id, task(vec![Value::Null]));
         let report = reports.recv().await.unwrap();
         assert_eq!(report.job_id, "good");
         assert!(matches!(report.outcome, Some(Outcome::Written(written)) if written.rows == 1));

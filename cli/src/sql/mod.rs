@@ -1,5 +1,6 @@
 //! `fulmen sql`.
 
+pub mod address;
 mod output;
 mod remote;
 mod shell;

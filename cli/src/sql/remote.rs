@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use arrow::array::RecordBatch;
 use fulmen_common::settings::TIME_ZONE;
 use fulmen_common::{Field, Settings};
@@ -16,19 +16,21 @@ use proto::plan::OpType;
 use proto::relation::RelType;
 use proto::spark_connect_service_client::SparkConnectServiceClient;
 use spark_connect_proto as proto;
-use tonic::transport::{Channel, Endpoint};
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 use tonic_types::StatusExt;
 
 use super::Rows;
+use super::address::Address;
 use crate::options::SessionOptions;
 
-const DEFAULT_PORT: u16 = 15002;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Remote {
-    client: SparkConnectServiceClient<Channel>,
+    client: SparkConnectServiceClient<InterceptedService<Channel, Address>>,
+    address: Address,
     session_id: String,
 }
 
@@ -37,7 +39,7 @@ macro_rules! request {
     ($remote:ident, $type:ident { $($field:ident: $value:expr),* }) => {
         proto::$type {
             session_id: $remote.session_id.clone(),
-            user_context: Some(proto::UserContext::default()),
+            user_context: Some(proto::UserContext { user_id: $remote.address.user_id.clone(), ..Default::default() }),
             $($field: $value,)*
             ..Default::default()
         }
@@ -46,10 +48,10 @@ macro_rules! request {
 
 impl Remote {
     pub async fn connect(url: &str, options: &SessionOptions) -> Result<Self> {
-        let channel = endpoint(url)?.connect_timeout(TIMEOUT).connect().await;
-        let channel = channel.map_err(|error| anyhow!("cannot connect to {url}: {}", anyhow!(error).root_cause()))?;
-        let client = SparkConnectServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let remote = Self { client, session_id: uuid::Uuid::new_v4().to_string() };
+        let address = Address::parse(url)?;
+        let client = SparkConnectServiceClient::with_interceptor(address.connect().await?, address.clone());
+        let session_id = address.session_id.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+        let remote = Self { client: client.max_decoding_message_size(MAX_MESSAGE_BYTES), address, session_id };
         let pair = |(key, value): &(String, String)| proto::KeyValue { key: key.clone(), value: Some(value.clone()) };
         let pairs = options.conf.pairs.iter().map(pair).collect();
         remote.config(ConfigOperation::Set(proto::config_request::Set { pairs, silent: None })).await?;
@@ -85,8 +87,11 @@ impl Remote {
         Ok(Rows { fields, batches: batches.try_flatten().boxed(), settings })
     }
 
-    /// Frees the session now. If this fails, the server frees it when it has been idle.
+    /// Frees the session now, unless the URL named it. If this fails, the server frees it when it has been idle.
     pub async fn close(mut self) {
+        if self.address.session_id.is_some() {
+            return;
+        }
         let request = request!(self, ReleaseSessionRequest {});
         let _ = tokio::time::timeout(TIMEOUT, self.client.release_session(request)).await;
     }
@@ -149,12 +154,4 @@ impl Remote {
 fn decode(response: proto::ExecutePlanResponse, fields: &[Field]) -> Result<Vec<RecordBatch>> {
     let Some(ResponseType::ArrowBatch(batch)) = response.response_type else { return Ok(Vec::new()) };
     Ok(batches::decode(batch.data, Some(fields.to_vec()))?.1)
-}
-
-fn endpoint(text: &str) -> Result<Endpoint> {
-    let expected = || format!("{text} is not a Spark Connect URL such as sc://localhost:{DEFAULT_PORT}");
-    let url = url::Url::parse(text).ok().filter(|url| url.scheme() == "sc").with_context(expected)?;
-    ensure!(matches!(url.path(), "" | "/"), "parameters such as use_ssl and token are not supported in --remote");
-    let (host, port) = (url.host_str().with_context(expected)?, url.port().unwrap_or(DEFAULT_PORT));
-    Ok(Endpoint::from_shared(format!("http://{host}:{port}"))?)
 }

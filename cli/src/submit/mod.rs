@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use fulmen_common::settings::WORKER_ENVIRONMENT;
+use fulmen_net::Listener;
 use fulmen_session::Session;
 use serde_json::json;
-use tokio::net::TcpListener;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -101,9 +101,9 @@ impl Submit {
         let paths = [script_folder.to_owned()].into_iter().chain(inherited.iter().flat_map(std::env::split_paths));
         let paths = std::env::join_paths(paths)?.to_string_lossy().into_owned();
         self.session.conf.pairs.insert(0, (format!("{WORKER_ENVIRONMENT}PYTHONPATH"), paths));
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
-        let url = format!("sc://{}", listener.local_addr()?);
-        tokio::spawn(fulmen_driver::connect::serve(listener, self.session.open(None).await?));
+        let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None).await?;
+        let url = format!("sc://{}", listener.address());
+        tokio::spawn(fulmen_driver::connect::serve(listener, self.session.open(None).await?, None));
         Ok(url)
     }
 }

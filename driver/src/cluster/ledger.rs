@@ -5,25 +5,28 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use ballista_core::JobId;
 use ballista_core::error::{BallistaError, Result};
-use ballista_core::serde::protobuf::{ExecutorHeartbeat, ExecutorStatus, MultiTaskDefinition, executor_status};
+use ballista_core::serde::protobuf::{ExecutorHeartbeat, MultiTaskDefinition};
 use ballista_core::serde::scheduler::{ExecutorData, ExecutorMetadata, TaskKey};
 use ballista_scheduler::cluster::{BoundTask, ClusterState, ClusterStateEventStream, ExecutorSlot};
 use ballista_scheduler::config::TaskDistributionPolicy;
-use ballista_scheduler::scheduler_server::timestamp_secs;
 use ballista_scheduler::state::execution_graph::{ExecutionGraphBox, TaskDescription, create_task_info};
 use ballista_scheduler::state::executor_manager::ExecutorManager;
 use ballista_scheduler::state::task_manager::{JobInfoCache, TaskLauncher};
+use fulmen_common::Settings;
 use fulmen_planner::stages::Task;
+use fulmen_proto::cluster::ExecutorState;
 use fulmen_shuffle::{Location, OutputId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 use super::envelope;
 use super::job::{Job, TaskRef};
+use super::member::{Identity, Member};
+use super::placement::{Candidate, Placement};
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -34,6 +37,7 @@ pub(super) struct Ledger {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Size {
     pub executors: usize,
+    /// Of those that are not draining.
     pub cores: usize,
 }
 
@@ -41,13 +45,15 @@ pub(super) struct Size {
 struct State {
     members: BTreeMap<String, Member>,
     /// Those that were served longest ago come first.
-    jobs: Vec<Arc<Job>>,
+    jobs: Vec<Entry>,
 }
 
-struct Member {
-    metadata: ExecutorMetadata,
-    slots: HashMap<TaskKey, Slot>,
-    removed: CancellationToken,
+struct Entry {
+    job: Arc<Job>,
+    placement: Placement,
+    running_tasks: usize,
+    /// The executors that began to drain during this job. They finish it if no other executor is left.
+    leavers: Vec<String>,
 }
 
 pub(super) struct Slot {
@@ -57,16 +63,24 @@ pub(super) struct Slot {
     payload: Option<Task>,
 }
 
-impl Member {
-    fn free_slots(&self) -> usize {
-        (self.metadata.specification.vcores as usize).saturating_sub(self.slots.len())
+impl State {
+    fn entry(&mut self, job: &JobId) -> Option<&mut Entry> {
+        self.jobs.iter_mut().find(|entry| entry.job.id == *job)
     }
 
-    /// An executor is alive for as long as it is a member, so its heartbeat is always fresh.
-    fn heartbeat(&self) -> ExecutorHeartbeat {
-        let status = ExecutorStatus { status: Some(executor_status::Status::Active(String::new())) };
-        let executor_id = self.metadata.id.clone();
-        ExecutorHeartbeat { executor_id, timestamp: timestamp_secs(), status: Some(status), ..Default::default() }
+    fn count_out(&mut self, task: &TaskKey) {
+        if let Some(entry) = self.entry(&task.job_id) {
+            entry.running_tasks -= 1;
+        }
+    }
+
+    fn candidates(&self, entry: &Entry) -> Vec<Candidate<'_>> {
+        let has_stayers = self.members.values().any(|member| !member.is_draining());
+        let serving = self
+            .members
+            .iter()
+            .filter(|(id, member)| if has_stayers { !member.is_draining() } else { entry.leavers.contains(id) });
+        serving.map(|(id, member)| Candidate { id, free_slots: member.free_slots() }).collect()
     }
 }
 
@@ -85,54 +99,108 @@ impl Ledger {
         self.state.lock().members.keys().next().cloned()
     }
 
-    /// Ends once the executor is no member.
-    pub async fn removed(&self, executor: &str) {
-        let removed = self.state.lock().members.get(executor).map(|member| member.removed.clone());
-        if let Some(removed) = removed {
-            removed.cancelled().await;
-        }
+    pub fn admit(&self, identity: Arc<Identity>) {
+        let mut state = self.state.lock();
+        state.members.insert(identity.metadata.id.clone(), Member::new(identity));
+        self.publish_size(&state);
     }
 
-    pub fn add_job(&self, job: Arc<Job>) {
-        self.state.lock().jobs.insert(0, job);
+    /// Takes an id, or else a name. Returns whether a member has it.
+    pub fn drain(&self, executor: &str) -> bool {
+        let mut state = self.state.lock();
+        let State { members, jobs } = &mut *state;
+        let by_id = members.contains_key(executor);
+        let mut found = false;
+        for (id, member) in &*members {
+            let is_meant = executor == if by_id { id } else { &member.identity.hello.name };
+            found |= is_meant;
+            if is_meant && !member.is_draining() {
+                member.identity.draining.cancel();
+                jobs.iter_mut().for_each(|entry| entry.leavers.push(id.clone()));
+            }
+        }
+        self.publish_size(&state);
+        found
+    }
+
+    /// Whether some job may yet give the executor a task.
+    pub fn may_use(&self, executor: &str) -> bool {
+        let state = self.state.lock();
+        state.jobs.iter().any(|entry| state.candidates(entry).iter().any(|candidate| candidate.id == executor))
+    }
+
+    pub fn executors(&self) -> Vec<ExecutorState> {
+        self.state.lock().members.values().map(Member::describe).collect()
+    }
+
+    pub fn jobs(&self) -> Vec<Arc<Job>> {
+        self.state.lock().jobs.iter().map(|entry| entry.job.clone()).collect()
+    }
+
+    pub fn add_job(&self, job: Arc<Job>, settings: &Settings) {
+        let entry = Entry { job, placement: Placement::new(settings), running_tasks: 0, leavers: Vec::new() };
+        self.state.lock().jobs.insert(0, entry);
     }
 
     /// Frees the job's slots, since a task that was never launched never reports.
     pub fn remove_job(&self, id: &JobId) {
         let mut state = self.state.lock();
-        state.jobs.retain(|job| job.id != *id);
-        state.members.values_mut().for_each(|member| member.slots.retain(|key, _| key.job_id != *id));
+        state.jobs.retain(|entry| entry.job.id != *id);
+        for member in state.members.values_mut().filter(|member| !member.slots.is_empty()) {
+            member.slots.retain(|key, _| key.job_id != *id);
+            member.last_busy = Instant::now();
+        }
     }
 
-    pub fn release(&self, executor: &str, task: &TaskKey) -> Option<Slot> {
-        self.state.lock().members.get_mut(executor)?.slots.remove(task)
+    /// Frees the task's slot, which is not filled before `learn` has been told whether it was a map task.
+    pub fn release(&self, executor: &str, task: &TaskKey, learn: impl FnOnce(&mut Placement, bool)) -> Option<Slot> {
+        let mut state = self.state.lock();
+        let member = state.members.get_mut(executor)?;
+        let slot = member.slots.remove(task)?;
+        member.finished_tasks += 1;
+        member.last_busy = Instant::now();
+        state.count_out(task);
+        learn(&mut state.entry(&task.job_id)?.placement, !slot.job.is_last(slot.task));
+        Some(slot)
     }
 
     fn publish_size(&self, state: &State) {
-        let cores = state.members.values().map(|member| member.metadata.specification.vcores as usize).sum();
+        let cores = state.members.values().filter(|member| !member.is_draining()).map(Member::cores).sum();
         self.size.send_replace(Size { executors: state.members.len(), cores });
     }
 
-    /// Gives one of the job's ready tasks to the executor with the most free slots.
+    /// The job that holds the fewest slots, if one is free.
+    fn next_job(&self, passed: &HashSet<JobId>) -> Option<Arc<Job>> {
+        let state = self.state.lock();
+        state.members.values().find(|member| member.free_slots() > 0)?;
+        let waiting = state.jobs.iter().filter(|entry| !passed.contains(&entry.job.id));
+        waiting.min_by_key(|entry| entry.running_tasks).map(|entry| entry.job.clone())
+    }
+
+    /// Gives one of the job's ready tasks to an executor.
     fn bind(&self, job: &Arc<Job>, graph: &mut ExecutionGraphBox) -> Option<BoundTask> {
-        let mut state = self.state.lock();
-        let State { members, jobs } = &mut *state;
-        let place = jobs.iter().position(|listed| listed.id == job.id && !job.has_ended())?;
-        let member = members.values_mut().filter(|member| member.free_slots() > 0).max_by_key(|m| m.free_slots())?;
         let stage = graph.fetch_running_stage(&[])?;
+        let mut state = self.state.lock();
+        let place = state.jobs.iter().position(|entry| entry.job.id == job.id && !job.has_ended())?;
+        let entry = &state.jobs[place];
+        let executor =
+            entry.placement.choose(stage.stage_id, state.candidates(entry), entry.running_tasks > 0)?.to_owned();
+        let State { members, jobs } = &mut *state;
+        let member = members.get_mut(&executor)?;
         let partitions = stage.pending.next_slice(1);
         let partition = *partitions.first()?;
         let (task, payload) = job.task(stage.stage_id, partition).map_err(|error| job.end(Err(error))).ok()?;
 
-        let (executor, task_id) = (member.metadata.id.clone(), stage.task_infos.len());
+        let task_id = stage.task_infos.len();
         let mut info = create_task_info(executor.clone(), task_id);
         (info.global_input_partition_ids, info.vcores_consumed) = (partitions, 1);
         stage.task_infos.push(info);
         let key = TaskKey { job_id: job.id.clone(), stage_id: stage.stage_id, task_id };
         member.slots.insert(key.clone(), Slot { job: job.clone(), task, payload: Some(payload) });
+        jobs[place].running_tasks += 1;
         jobs[place..].rotate_left(1);
         let description = TaskDescription {
-            session_id: String::new(),
+            session_id: member.identity.hello.attachment.clone(),
             key,
             stage_attempt_num: stage.stage_attempt_num,
             task_attempt: stage.task_failure_numbers[partition],
@@ -147,22 +215,22 @@ impl Ledger {
 
 #[tonic::async_trait]
 impl ClusterState for Ledger {
-    /// Jobs take turns, so a short query does not wait for all the tasks of a long one.
+    /// Jobs get equal numbers of slots, however long their tasks are, and equals take turns.
     async fn bind_schedulable_tasks(
         &self,
         _: TaskDistributionPolicy,
         graphs: Arc<HashMap<JobId, JobInfoCache>>,
         _: Option<HashSet<String>>,
     ) -> Result<Vec<BoundTask>> {
-        let mut bound = Vec::new();
-        let mut jobs = self.state.lock().jobs.clone();
-        while !jobs.is_empty() {
-            for job in std::mem::take(&mut jobs) {
-                let Some(cached) = graphs.get(&job.id) else { continue };
-                if let Some(task) = self.bind(&job, &mut *cached.execution_graph.write().await) {
-                    bound.push(task);
-                    jobs.push(job);
-                }
+        let (mut bound, mut passed) = (Vec::new(), HashSet::new());
+        while let Some(job) = self.next_job(&passed) {
+            let task = match graphs.get(&job.id) {
+                Some(cached) => self.bind(&job, &mut *cached.execution_graph.write().await),
+                None => None,
+            };
+            match task {
+                Some(task) => bound.push(task),
+                None => drop(passed.insert(job.id.clone())),
             }
         }
         Ok(bound)
@@ -173,30 +241,27 @@ impl ClusterState for Ledger {
         Ok(())
     }
 
-    async fn register_executor(&self, metadata: ExecutorMetadata, _: ExecutorData) -> Result<()> {
-        let mut state = self.state.lock();
-        let member = Member { metadata, slots: HashMap::new(), removed: CancellationToken::new() };
-        state.members.insert(member.metadata.id.clone(), member);
-        self.publish_size(&state);
-        Ok(())
+    async fn register_executor(&self, _: ExecutorMetadata, _: ExecutorData) -> Result<()> {
+        Err(only_for_ballista_executors())
     }
 
     async fn remove_executor(&self, executor: &str) -> Result<()> {
         let mut state = self.state.lock();
         if let Some(member) = state.members.remove(executor) {
-            member.removed.cancel();
+            member.identity.removed.cancel();
+            member.slots.keys().for_each(|task| state.count_out(task));
             self.publish_size(&state);
         }
         Ok(())
     }
 
     async fn get_executor_metadata(&self, executor: &str) -> Result<ExecutorMetadata> {
-        let metadata = self.state.lock().members.get(executor).map(|member| member.metadata.clone());
+        let metadata = self.state.lock().members.get(executor).map(|member| member.identity.metadata.clone());
         metadata.ok_or_else(|| BallistaError::General(format!("executor {executor} has left")))
     }
 
     async fn registered_executor_metadata(&self) -> Vec<ExecutorMetadata> {
-        self.state.lock().members.values().map(|member| member.metadata.clone()).collect()
+        self.state.lock().members.values().map(|member| member.identity.metadata.clone()).collect()
     }
 
     fn executor_heartbeats(&self) -> HashMap<String, ExecutorHeartbeat> {

@@ -2,26 +2,25 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use ballista_core::JobId;
-use ballista_core::serde::protobuf::failed_task::FailedReason;
-use ballista_core::serde::protobuf::{
-    FailedTask, FetchPartitionError, IoError, ShuffleWritePartition, SuccessfulTask, TaskStatus, task_status,
-};
-use ballista_core::serde::scheduler::{ExecutorData, ExecutorMetadata, ExecutorSpecification, TaskKey};
-use fulmen_common::Error;
+use ballista_core::serde::scheduler::{ExecutorMetadata, ExecutorSpecification};
+use fulmen_net::{MAX_MESSAGE_BYTES, root_cause};
+use fulmen_proto::cluster::driver_message::Kind as Reply;
 use fulmen_proto::cluster::executor_message::Kind;
 use fulmen_proto::cluster::membership_server::{Membership, MembershipServer};
-use fulmen_proto::cluster::task_report::Outcome;
-use fulmen_proto::cluster::{ExecutorMessage, FetchFailure, Hello, TaskReport, VERSION, Welcome};
-use fulmen_shuffle::FETCH_FAILED;
-use fulmen_shuffle::network::{MAX_MESSAGE_BYTES, SILENCE, root_cause};
+use fulmen_proto::cluster::{DriverMessage, ExecutorMessage, Hello, Signal, VERSION, Welcome};
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::ledger::{Slot, location};
+use super::member::Identity;
+use super::reports::take_report;
 use super::scheduler::Scheduler;
+
+/// How often a draining executor is checked for whether it may go.
+const DRAIN_PERIOD: Duration = Duration::from_millis(100);
 
 pub(super) fn service(scheduler: Arc<Scheduler>) -> MembershipServer<impl Membership> {
     MembershipServer::new(Service { scheduler, joined: AtomicU64::new(0) }).max_decoding_message_size(MAX_MESSAGE_BYTES)
@@ -34,7 +33,7 @@ struct Service {
 
 #[tonic::async_trait]
 impl Membership for Service {
-    type AttachStream = ReceiverStream<Result<Welcome, Status>>;
+    type AttachStream = UnboundedReceiverStream<Result<DriverMessage, Status>>;
 
     async fn attach(
         &self,
@@ -44,126 +43,92 @@ impl Membership for Service {
         let Some(ExecutorMessage { kind: Some(Kind::Hello(hello)) }) = messages.message().await? else {
             return Err(Status::failed_precondition("the first message must introduce the executor"));
         };
-        let executor = Arc::new(self.describe(hello)?);
-        let (replies, stream) = mpsc::channel(1);
-        let scheduler = self.scheduler.clone();
-        // Spawned, so that an executor which hangs up halfway is still removed.
-        tokio::spawn(async move {
-            let admitted = admit(&scheduler, &executor).await;
-            let is_member = admitted.is_ok();
-            let _ = replies.send(admitted).await;
-            if is_member {
-                let reason = tokio::select! {
-                    reason = read_reports(&scheduler, &executor, messages) => reason,
-                    () = scheduler.ledger.removed(&executor.id) => "it did not take a task".to_owned(),
-                };
-                tracing::warn!("Executor {} at {}:{} is gone: {reason}", executor.id, executor.host, executor.port);
-                scheduler.executor_lost(&executor.id, reason).await;
-            }
-        });
-        Ok(Response::new(ReceiverStream::new(stream)))
+        let member = Arc::new(self.identify(hello).await?);
+        let (replies, stream) = mpsc::unbounded_channel();
+        // One that no longer listens is noticed by the end of its messages.
+        let reply = move |kind| drop(replies.send(Ok(DriverMessage { kind: Some(kind) })));
+        tokio::spawn(keep(self.scheduler.clone(), member, messages, reply));
+        Ok(Response::new(UnboundedReceiverStream::new(stream)))
     }
 }
 
 impl Service {
     /// An executor that joins again has lost its files, so it gets a new id.
-    fn describe(&self, hello: Hello) -> Result<ExecutorMetadata, Status> {
+    async fn identify(&self, hello: Hello) -> Result<Identity, Status> {
         if hello.version != VERSION {
             return Err(Status::failed_precondition(format!("it runs version {VERSION}, not {}", hello.version)));
         }
         let port = u16::try_from(hello.port).ok().filter(|_| hello.cores > 0);
         let port = port.ok_or_else(|| Status::failed_precondition("an executor needs a port and at least one core"))?;
-        Ok(ExecutorMetadata {
+        let address = format!("{}:{port}", hello.host);
+        let endpoint = self.scheduler.peers.endpoint(&address);
+        let endpoint = endpoint.map_err(|error| Status::failed_precondition(error.message()))?;
+        endpoint.connect().await.map_err(|error| {
+            Status::unavailable(format!("it cannot reach this executor at {address}: {}", root_cause(&error)))
+        })?;
+        let metadata = ExecutorMetadata {
             id: (self.joined.fetch_add(1, Ordering::Relaxed) + 1).to_string(),
-            host: hello.host,
+            host: hello.host.clone(),
             port,
             grpc_port: port,
             specification: ExecutorSpecification { vcores: hello.cores },
             os_info: Default::default(),
-        })
+        };
+        Ok(Identity { metadata, hello, draining: CancellationToken::new(), removed: CancellationToken::new() })
     }
 }
 
-/// Ballista checks that the executor's address can be reached.
-async fn admit(scheduler: &Scheduler, executor: &ExecutorMetadata) -> Result<Welcome, Status> {
-    let ExecutorMetadata { id, host, port, specification, .. } = executor;
-    let cores = specification.vcores;
-    let data = ExecutorData { executor_id: id.clone(), total_vcores: cores, available_vcores: cores };
-    let registered = scheduler.ballista.state.executor_manager.register_executor(executor.clone(), data);
-    if !matches!(tokio::time::timeout(SILENCE, registered).await, Ok(Ok(()))) {
-        return Err(Status::failed_precondition(format!("it cannot reach this executor at {host}:{port}")));
-    }
-    tracing::info!("Executor {id} at {host}:{port} joined with {cores} cores");
+/// The whole of one membership.
+async fn keep(
+    scheduler: Arc<Scheduler>,
+    member: Arc<Identity>,
+    messages: Streaming<ExecutorMessage>,
+    reply: impl Fn(Reply) + Sync,
+) {
+    let (id, address) = (&member.metadata.id, member.address());
+    scheduler.ledger.admit(member.clone());
+    tracing::info!("Executor {id} at {address} joined with {} cores", member.hello.cores);
+    reply(Reply::Welcome(Welcome { executor_id: id.clone() }));
     scheduler.offer_slots().await;
-    Ok(Welcome { executor_id: id.clone() })
+    let drained = async {
+        member.draining.cancelled().await;
+        reply(Reply::Draining(Signal {}));
+        // A query may have been waiting for this executor rather than for another.
+        scheduler.offer_slots().await;
+        while scheduler.needs(id).await {
+            tokio::time::sleep(DRAIN_PERIOD).await;
+        }
+    };
+    let loss = tokio::select! {
+        reason = read_messages(&scheduler, &member, messages) => Some(reason),
+        () = member.removed.cancelled() => Some("it did not take a task".to_owned()),
+        () = drained => None,
+    };
+    match &loss {
+        Some(reason) => tracing::warn!("Executor {id} at {address} is gone: {reason}"),
+        None => {
+            tracing::info!("Executor {id} at {address} has drained");
+            reply(Reply::Dismissed(Signal {}));
+        }
+    }
+    scheduler.executor_lost(id, loss.unwrap_or_default()).await;
 }
 
 /// Returns why there are no more.
-async fn read_reports(
+async fn read_messages(
     scheduler: &Arc<Scheduler>,
-    executor: &Arc<ExecutorMetadata>,
+    member: &Arc<Identity>,
     mut messages: Streaming<ExecutorMessage>,
 ) -> String {
     loop {
-        match messages.message().await {
-            Ok(Some(ExecutorMessage { kind: Some(Kind::Report(report)) })) => {
-                tokio::spawn(take_report(scheduler.clone(), executor.clone(), report));
+        match messages.message().await.map(|message| message.map(|message| message.kind)) {
+            Ok(Some(Some(Kind::Report(report)))) => {
+                tokio::spawn(take_report(scheduler.clone(), member.clone(), report));
             }
-            Ok(Some(_)) => return "it sent something other than a report".to_owned(),
+            Ok(Some(Some(Kind::Drain(_)))) => drop(scheduler.ledger.drain(&member.metadata.id)),
+            Ok(Some(_)) => return "it sent an unexpected message".to_owned(),
             Ok(None) => return "it left".to_owned(),
             Err(status) => return root_cause(&status),
         }
     }
-}
-
-async fn take_report(scheduler: Arc<Scheduler>, executor: Arc<ExecutorMetadata>, report: TaskReport) {
-    let TaskReport { job_id, stage_id, task_id, outcome } = report;
-    let key = TaskKey { job_id: JobId::new(&job_id), stage_id: stage_id as usize, task_id: task_id as usize };
-    let Some(Slot { job, task, .. }) = scheduler.ledger.release(&executor.id, &key) else { return };
-    let failed = |error, reason, count_to_failures| {
-        task_status::Status::Failed(FailedTask {
-            error,
-            retryable: true,
-            count_to_failures,
-            failed_reason: Some(reason),
-        })
-    };
-    let unreadable = |FetchFailure { executor_id, reason }| {
-        failed(
-            reason,
-            FailedReason::FetchPartitionError(FetchPartitionError { executor_id, ..Default::default() }),
-            false,
-        )
-    };
-    let status = match outcome {
-        Some(Outcome::Written(written)) => 'written: {
-            if job.is_last(task) {
-                // The task counts as done only when its executor can no longer lose the rows.
-                let location = location(&executor, stage_id, task_id, written.rows);
-                let output = location.output;
-                match job.spool.fetch(scheduler.fetcher.clone(), job_id.as_str().into(), location).await {
-                    Ok(copy) => drop(job.state.lock().results.insert(output, copy)),
-                    Err(error) if *error.condition() == FETCH_FAILED => {
-                        let (executor_id, reason) = (executor.id.clone(), error.message().to_owned());
-                        break 'written unreadable(FetchFailure { executor_id, reason });
-                    }
-                    Err(error) => return job.end(Err(error)),
-                }
-            }
-            job.state.lock().profiles.insert(task, written.profile);
-            let output =
-                ShuffleWritePartition { num_rows: written.rows, num_bytes: written.bytes, ..Default::default() };
-            task_status::Status::Successful(SuccessfulTask { partitions: vec![output], ..Default::default() })
-        }
-        Some(Outcome::Failure(failure)) if failure.retryable => {
-            failed(failure.error, FailedReason::IoError(IoError {}), true)
-        }
-        Some(Outcome::Failure(failure)) => {
-            return job.end(Err(serde_json::from_str(&failure.error).unwrap_or_else(Error::internal)));
-        }
-        Some(Outcome::FetchFailure(failure)) => unreadable(failure),
-        Some(Outcome::Cancelled(_)) | None => failed(String::new(), FailedReason::IoError(IoError {}), false),
-    };
-    let status = TaskStatus { job_id, stage_id, task_id, status: Some(status), ..Default::default() };
-    scheduler.update(&executor.id, vec![status]).await;
 }

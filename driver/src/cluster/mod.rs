@@ -13,9 +13,13 @@ mod envelope;
 mod graph;
 mod job;
 mod ledger;
+mod member;
 mod membership;
 mod outputs;
+mod placement;
+mod reports;
 mod scheduler;
+mod status;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -29,7 +33,7 @@ use fulmen_exec::QueryContext;
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::to_datafusion;
 use fulmen_planner::stages::{StageRunner, StagedPlan};
-use fulmen_shuffle::network;
+use fulmen_proto::cluster::Description;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -63,11 +67,14 @@ impl Cluster {
             .build()
             .map_err(Error::internal)?;
         let started = runtime.spawn(async move {
-            let (incoming, address) = network::listen(config.bind, config.allow_insecure_network).await?;
-            let scheduler = Scheduler::start(config.no_executor_timeout).await?;
-            let router = network::server(config.executor_timeout).add_service(membership::service(scheduler.clone()));
+            let listener = config.peers.listen(config.bind).await?;
+            let address = listener.address();
+            let scheduler = Scheduler::start(config).await?;
+            let router = (scheduler.peers.server())
+                .add_service(membership::service(scheduler.clone()))
+                .add_service(status::service(scheduler.clone()));
             tokio::spawn(async {
-                if let Err(error) = router.serve_with_incoming(incoming).await {
+                if let Err(error) = router.serve_with_incoming(listener.incoming()).await {
                     tracing::error!("The scheduler no longer accepts executors: {error}");
                 }
             });
@@ -88,6 +95,10 @@ impl Cluster {
     /// Where executors join.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    pub async fn describe(&self) -> Description {
+        self.scheduler.describe().await
     }
 
     pub fn executors(&self) -> usize {

@@ -18,19 +18,20 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::SessionContext;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use fulmen_common::conditions::OPERATION_CANCELED;
-use fulmen_common::{Error, Result};
+use fulmen_common::{Error, Result, Settings};
 use fulmen_exec::QueryContext;
+use fulmen_net::{MAX_MESSAGE_BYTES, Peers};
 use fulmen_planner::stages::StagedPlan;
-use fulmen_shuffle::network::MAX_MESSAGE_BYTES;
 use fulmen_shuffle::{Fetcher, Spooled};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 use tonic::Request;
+use tonic::transport::Endpoint;
 
 use super::graph::JobGraph;
 use super::job::Job;
 use super::ledger::Ledger;
-use super::{NO_EXECUTORS, envelope};
+use super::{ClusterConfig, NO_EXECUTORS, envelope};
 
 /// For Ballista's timers that ours replace.
 const NEVER_SECONDS: u64 = 365 * 24 * 3600;
@@ -39,6 +40,7 @@ pub(super) struct Scheduler {
     pub ballista: SchedulerServer<LogicalPlanNode, PhysicalPlanNode>,
     pub ledger: Arc<Ledger>,
     pub fetcher: Arc<Fetcher>,
+    pub peers: Peers,
     /// Ballista wants one with each job. Nothing is planned with it.
     session: Arc<SessionContext>,
     no_executor_timeout: Duration,
@@ -55,7 +57,9 @@ impl JobIdGenerator for RandomIds {
 }
 
 impl Scheduler {
-    pub async fn start(no_executor_timeout: Duration) -> Result<Arc<Self>> {
+    pub async fn start(cluster: ClusterConfig) -> Result<Arc<Self>> {
+        let ClusterConfig { peers, no_executor_timeout, .. } = cluster;
+        let callers = peers.clone();
         let config = SchedulerConfig {
             scheduling_policy: TaskSchedulingPolicy::PushStaged,
             grpc_client_max_message_size: MAX_MESSAGE_BYTES as u32,
@@ -65,6 +69,9 @@ impl Scheduler {
             expire_dead_executor_interval_seconds: NEVER_SECONDS,
             no_executors_grace_period_seconds: NEVER_SECONDS,
             job_id_generator: Some(Arc::new(RandomIds)),
+            override_create_grpc_client_endpoint: Some(Arc::new(move |plain: Endpoint| {
+                Ok(callers.endpoint(plain.uri().authority().map_or("", |address| address.as_str()))?)
+            })),
             ..SchedulerConfig::default()
         };
         let ledger = Arc::new(Ledger::default());
@@ -79,9 +86,9 @@ impl Scheduler {
             ledger.clone(),
         );
         ballista.init().await.map_err(Error::internal)?;
-        let fetcher = Arc::new(Fetcher::new(None, Handle::current()));
+        let fetcher = Arc::new(Fetcher::new(None, Handle::current(), peers.clone()));
         let session = Arc::new(SessionContext::new_with_state(SessionStateBuilder::new().build()));
-        Ok(Arc::new(Self { ballista, ledger, fetcher, session, no_executor_timeout }))
+        Ok(Arc::new(Self { ballista, ledger, fetcher, peers, session, no_executor_timeout }))
     }
 
     /// Returns the outputs of the last stage's tasks, once the driver holds them all.
@@ -92,7 +99,7 @@ impl Scheduler {
         cancel: CancellationToken,
     ) -> Result<Vec<Spooled>> {
         let job = Arc::new(Job::new(JobId::new(RandomIds.next_id().await), plan, &context));
-        let outcome = match self.submit(&job).await {
+        let outcome = match self.submit(&job, &context.settings).await {
             Ok(()) => tokio::select! {
                 outcome = job.outcome() => outcome,
                 () = cancel.cancelled() => Err(OPERATION_CANCELED.error("The query was cancelled.")),
@@ -114,7 +121,7 @@ impl Scheduler {
 
     /// Ballista plans what it is given by its own rules, so it gets an empty plan whose graph is then replaced.
     /// The ledger binds no task of a job until it is added.
-    async fn submit(&self, job: &Arc<Job>) -> Result<()> {
+    async fn submit(&self, job: &Arc<Job>, settings: &Settings) -> Result<()> {
         let graph = JobGraph::new(job.clone(), Arc::new(self.session.copied_config()))?;
         let (tasks, now) = (&self.ballista.state.task_manager, timestamp_millis());
         tasks.queue_job(&job.id, "", now).map_err(Error::internal)?;
@@ -122,7 +129,7 @@ impl Scheduler {
         submitted.await.map_err(Error::internal)?;
         let cached = self.graph_of(&job.id).ok_or_else(|| Error::internal("The scheduler dropped a new job."))?;
         *cached.execution_graph.write().await = Box::new(graph);
-        self.ledger.add_job(job.clone());
+        self.ledger.add_job(job.clone(), settings);
         self.offer_slots().await;
         Ok(())
     }

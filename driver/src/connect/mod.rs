@@ -4,6 +4,8 @@
 //! request ─ service ─ sessions ─ execute ─ commands ─ lower ─► fulmen_session ─ batches ─ operation ─► response stream
 //! ```
 
+mod access;
+pub(crate) mod activity;
 mod analyze;
 mod artifacts;
 pub mod batches;
@@ -24,11 +26,11 @@ mod writes;
 use std::sync::Arc;
 
 use fulmen_common::{Error, Result};
+use fulmen_net::{Listener, Token};
 use fulmen_session::Session;
 use spark_connect_proto as proto;
-use tokio::net::TcpListener;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
 use self::generated::spark_connect_service_server::SparkConnectServiceServer;
 use self::service::Service;
@@ -53,12 +55,13 @@ impl Drop for Closing<'_> {
 
 /// Serves clients until the future is dropped. Each new session starts as a copy of `template`. The runtime's threads
 /// need stacks of 64 MB, on which requests are decoded.
-pub async fn serve(listener: TcpListener, template: Arc<Session>) -> Result<()> {
+pub async fn serve(listener: Listener, template: Arc<Session>, token: Option<Token>) -> Result<()> {
     let sessions = Arc::new(Sessions::new(template));
     let service =
         SparkConnectServiceServer::new(Service::new(sessions.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let service = InterceptedService::new(service, access::Guard(token));
     let _closing = Closing(&sessions);
-    let connections = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let connections = listener.incoming();
     tokio::select! {
         served = Server::builder().serve_with_incoming(service, connections) => served.map_err(Error::internal),
         never = sessions.expire_idle() => match never {},

@@ -9,6 +9,7 @@ use futures::stream::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 use uuid::Uuid;
 
+use super::activity::Busy;
 use super::conditions::{NOT_REATTACHABLE, OPERATION_NOT_FOUND, invalid_plan, required};
 use super::generated::spark_connect_service_server::SparkConnectService;
 use super::operation::{Operation, Reader};
@@ -65,6 +66,7 @@ struct Attachment {
     client: Arc<Client>,
     operation: Arc<Operation>,
     reader: Reader,
+    _busy: Busy,
 }
 
 impl Drop for Attachment {
@@ -79,7 +81,8 @@ impl Drop for Attachment {
 
 fn attach(client: Arc<Client>, operation: Arc<Operation>, last_response_id: Option<&str>) -> Reply<Responses> {
     let reader = operation.attach(last_response_id).map_err(refuse)?;
-    let responses = futures::stream::try_unfold(Attachment { client, operation, reader }, |attachment| async move {
+    let attachment = Attachment { client, operation, reader, _busy: Busy::begin() };
+    let responses = futures::stream::try_unfold(attachment, |attachment| async move {
         let next = attachment.operation.next(attachment.reader).await;
         Ok(next.map_err(|error| attachment.client.status_of(&error))?.map(|response| (response, attachment)))
     });

@@ -3,6 +3,7 @@
 pub mod collation;
 pub mod conditions;
 mod error;
+pub mod folder;
 pub mod keywords;
 
 pub mod settings;

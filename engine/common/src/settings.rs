@@ -64,6 +64,18 @@ settings! {
         "Whether queries run in the driver or as stages on executors; `auto` stages large inputs.";
     STAGED_MIN_BYTES: "spark.fulmen.execution.stagedMinBytes", Kind::Bytes, "256m",
         "The input size from which `auto` uses executors.";
+    PEER_TIMEOUT: "spark.fulmen.cluster.peerTimeout", Kind::Duration, "5s",
+        "For how long a driver or executor may leave a ping unanswered before it counts as lost; read at start-up.";
+    EXCLUDE_SKEWED: "spark.scheduler.excludeShuffleSkewExecutors", Kind::Boolean, "false",
+        "An executor that has written a lopsided share of a shuffle gets no more of its map tasks.";
+    SKEW_MIN_TASKS: "spark.scheduler.shuffleSkew.minFinishedTasks", Kind::Integer { minimum: 1 }, "10",
+        "The map tasks of a stage that an executor must have finished to count as skewed.";
+    SKEW_RATIO: "spark.scheduler.shuffleSkew.ratio", Kind::Factor, "1.5",
+        "The multiple of the executors' average of finished map tasks that counts as skewed.";
+    SKEW_MAX_EXECUTORS: "spark.scheduler.shuffleSkew.maxExecutorsNumber", Kind::Integer { minimum: 0 }, "5",
+        "The most executors that are left out as skewed at one time.";
+    SKEW_MAX_SHARE: "spark.scheduler.shuffleSkew.maxExecutorsRatio", Kind::Factor, "0.05",
+        "The same limit as a share of all executors, rounded up.";
     PYTHON: "spark.pyspark.python", Kind::Text, "",
         "The Python that runs functions; by default `PYSPARK_PYTHON`, or `python3`.";
     PYTHON_MEMORY: "spark.executor.pyspark.memory", Kind::Bytes, "0",

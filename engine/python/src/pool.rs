@@ -2,16 +2,15 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use fulmen_common::folder::PrivateFolder;
 use fulmen_common::settings::{PYTHON, PYTHON_MEMORY, WORKER_ENVIRONMENT};
 use fulmen_common::{Error, Result, Settings};
 use fulmen_plan::python::PythonEnvironment;
 use parking_lot::Mutex;
-use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::errors::WORKER_FAILED;
@@ -44,7 +43,7 @@ struct Key {
 pub struct Pool {
     key: Key,
     idle: Mutex<Vec<(Worker, Instant)>>,
-    folder: TempDir,
+    folder: PrivateFolder,
 }
 
 impl Pool {
@@ -87,9 +86,8 @@ pub fn program(settings: &Settings) -> String {
 }
 
 /// Writes the worker's code, and the artifacts, which the first worker puts in place.
-fn prepare_folder(environment: &PythonEnvironment) -> std::io::Result<TempDir> {
-    let folder =
-        tempfile::Builder::new().prefix("fulmen-python-").permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+fn prepare_folder(environment: &PythonEnvironment) -> std::io::Result<PrivateFolder> {
+    let folder = PrivateFolder::new("python")?;
     let code = SOURCES.iter().map(|(name, text)| (Path::new("code/fulmen_worker").join(name), text.as_bytes()));
     let artifacts = environment.artifacts.iter().map(|(name, content)| (Path::new("artifacts").join(name), &**content));
     for (name, content) in code.chain(artifacts) {

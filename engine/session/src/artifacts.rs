@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use fulmen_common::ErrorKind::{IllegalArgument, Runtime};
+use fulmen_common::folder::PrivateFolder;
 use fulmen_common::{Condition, Error, Result};
 use parking_lot::Mutex;
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::NamedTempFile;
 
 use crate::Session;
 
@@ -22,16 +22,16 @@ const BLOCKS: &str = "cache/";
 
 #[derive(Default)]
 pub(crate) struct Artifacts {
-    folder: Mutex<Option<Arc<TempDir>>>,
+    folder: Mutex<Option<Arc<PrivateFolder>>>,
     /// The folder of each name. A session's copy reads the original's files where they are.
-    files: Mutex<BTreeMap<String, Arc<TempDir>>>,
+    files: Mutex<BTreeMap<String, Arc<PrivateFolder>>>,
 }
 
 /// A file that is still arriving. Dropping it deletes it.
 pub struct Upload {
     name: String,
     file: NamedTempFile,
-    folder: Arc<TempDir>,
+    folder: Arc<PrivateFolder>,
 }
 
 fn cannot_store(error: std::io::Error) -> Error {
@@ -69,11 +69,7 @@ impl Session {
         check_name(&name)?;
         let folder = match &mut *self.artifacts.folder.lock() {
             Some(folder) => folder.clone(),
-            none => {
-                let private = PermissionsExt::from_mode(0o700);
-                let folder = tempfile::Builder::new().prefix("fulmen-session-").permissions(private).tempdir();
-                none.insert(Arc::new(folder.map_err(cannot_store)?)).clone()
-            }
+            none => none.insert(Arc::new(PrivateFolder::new("session").map_err(cannot_store)?)).clone(),
         };
         Ok(Upload { name, file: NamedTempFile::new_in(folder.path()).map_err(cannot_store)?, folder })
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow_flight::Ticket;
 use arrow_flight::flight_service_client::FlightServiceClient;
 use fulmen_common::{Error, Result};
+use fulmen_net::{MAX_MESSAGE_BYTES, Peers, root_cause};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -15,7 +16,6 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tonic::transport::Channel;
 
-use crate::network::{MAX_MESSAGE_BYTES, endpoint, root_cause};
 use crate::segment::Segment;
 use crate::{Block, FETCH_FAILED, OutputId, Store};
 
@@ -43,11 +43,12 @@ pub struct Fetcher {
     channels: Mutex<HashMap<Arc<str>, Channel>>,
     /// Drives the connections, so that tasks which hog their own threads do not look like a dead peer.
     network: Handle,
+    peers: Peers,
 }
 
 impl Fetcher {
-    pub fn new(local: Option<(String, Arc<Store>)>, network: Handle) -> Self {
-        Self { local, channels: Mutex::default(), network }
+    pub fn new(local: Option<(String, Arc<Store>)>, network: Handle, peers: Peers) -> Self {
+        Self { local, channels: Mutex::default(), network, peers }
     }
 
     /// Every error, of the call or of the stream, is a [`FETCH_FAILED`].
@@ -88,7 +89,7 @@ impl Fetcher {
             return Ok(channel.clone());
         }
         let _network = self.network.enter();
-        let channel = endpoint(address).map_err(|error| error.message().to_owned())?.connect_lazy();
+        let channel = self.peers.endpoint(address).map_err(|error| error.message().to_owned())?.connect_lazy();
         channels.insert(address.clone(), channel.clone());
         Ok(channel)
     }

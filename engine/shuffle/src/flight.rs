@@ -7,11 +7,11 @@ use arrow_flight::{
     Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest, HandshakeResponse,
     PollInfo, PutResult, SchemaResult, Ticket,
 };
+use fulmen_net::MAX_MESSAGE_BYTES;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::network::MAX_MESSAGE_BYTES;
 use crate::{Block, Store};
 
 pub fn flight_service(store: Arc<Store>) -> FlightServiceServer<impl FlightService> {

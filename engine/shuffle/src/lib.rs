@@ -10,7 +10,6 @@
 mod fetch;
 mod file;
 mod flight;
-pub mod network;
 mod partitioning;
 mod reader;
 mod segment;

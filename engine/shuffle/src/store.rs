@@ -1,24 +1,20 @@
 //! The shuffle files that one executor holds.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use fulmen_common::Result;
+use fulmen_common::folder::PrivateFolder;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 
 use crate::MapOutput;
 use crate::file::{Segments, ShuffleFile};
 use crate::writer::failed;
-
-const FOLDER_PREFIX: &str = "fulmen-shuffle-";
-/// Locked for as long as the folder's owner lives.
-const LOCK_FILE: &str = "owner.lock";
 
 pub const ALL_PARTITIONS: Range<u32> = 0..u32::MAX;
 
@@ -40,25 +36,14 @@ pub struct Block {
 #[derive(Debug)]
 pub struct Store {
     jobs: Mutex<HashMap<String, HashMap<OutputId, Arc<ShuffleFile>>>>,
-    folder: TempDir,
-    _lock: File,
+    folder: PrivateFolder,
 }
 
 impl Store {
-    /// Makes a private folder under `parent`, and removes those that killed processes left there.
+    /// Makes a private folder under `parent`.
     pub fn create(parent: &Path) -> Result<Self> {
-        let create = || {
-            fs::create_dir_all(parent)?;
-            remove_abandoned(parent)?;
-            let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-            let folder = tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(private).tempdir_in(parent)?;
-            // The file gets its name once it is locked, or an executor that starts now could find it free.
-            let lock = tempfile::NamedTempFile::new_in(&folder)?;
-            lock.as_file().lock()?;
-            let lock = lock.persist(folder.path().join(LOCK_FILE))?;
-            Ok(Self { jobs: Mutex::default(), folder, _lock: lock })
-        };
-        create().map_err(|error| failed(parent, error))
+        let folder = fs::create_dir_all(parent).and_then(|()| PrivateFolder::new_in(parent, "shuffle"));
+        Ok(Self { jobs: Mutex::default(), folder: folder.map_err(|error| failed(parent, error))? })
     }
 
     pub fn folder(&self) -> &Path {
@@ -87,16 +72,4 @@ impl Store {
         let file = file.ok_or_else(|| io::Error::new(io::ErrorKind::NotFound, "there is no such block"))?;
         Segments::open(file, block.partitions.clone())
     }
-}
-
-fn remove_abandoned(parent: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(parent)?.flatten() {
-        let is_store = entry.file_name().to_string_lossy().starts_with(FOLDER_PREFIX)
-            && entry.file_type().is_ok_and(|kind| kind.is_dir());
-        if is_store && File::open(entry.path().join(LOCK_FILE)).is_ok_and(|lock| lock.try_lock().is_ok()) {
-            // Another executor may be removing it too.
-            let _ = fs::remove_dir_all(entry.path());
-        }
-    }
-    Ok(())
 }

@@ -16,6 +16,7 @@ use datafusion::logical_expr::AggregateUDF;
 use datafusion::physical_plan::collect;
 use fulmen_common::{DataType, Error, Field, Result};
 use fulmen_exec::QueryContext;
+use fulmen_net::Peers;
 use fulmen_plan::arrow_types::{to_arrow, to_schema};
 use fulmen_plan::{Column, Expr, Function, FunctionLibrary, OrFulmen, ScalarKernel, hash};
 use tokio::runtime::Handle;
@@ -51,9 +52,10 @@ impl Fixture {
     async fn new(memory_bytes: usize) -> Self {
         let parent = tempfile::tempdir().unwrap();
         let store = Arc::new(Store::create(parent.path()).unwrap());
-        let (incoming, address) = network::listen(([127, 0, 0, 1], 0).into(), false).await.unwrap();
-        let router = network::server(network::SILENCE).add_service(flight_service(store.clone()));
-        tokio::spawn(router.serve_with_incoming(incoming));
+        let listener = Peers::default().listen(([127, 0, 0, 1], 0).into()).await.unwrap();
+        let address = listener.address();
+        let router = Peers::default().server().add_service(flight_service(store.clone()));
+        tokio::spawn(router.serve_with_incoming(listener.incoming()));
         let columns = vec![Column::new("key", DataType::Long, true), Column::new("text", DataType::String, true)];
         let memory = Arc::new(GreedyMemoryPool::new(memory_bytes));
         Self { store, address: address.to_string(), memory, columns, _parent: parent }
@@ -85,7 +87,11 @@ impl Fixture {
     }
 
     fn fetcher(&self, local: bool) -> Arc<Fetcher> {
-        Arc::new(Fetcher::new(local.then(|| (self.address.clone(), self.store.clone())), Handle::current()))
+        Arc::new(Fetcher::new(
+            local.then(|| (self.address.clone(), self.store.clone())),
+            Handle::current(),
+            Peers::default(),
+        ))
     }
 
     fn source(&self, locations: &[Location], partitions: Range<u32>) -> Source {
@@ -222,7 +228,7 @@ async fn a_ticket_names_only_a_stored_block() {
     let ticket = |job: &str| {
         postcard::to_extend(&Block { job: job.into(), output, partitions: ALL_PARTITIONS }, Vec::new()).unwrap()
     };
-    let mut client = FlightServiceClient::new(network::endpoint(&fixture.address).unwrap().connect_lazy());
+    let mut client = FlightServiceClient::new(Peers::default().endpoint(&fixture.address).unwrap().connect_lazy());
     for (ticket, code) in [
         (ticket(JOB), Code::Ok),
         (ticket(&path), Code::NotFound),
@@ -244,27 +250,5 @@ async fn a_spooled_result_outlives_its_executors_files() {
         fixture.store.clear();
         let batches = spooled.into_batches(whole.schema()).collect::<Result<Vec<_>>>().unwrap();
         assert_eq!(concat_batches(&whole.schema(), &batches).unwrap(), whole);
-    }
-}
-
-#[test]
-fn a_new_store_removes_abandoned_ones_only() {
-    let parent = tempfile::tempdir().unwrap();
-    let live = Store::create(parent.path()).unwrap();
-    let [abandoned, unrelated] = ["fulmen-shuffle-old", "other"].map(|name| parent.path().join(name));
-    for folder in [&abandoned, &unrelated] {
-        std::fs::create_dir(folder).unwrap();
-        std::fs::write(folder.join("owner.lock"), "").unwrap();
-    }
-    let _new = Store::create(parent.path()).unwrap();
-    assert_eq!([live.folder().exists(), abandoned.exists(), unrelated.exists()], [true, false, true]);
-}
-
-#[tokio::test]
-async fn listening_beyond_loopback_needs_permission() {
-    let error = network::listen(([0, 0, 0, 0], 0).into(), false).await.unwrap_err();
-    assert_eq!(*error.condition(), network::INVALID_ADDRESS);
-    for address in ["", "host", "http://host:1", "host:1/path", "host:port"] {
-        assert!(network::endpoint(address).is_err(), "{address}");
     }
 }
