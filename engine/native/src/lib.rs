@@ -14,6 +14,7 @@ mod sample;
 mod scan;
 mod simd;
 mod sort;
+mod spill;
 mod support;
 mod vector;
 mod window;

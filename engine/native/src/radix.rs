@@ -8,7 +8,9 @@ use crate::pipeline::{Emit, Flow, Sink, Workers};
 use crate::simd::collect;
 use crate::vector::{Batch, Flat, Values, Vector, hash_rows, ranges};
 
-const PARTITIONS: usize = 256;
+pub const PARTITIONS: usize = 256;
+/// How many times rows can be partitioned, each time by other bits of their hash.
+pub const LEVELS: u32 = 3;
 /// The rows that are worked on at a time, so that their tables stay in cache.
 pub const PARTITION_ROWS: usize = 1 << 14;
 /// The rows that are partitioned at a time, so that their columns stay in cache meanwhile.
@@ -24,8 +26,13 @@ pub struct Block {
 impl Block {
     /// `keys` are columns of the batch. Rows of one partition keep their order.
     pub fn new(batch: &Batch, keys: Range<usize>, sequence: u64) -> Result<Self> {
+        Self::at_level(batch, keys, sequence, 0)
+    }
+
+    pub fn at_level(batch: &Batch, keys: Range<usize>, sequence: u64, level: u32) -> Result<Self> {
         // Hash tables use a hash's top bits.
-        let partitions = collect(hash_rows(&batch.columns[keys], batch.rows)?.iter().map(|hash| (hash >> 16) as u8));
+        let hashes = hash_rows(&batch.columns[keys], batch.rows)?;
+        let partitions = collect(hashes.iter().map(|hash| (hash >> (16 + 8 * level)) as u8));
         let mut next = [0u32; PARTITIONS];
         partitions.iter().for_each(|&partition| next[usize::from(partition)] += 1);
         let mut starts = vec![0];
@@ -58,8 +65,12 @@ impl Block {
         workers.run(ranges(PARTITIONS, step), || Ok(&read), sink)
     }
 
+    pub fn has(&self, partition: usize) -> bool {
+        self.starts[partition] < self.starts[partition + 1]
+    }
+
     /// The rows of some partitions, block after block.
-    fn gather(blocks: &[Self], partitions: Range<usize>) -> Result<Batch> {
+    pub fn gather(blocks: &[Self], partitions: Range<usize>) -> Result<Batch> {
         let rows_of = |block: &Self| block.starts[partitions.start]..block.starts[partitions.end];
         let rows = blocks.iter().map(|block| rows_of(block).len()).sum();
         let column = |column: usize| {

@@ -23,6 +23,7 @@ pub struct GroupTable {
     index: Option<Index>,
     len: usize,
     expected: usize,
+    most_slots: usize,
 }
 
 enum Index {
@@ -31,9 +32,11 @@ enum Index {
 }
 
 impl GroupTable {
-    pub fn new(keys: usize, expected: usize) -> Self {
+    /// An array is not made larger than half of `room`, in bytes.
+    pub fn new(keys: usize, expected: usize, room: usize) -> Self {
+        let most_slots = room / 2 / size_of::<u32>();
         let columns = (0..keys).map(|_| KeyColumn::default()).collect();
-        Self { columns, places: Vec::new(), words: 0, bits: 0, index: None, len: 0, expected }
+        Self { columns, places: Vec::new(), words: 0, bits: 0, index: None, len: 0, expected, most_slots }
     }
 
     pub fn len(&self) -> usize {
@@ -75,7 +78,8 @@ impl GroupTable {
     }
 
     fn suits_array(&self) -> bool {
-        self.bits < 31 && 1 << self.bits <= SMALL_ARRAY.max(self.len.max(self.expected) * SLOTS_PER_GROUP)
+        self.bits < 31
+            && 1 << self.bits <= SMALL_ARRAY.max(self.len.max(self.expected) * SLOTS_PER_GROUP).min(self.most_slots)
     }
 
     fn rebuild(&mut self) {
@@ -116,6 +120,11 @@ impl GroupTable {
             packed.chunks_exact_mut(words.len()).zip(word).for_each(|(key, &word)| key[index] = word);
         }
         packed
+    }
+
+    /// Makes the next index start small.
+    pub fn forget_size(&mut self) {
+        self.expected = 0;
     }
 
     /// The groups' keys. The table starts afresh.

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::Grouping;
 use super::accumulator::Groups;
 use super::groups::GroupTable;
+use super::key_codec::KeyCodec;
 use super::partial::Part;
 use crate::pipeline::{Emit, Flow, Sink, Workers};
 use crate::radix::{BLOCK_ROWS, Block, PARTITION_ROWS};
@@ -21,10 +22,10 @@ use crate::vector::{BATCH_ROWS, Batch, Layout, Vector, complement, ranges};
 
 /// Rows of a part that one morsel saw first.
 #[derive(Clone)]
-struct Run {
-    sequence: u64,
-    batch: Batch,
-    rows: Range<usize>,
+pub struct Run {
+    pub sequence: u64,
+    pub batch: Batch,
+    pub rows: Range<usize>,
 }
 
 impl Run {
@@ -34,7 +35,7 @@ impl Run {
 }
 
 impl Part {
-    fn runs(&self) -> impl Iterator<Item = Run> {
+    pub fn runs(&self) -> impl Iterator<Item = Run> {
         let ends = self.morsels.iter().skip(1).map(|&(_, start)| start).chain([self.batch.rows]);
         self.morsels.iter().zip(ends).flat_map(move |(&(sequence, start), end)| {
             ranges(end - start, BLOCK_ROWS).map(move |rows| Run {
@@ -46,14 +47,13 @@ impl Part {
     }
 }
 
-impl Grouping<'_> {
-    pub(super) fn merge(
-        &self,
-        mut parts: Vec<Part>,
-        mut blocks: Vec<Block>,
-        workers: &Workers,
-        sink: &dyn Sink,
-    ) -> Flow {
+pub(super) struct Merger<'a> {
+    pub grouping: &'a Grouping<'a>,
+    pub keys: &'a [KeyCodec],
+}
+
+impl Merger<'_> {
+    pub fn merge(&self, mut parts: Vec<Part>, mut blocks: Vec<Block>, workers: &Workers, sink: &dyn Sink) -> Flow {
         parts.sort_by_key(|part| part.morsels[0].0);
         if let ([Part { batch, .. }], []) = (&parts[..], &blocks[..]) {
             return workers.run_rows(batch.rows, |rows| self.finish_groups(batch.slice(rows)), sink);
@@ -159,7 +159,7 @@ impl Grouping<'_> {
 
     fn merge_rows(&self, all: &Batch) -> Result<Batch> {
         let is_keyless = self.keys.is_empty();
-        let mut table = GroupTable::new(self.keys.len(), all.rows);
+        let mut table = GroupTable::new(self.keys.len(), all.rows, usize::MAX);
         let ids = (!is_keyless && all.rows > 0).then(|| table.assign(&all.columns, all.rows)).transpose()?;
         let total = if is_keyless { 1 } else { table.len() };
         self.output(&table.take(), all, Groups { ids: ids.as_deref(), rows: all.rows, total, covers_new: true })
@@ -174,22 +174,9 @@ impl Grouping<'_> {
     fn output(&self, keys: &[Vector], states: &Batch, groups: Groups) -> Result<Batch> {
         let mut columns =
             self.keys.iter().zip(keys).map(|(codec, keys)| codec.decode(keys)).collect::<Result<Vec<_>>>()?;
-        columns.extend(self.results(states, groups)?);
+        let mut accumulators = self.grouping.accumulators()?;
+        self.grouping.absorb(&mut accumulators, states, groups)?;
+        accumulators.iter_mut().try_for_each(|accumulator| accumulator.finish().map(|all| columns.push(all)))?;
         Ok(Batch::new(columns, groups.total))
-    }
-
-    fn results(&self, batch: &Batch, groups: Groups) -> Result<Vec<Vector>> {
-        let (mut start, widths) = (self.keys.len(), self.state_widths.get());
-        let result = |(call, mut accumulator): (usize, Box<dyn super::Accumulator>)| {
-            match widths.filter(|_| batch.rows > 0) {
-                Some(widths) => {
-                    accumulator.merge(groups, &batch.columns[start..start + widths[call]])?;
-                    start += widths[call];
-                }
-                None => accumulator.grow(groups.total)?,
-            }
-            accumulator.finish()
-        };
-        self.accumulators()?.into_iter().enumerate().map(result).collect()
     }
 }

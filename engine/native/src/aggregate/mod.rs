@@ -7,6 +7,7 @@
 //! A distinct call first groups by the keys and its arguments, and is then fed those groups.
 
 mod accumulator;
+mod epoch;
 mod groups;
 mod key_codec;
 mod key_column;
@@ -17,23 +18,26 @@ mod pick;
 mod sum;
 
 use std::mem::take;
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 pub use accumulator::{Accumulator, Groups, accumulator};
 use fulmen_common::Result;
-use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnId, Expr, NamedExpr};
+use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnId, Expr, NamedExpr, NodeId};
 use parking_lot::Mutex;
 
+use self::epoch::Epoch;
 use self::key_codec::KeyCodec;
-use self::partial::{CallInput, Part, Partial};
+use self::merge::Merger;
+use self::partial::{CallInput, Partial};
 use crate::expr::{Expression, ExpressionList, Library};
 use crate::pipeline::{Chain, Consumer, Flow, Reservation, Sink, Turn, Workers};
-use crate::radix::Block;
+use crate::spill::{Disk, Partitions};
 use crate::vector::{Batch, Codes, Layout};
 
 /// What the threads that group rows by one set of keys share.
 struct Grouping<'a> {
-    keys: Vec<KeyCodec>,
+    keys: Vec<Layout>,
     threads: usize,
     /// Of the input.
     estimated_rows: Option<f64>,
@@ -45,44 +49,80 @@ struct Grouping<'a> {
     has_first: bool,
     /// Partials that no thread is using. A union's next branch takes them up again.
     idle: Mutex<Vec<Partial>>,
-    parts: Mutex<Vec<Part>>,
-    blocks: Mutex<Vec<Block>>,
+    /// The first epoch, until it is closed.
+    shared: Mutex<Option<Arc<Epoch>>>,
+    epochs: AtomicU64,
+    spilled: Partitions<'a>,
     /// The columns of each call's state.
     state_widths: OnceLock<Vec<usize>>,
-    memory: Reservation,
+    memory: Reservation<'a>,
 }
 
 impl<'a> Grouping<'a> {
     fn new<'k>(
+        node: NodeId,
         keys: impl Iterator<Item = &'k Expr>,
         calls: &'a [AggregateCall],
         estimated_rows: Option<f64>,
-        workers: &Workers,
+        workers: &Workers<'a>,
     ) -> Self {
         let is_order_sensitive = |call: &AggregateCall| match call.function {
             AggregateFunction::First { ignore_nulls } => ignore_nulls || call.filter.is_some(),
             AggregateFunction::Library(_) => true,
             _ => false,
         };
-        Self {
-            keys: keys.map(|key| KeyCodec::new(Layout::of(&key.data_type), workers.threads())).collect(),
+        let keys: Vec<_> = keys.map(|key| Layout::of(&key.data_type)).collect();
+        let mut grouping = Self {
+            spilled: Partitions::new(Disk::new(workers.context, node), 0..keys.len()),
+            keys,
             threads: workers.threads(),
             estimated_rows,
-            blocks: Mutex::default(),
             calls,
             library: workers.context.library,
             has_first: calls.iter().any(|call| matches!(call.function, AggregateFunction::First { .. })),
             is_order_sensitive: calls.iter().any(is_order_sensitive),
             idle: Mutex::default(),
-            parts: Mutex::default(),
+            shared: Mutex::default(),
+            epochs: AtomicU64::new(0),
             state_widths: OnceLock::new(),
             memory: workers.reserve("aggregate"),
-        }
+        };
+        grouping.shared = Mutex::new(Some(grouping.new_epoch(workers.threads())));
+        grouping
+    }
+
+    fn codecs(&self, threads: usize) -> Vec<KeyCodec> {
+        self.keys.iter().map(|&layout| KeyCodec::new(layout, threads)).collect()
+    }
+
+    fn new_epoch(&self, threads: usize) -> Arc<Epoch> {
+        Arc::new(Epoch::new(self.epochs.fetch_add(1, Ordering::Relaxed), self.codecs(threads)))
     }
 
     fn accumulators(&self) -> Result<Vec<Box<dyn Accumulator>>> {
         let make = |call: &AggregateCall| accumulator(&call.function, &call.args, &call.column.data_type, self.library);
         self.calls.iter().map(make).collect()
+    }
+
+    /// Merges the states that follow the keys in `batch` into `accumulators`.
+    fn absorb(&self, accumulators: &mut [Box<dyn Accumulator>], batch: &Batch, groups: Groups) -> Result<()> {
+        let Some(widths) = self.state_widths.get().filter(|_| batch.rows > 0) else {
+            return accumulators.iter_mut().try_for_each(|accumulator| accumulator.grow(groups.total));
+        };
+        let mut start = self.keys.len();
+        accumulators.iter_mut().zip(widths).try_for_each(|(accumulator, width)| {
+            start += width;
+            accumulator.merge(groups, &batch.columns[start - width..start])
+        })
+    }
+
+    /// Without keys there is one group, and spilling it would not help.
+    fn reserve(&self, bytes: usize) -> Result<()> {
+        if self.keys.is_empty() {
+            return self.memory.require(bytes);
+        }
+        self.memory.grow(bytes);
+        Ok(())
     }
 
     fn lease(&self) -> Result<Lease<'_>> {
@@ -91,12 +131,14 @@ impl<'a> Grouping<'a> {
     }
 
     fn finish(self, workers: &Workers, sink: &dyn Sink) -> Flow {
-        for mut partial in take(&mut *self.idle.lock()) {
-            partial.flush(&self)?;
-        }
-        self.memory.grow(self.keys.iter().map(|codec| codec.interner.size()).sum())?;
-        let (parts, blocks) = (take(&mut *self.parts.lock()), take(&mut *self.blocks.lock()));
-        self.merge(parts, blocks, workers, sink)
+        let (partials, shared) = (take(&mut *self.idle.lock()), self.shared.lock().take());
+        let Some(epoch) = shared else {
+            workers.map(partials, usize::MAX, |mut partial| partial.leave_epoch(&self))?;
+            return self.merge_spilled(workers, sink);
+        };
+        partials.into_iter().try_for_each(|mut partial| partial.leave_epoch(&self))?;
+        let (parts, blocks) = (take(&mut *epoch.parts.lock()), take(&mut *epoch.blocks.lock()));
+        Merger { grouping: &self, keys: &epoch.keys }.merge(parts, blocks, workers, sink)
     }
 }
 
@@ -135,15 +177,21 @@ pub struct Aggregation<'a> {
 
 impl<'a> Aggregation<'a> {
     /// Groups `node`'s calls by `named`, which need not be its own keys.
-    pub fn new(node: &'a Aggregate, named: &'a [NamedExpr], layout: &'a [ColumnId], workers: &Workers) -> Self {
+    pub fn new(
+        id: NodeId,
+        node: &'a Aggregate,
+        named: &'a [NamedExpr],
+        layout: &'a [ColumnId],
+        workers: &Workers<'a>,
+    ) -> Self {
         let (keys, rows) = (|| named.iter().map(|key| &key.expr), node.input.estimated_rows);
         let distinct = node.calls.iter().enumerate().filter(|(_, call)| call.distinct);
         let distinct =
-            distinct.map(|(index, call)| (index, Grouping::new(keys().chain(&call.args), &[], rows, workers)));
+            distinct.map(|(index, call)| (index, Grouping::new(id, keys().chain(&call.args), &[], rows, workers)));
         Self {
             keys: named,
             layout,
-            main: Grouping::new(keys(), &node.calls, rows, workers),
+            main: Grouping::new(id, keys(), &node.calls, rows, workers),
             distinct: distinct.collect(),
         }
     }

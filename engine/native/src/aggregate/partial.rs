@@ -1,14 +1,16 @@
 //! One thread's groups, which it hands over as parts to be merged.
 
-use std::mem::take;
+use std::mem::{replace, take};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use fulmen_common::Result;
 
 use super::Grouping;
 use super::accumulator::{Accumulator, Groups};
+use super::epoch::Epoch;
 use super::groups::GroupTable;
 use crate::interner::Translations;
-use crate::pipeline::Reservation;
 use crate::radix::{BLOCK_ROWS, Block};
 use crate::simd::{collect, gather};
 use crate::vector::{Batch, Codes, Layout, Vector};
@@ -38,6 +40,7 @@ pub enum CallInput {
 }
 
 pub struct Partial {
+    epoch: Arc<Epoch>,
     translations: Vec<Translations>,
     table: GroupTable,
     accumulators: Vec<Box<dyn Accumulator>>,
@@ -48,23 +51,27 @@ pub struct Partial {
     /// The keys of rows that are each a group of their own.
     ungrouped: Vec<Batch>,
     ungrouped_rows_left: usize,
-    memory: Reservation,
+    /// For the table and the accumulators.
     reserved: usize,
+    /// Since it last asked whether to spill.
+    has_grown: bool,
 }
 
 impl Partial {
     pub fn new(grouping: &Grouping) -> Result<Self> {
+        let shared = grouping.shared.lock().clone();
         Ok(Self {
+            epoch: shared.unwrap_or_else(|| grouping.new_epoch(1)),
             translations: grouping.keys.iter().map(|_| Translations::default()).collect(),
-            table: GroupTable::new(grouping.keys.len(), 0),
+            table: GroupTable::new(grouping.keys.len(), 0, grouping.memory.allowance() / grouping.threads),
             accumulators: grouping.accumulators()?,
             morsels: Vec::new(),
             rows: 0,
             next_trial: TRIAL_GROUPS,
             ungrouped: Vec::new(),
             ungrouped_rows_left: 0,
-            memory: grouping.memory.sibling(),
             reserved: 0,
+            has_grown: false,
         })
     }
 
@@ -77,13 +84,17 @@ impl Partial {
     }
 
     pub fn update(&mut self, grouping: &Grouping, mut keys: Batch, inputs: &[CallInput], sequence: u64) -> Result<()> {
-        for ((column, codec), translations) in keys.columns.iter_mut().zip(&grouping.keys).zip(&mut self.translations) {
+        if self.epoch.is_closed.load(Ordering::Relaxed) || (take(&mut self.has_grown) && self.must_spill(grouping)) {
+            self.close_epoch(grouping)?;
+        }
+        for ((column, codec), translations) in keys.columns.iter_mut().zip(&self.epoch.keys).zip(&mut self.translations)
+        {
             *column = codec.encode(column, translations)?;
         }
         if self.morsels.last().is_none_or(|&(last, _)| last != sequence) {
             self.morsels.push((sequence, self.groups()));
             let columns = self.table.columns.iter_mut().zip(&grouping.keys);
-            columns.for_each(|(column, codec)| column.start_run(codec.layout == Layout::Int));
+            columns.for_each(|(column, &layout)| column.start_run(layout == Layout::Int));
         }
         let ids = match self.ungrouped_rows_left {
             0 if keys.columns.is_empty() => None,
@@ -115,14 +126,38 @@ impl Partial {
     }
 
     fn reserve(&mut self, grouping: &Grouping) -> Result<()> {
-        let strings = grouping.keys.iter().map(|codec| codec.interner.size()).sum::<usize>() / grouping.threads;
         let states = self.accumulators.iter().map(|accumulator| accumulator.size()).sum::<usize>();
-        let size = self.table.size() + strings + states;
-        if size > self.reserved {
-            self.reserved = size + size / 4;
-            self.memory.resize(self.reserved)?;
+        let size = self.table.size() + states;
+        // Both double as they grow, and decoding copies the strings.
+        let own = if size * 3 / 2 > self.reserved { 2 * size - replace(&mut self.reserved, 2 * size) } else { 0 };
+        let strings = 2 * self.epoch.keys.iter().map(|codec| codec.interner.size()).sum::<usize>();
+        let is_counted = strings <= self.epoch.reserved_for_strings.load(Ordering::Relaxed);
+        let counted =
+            if is_counted { strings } else { self.epoch.reserved_for_strings.fetch_max(strings, Ordering::Relaxed) };
+        let more = own + strings.saturating_sub(counted);
+        self.has_grown |= more > 0;
+        if more > 0 { grouping.reserve(more) } else { Ok(()) }
+    }
+
+    fn must_spill(&self, grouping: &Grouping) -> bool {
+        !grouping.keys.is_empty() && grouping.memory.calls_for_spilling(self.reserved + self.epoch.reserved())
+    }
+
+    fn close_epoch(&mut self, grouping: &Grouping) -> Result<()> {
+        self.epoch.is_closed.store(true, Ordering::Relaxed);
+        if grouping.shared.lock().take().is_some() {
+            take(&mut *grouping.idle.lock()).iter_mut().try_for_each(|idle| idle.leave_epoch(grouping))?;
         }
-        Ok(())
+        self.leave_epoch(grouping)
+    }
+
+    /// Hands over all groups and starts afresh. An epoch that nothing else refers to is spilled.
+    pub fn leave_epoch(&mut self, grouping: &Grouping) -> Result<()> {
+        self.flush(grouping)?;
+        grouping.memory.shrink(take(&mut self.reserved));
+        self.translations.fill_with(Translations::default);
+        self.table.forget_size();
+        Arc::into_inner(replace(&mut self.epoch, grouping.new_epoch(1))).map_or(Ok(()), |epoch| grouping.spill(epoch))
     }
 
     /// Gives up a hash table whose groups will not be met often enough to pay for merging them afterwards.
@@ -157,7 +192,7 @@ impl Partial {
         }
     }
 
-    pub fn flush(&mut self, grouping: &Grouping) -> Result<()> {
+    fn flush(&mut self, grouping: &Grouping) -> Result<()> {
         let groups = self.groups();
         if groups == 0 {
             return Ok(());
@@ -167,13 +202,17 @@ impl Partial {
         let states = self.accumulators.iter_mut().map(|accumulator| accumulator.state()).collect::<Result<Vec<_>>>()?;
         grouping.state_widths.get_or_init(|| states.iter().map(Vec::len).collect());
         let batch = Batch::new(keys.into_iter().chain(states.into_iter().flatten()).collect(), groups);
-        grouping.memory.grow(batch.size())?;
+        // Merging or spilling copies it.
+        let bytes = 2 * batch.size();
+        grouping.reserve(bytes)?;
+        self.epoch.reserved_for_groups.fetch_add(bytes, Ordering::Relaxed);
+        self.has_grown = true;
         let morsels = take(&mut self.morsels);
         if is_grouped {
-            grouping.parts.lock().push(Part { batch, morsels });
+            self.epoch.parts.lock().push(Part { batch, morsels });
         } else {
             let block = Block::new(&batch, 0..grouping.keys.len(), morsels[0].0)?;
-            grouping.blocks.lock().push(block);
+            self.epoch.blocks.lock().push(block);
         }
         self.ungrouped_rows_left = self.ungrouped_rows_left.saturating_sub(self.rows);
         (self.rows, self.next_trial) = (0, TRIAL_GROUPS);

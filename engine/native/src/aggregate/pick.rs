@@ -26,6 +26,10 @@ pub trait Held: Clone + Default + Send {
     fn set(&mut self, value: Self::Lent<'_>);
     fn is_less(left: Self::Lent<'_>, right: Self::Lent<'_>) -> bool;
     fn into_values(all: Vec<Self>) -> Values;
+
+    fn heap_bytes(&self) -> usize {
+        0
+    }
 }
 
 macro_rules! held_number {
@@ -80,6 +84,10 @@ impl Held for Vec<u8> {
 
     fn into_values(all: Vec<Self>) -> Values {
         Values::Text(all.iter().map(Borrow::borrow).collect())
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.capacity()
     }
 }
 
@@ -179,6 +187,9 @@ impl<T: Held> Accumulator for Pick<T> {
     }
 
     fn size(&self) -> usize {
-        size_of_val(&self.values[..]) + self.slots.len()
+        const SAMPLE: usize = 16;
+        let step = (self.values.len() / SAMPLE).max(1);
+        let heap = self.values.iter().step_by(step).map(Held::heap_bytes).sum::<usize>() * step;
+        size_of_val(&self.values[..]) + self.slots.len() + heap
     }
 }

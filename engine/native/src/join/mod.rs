@@ -12,24 +12,29 @@ mod index;
 mod key_set;
 mod keys;
 mod probe;
+mod spilled;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use filter::KeyFilter;
 use fulmen_common::{Error, Result};
-use fulmen_plan::{Column, ColumnId, Expr, FilterId, GroupKey, Join, JoinKind, Side};
+use fulmen_plan::{Column, ColumnId, Expr, FilterId, GroupKey, Join, JoinKey, JoinKind, Side};
 pub use probe::Prober;
+pub use spilled::SpilledJoin;
 
 use self::index::{KeyIndex, Rows};
 use self::keys::KeyEncoding;
 use crate::expr::positions_in;
-use crate::pipeline::{Flow, Reservation, Sink, Workers};
+use crate::pipeline::{Flow, Footprint, Workers};
 use crate::simd::{collect, gather, keep};
 use crate::vector::{Batch, Codes, Flat, Vector};
 
 /// A column that any join can output last: the number of each row's build row.
 pub const BUILD_ROW: ColumnId = ColumnId(u64::MAX);
+
+/// The encoded key, its slot in a hash table at its emptiest, and its place among the rows.
+pub const FOOTPRINT: Footprint = Footprint { per_row: 56 };
 
 /// Which of one side's rows are output on their own, apart from pairs.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,12 +46,14 @@ enum Alone {
     Marked,
 }
 
-pub struct JoinTable<'a> {
-    join: &'a Join,
+pub struct JoinTable {
+    join_keys: Vec<JoinKey>,
+    condition: Option<Expr>,
+    build: Side,
     /// The build columns. If probe rows can be output without a match, one more row is all nulls.
     columns: Batch,
     layout: Vec<ColumnId>,
-    rows: usize,
+    pub rows: usize,
     keys: Vec<Vector>,
     encoding: KeyEncoding,
     encoded: Arc<Flat>,
@@ -58,18 +65,11 @@ pub struct JoinTable<'a> {
     build_alone: Alone,
     /// Per key number if `by_key`, otherwise per build row.
     matched: Vec<AtomicBool>,
-    _memory: Reservation,
 }
 
-impl<'a> JoinTable<'a> {
+impl JoinTable {
     /// `batches` hold `columns`, then the keys.
-    pub fn new(
-        join: &'a Join,
-        columns: &[Column],
-        mut batches: Vec<Batch>,
-        memory: Reservation,
-        workers: &Workers,
-    ) -> Flow<Self> {
+    pub fn new(join: &Join, columns: &[Column], mut batches: Vec<Batch>, workers: &Workers) -> Flow<Self> {
         let (left, right) = match join.kind {
             JoinKind::Inner => (Alone::None, Alone::None),
             JoinKind::Left | JoinKind::Anti => (Alone::Unmatched, Alone::None),
@@ -88,7 +88,6 @@ impl<'a> JoinTable<'a> {
             let nulls = types.map(|data_type| Vector::nulls(data_type, 1)).collect::<Result<_>>()?;
             batches.push(Batch::new(nulls, 1));
         }
-        memory.grow(batches.iter().map(Batch::size).sum())?;
         let mut all = workers.concat(batches)?;
         let keys = Batch::new(all.columns.split_off(columns.len()), all.rows).slice(0..rows).columns;
         for column in all.columns.iter_mut().filter(|column| column.codes.is_none()) {
@@ -103,9 +102,10 @@ impl<'a> JoinTable<'a> {
             _ if by_key => index.numbers,
             _ => rows,
         };
-        memory.resize(all.size() + keys.iter().map(Vector::size).sum::<usize>() + index.size() + flags)?;
         Ok(Self {
-            join,
+            join_keys: join.keys.clone(),
+            condition: join.condition.clone(),
+            build: join.build,
             columns: all,
             layout: columns.iter().map(|column| column.id).collect(),
             rows,
@@ -118,8 +118,13 @@ impl<'a> JoinTable<'a> {
             probe_alone,
             build_alone,
             matched: (0..flags).map(|_| AtomicBool::new(false)).collect(),
-            _memory: memory,
         })
+    }
+
+    pub fn size(&self) -> usize {
+        let keys = Batch::new(self.keys.clone(), self.rows).size_with_dictionaries();
+        let encoded = if matches!(self.encoding, KeyEncoding::Plain) { 0 } else { self.encoded.size() };
+        self.columns.size_with_dictionaries() + keys + encoded + self.index.size() + self.matched.len()
     }
 
     pub fn build_keys(join: &Join) -> impl Iterator<Item = &Expr> {
@@ -132,7 +137,7 @@ impl<'a> JoinTable<'a> {
     }
 
     pub fn filter(&self, id: FilterId) -> Result<KeyFilter> {
-        let found = self.join.keys.iter().zip(&self.keys).find(|(key, _)| key.filter == Some(id));
+        let found = self.join_keys.iter().zip(&self.keys).find(|(key, _)| key.filter == Some(id));
         let (key, values) = found.ok_or_else(|| Error::internal("A join does not have a runtime filter."))?;
         match self.encoding {
             KeyEncoding::Plain => Ok(KeyFilter { encoding: KeyEncoding::Plain, set: self.index.set.clone() }),
@@ -164,13 +169,13 @@ impl<'a> JoinTable<'a> {
         }
     }
 
-    /// After the probe: outputs the build rows that the join's kind keeps on their own.
-    pub fn finish(&self, output: &[Column], workers: &Workers, sink: &dyn Sink) -> Flow {
+    /// After the probe: gives those of a range of build rows that the join's kind keeps on their own, if it keeps any.
+    pub fn unpaired(&self, output: &[Column]) -> Option<impl Fn(std::ops::Range<usize>) -> Result<Batch> + Sync> {
         if self.build_alone == Alone::None {
-            return Ok(());
+            return None;
         }
         let flags = collect(self.matched.iter().map(|flag| flag.load(Ordering::Relaxed)));
-        let batch = |rows: std::ops::Range<usize>| {
+        Some(move |rows: std::ops::Range<usize>| {
             let matched = if self.by_key {
                 let (hits, numbers) = self.index.find(&self.encoded.slice(rows.clone()))?;
                 let mut matched = vec![false; rows.len()];
@@ -187,8 +192,7 @@ impl<'a> JoinTable<'a> {
                 None => Vector::nulls(&column.data_type, kept.len()),
             };
             Ok(Batch::new(output.iter().map(column).collect::<Result<_>>()?, kept.len()))
-        };
-        workers.run_rows(self.rows, batch, sink)
+        })
     }
 }
 

@@ -11,8 +11,11 @@ use crate::simd::{gather, positions_of};
 use crate::vector::{Batch, Codes, Flat, Vector};
 
 pub struct Prober<'a> {
-    table: &'a JoinTable<'a>,
-    keys: ExpressionList,
+    table: &'a JoinTable,
+    layout: &'a [ColumnId],
+    library: Library,
+    /// Compiled when first needed, since spilled rows come with their keys.
+    keys: Option<ExpressionList>,
     condition: Option<(Picker, Expression)>,
     output: Picker,
     /// Where the mark goes in the output, if anything reads it.
@@ -52,9 +55,8 @@ impl Picker {
 }
 
 impl<'a> Prober<'a> {
-    pub fn new(table: &'a JoinTable<'a>, layout: &[ColumnId], output: &[Column], library: Library) -> Result<Self> {
-        let join = table.join;
-        let condition = join.condition.as_ref().map(|condition| {
+    pub fn new(table: &'a JoinTable, layout: &'a [ColumnId], output: &[Column], library: Library) -> Result<Self> {
+        let condition = table.condition.as_ref().map(|condition| {
             let columns: Vec<_> = condition.columns().into_iter().collect();
             Ok((Picker::new(table, layout, &columns)?, Expression::new(condition, &columns, library)?))
         });
@@ -64,7 +66,9 @@ impl<'a> Prober<'a> {
         mark.into_iter().for_each(|position| _ = output.remove(position));
         Ok(Self {
             table,
-            keys: ExpressionList::new(join.keys.iter().map(|key| key.sides(join.build).1), layout, library)?,
+            layout,
+            library,
+            keys: None,
             condition: condition.transpose()?,
             output: Picker::new(table, layout, &output)?,
             mark,
@@ -92,8 +96,12 @@ impl<'a> Prober<'a> {
         Ok(())
     }
 
-    fn emit_alone(&self, batch: &Batch, matched: &[bool], emit: Emit) -> Flow {
+    /// Outputs the probe rows that the join's kind keeps on their own.
+    pub fn emit_alone(&self, batch: &Batch, matched: &[bool], emit: Emit) -> Flow {
         let table = self.table;
+        if table.probe_alone == Alone::None {
+            return Ok(());
+        }
         let kept: Codes = table.probe_alone.choose(0..batch.rows as u32, matched).into();
         let null_rows = if table.outputs_pairs { vec![table.rows as u32; kept.len()] } else { Vec::new() };
         let mut output = self.output.pick(batch, (kept.len() < batch.rows).then_some(&kept), &null_rows.into());
@@ -102,13 +110,11 @@ impl<'a> Prober<'a> {
         }
         emit(output)
     }
-}
 
-impl Transform for Prober<'_> {
-    fn apply(&mut self, batch: Batch, emit: Emit) -> Flow {
+    /// Returns which rows matched, if `emit_alone` needs to know.
+    pub fn emit_pairs(&mut self, batch: &Batch, keys: &[Vector], emit: Emit) -> Flow<Vec<bool>> {
         let table = self.table;
-        let keys = self.keys.evaluate(&batch)?;
-        let encoded = table.encoding.encode(&keys, batch.rows)?;
+        let encoded = table.encoding.encode(keys, batch.rows)?;
         let mut matched = vec![false; if table.probe_alone == Alone::None { 0 } else { batch.rows }];
         if table.by_key && table.probe_alone == Alone::None {
             table.mark(&table.index.find(&encoded)?.1);
@@ -119,7 +125,7 @@ impl Transform for Prober<'_> {
             let is_unique = !matches!(table.index.rows, Rows::Many { .. });
             table.index.rows.pairs(hits, numbers, |probe, build| {
                 let (mut probe, mut build) = (probe.into(), build.into());
-                self.confirm(&batch, &keys, &mut probe, &mut build)?;
+                self.confirm(batch, keys, &mut probe, &mut build)?;
                 if table.probe_alone != Alone::None {
                     probe.iter().for_each(|&row| matched[row as usize] = true);
                 }
@@ -129,13 +135,26 @@ impl Transform for Prober<'_> {
                 let each_once = is_unique && probe.len() == batch.rows;
                 // An empty batch still lets a long run of rejected pairs notice a cancellation.
                 let mut output = match table.outputs_pairs {
-                    true => self.output.pick(&batch, (!each_once).then_some(&probe), &build),
+                    true => self.output.pick(batch, (!each_once).then_some(&probe), &build),
                     false => Batch::default(),
                 };
                 output.columns.extend(self.outputs_build_row.then(|| row_numbers(&build)));
                 emit(output)
             })?;
         }
-        if table.probe_alone == Alone::None { Ok(()) } else { self.emit_alone(&batch, &matched, emit) }
+        Ok(matched)
+    }
+}
+
+impl Transform for Prober<'_> {
+    fn apply(&mut self, batch: Batch, emit: Emit) -> Flow {
+        let exprs = self.table.join_keys.iter().map(|key| key.sides(self.table.build).1);
+        let keys = match &mut self.keys {
+            Some(keys) => keys,
+            none => none.insert(ExpressionList::new(exprs, self.layout, self.library)?),
+        };
+        let keys = keys.evaluate(&batch)?;
+        let matched = self.emit_pairs(&batch, &keys, emit)?;
+        self.emit_alone(&batch, &matched, emit)
     }
 }

@@ -8,18 +8,20 @@
 
 mod collect;
 mod in_order;
+mod reservation;
 mod stopwatch;
 mod threads;
 mod turn;
 mod workers;
 
-pub use collect::Collector;
+pub use collect::{Collector, Overflow, Sequenced};
 use fulmen_common::Error;
 pub use in_order::InOrder;
+pub use reservation::{Footprint, Reservation};
 pub use stopwatch::Stopwatch;
 pub use threads::spawn;
 pub use turn::Turn;
-pub use workers::{Emit, Reservation, Workers};
+pub use workers::{Emit, Workers};
 
 use crate::vector::Batch;
 

@@ -3,15 +3,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use fulmen_common::{Error, Result};
 use fulmen_exec::QueryContext;
-use fulmen_plan::OrFulmen;
 use parking_lot::Mutex;
 
 use super::threads::broadcast;
 use super::turn::Turnstile;
-use super::{Flow, Halt, Sink, Stopwatch, Turn};
+use super::{Flow, Halt, Reservation, Sink, Stopwatch, Turn};
 use crate::simd::Level;
 use crate::vector::{BATCH_ROWS, Batch, Vector, ranges};
 
@@ -48,8 +46,8 @@ impl<'a> Workers<'a> {
         Stopwatch(self.context.profile.as_deref())
     }
 
-    pub fn reserve(&self, purpose: &str) -> Reservation {
-        Reservation(MemoryConsumer::new(purpose).register(&self.context.memory))
+    pub fn reserve(&self, purpose: &str) -> Reservation<'a> {
+        Reservation::new(purpose, self.context)
     }
 
     /// Runs `work` on up to `wanted` threads. The first halt is the outcome, and `on_halt` stops the others.
@@ -159,23 +157,5 @@ impl<'a> Workers<'a> {
             columns.iter_mut().zip(batch.columns).for_each(|(pieces, piece)| pieces.push(piece));
         }
         Ok(Batch::new(self.map(columns, rows, |pieces| Vector::concat(&pieces.iter().collect::<Vec<_>>()))?, rows))
-    }
-}
-
-/// Bytes taken from the process's pool until this is dropped.
-pub struct Reservation(MemoryReservation);
-
-impl Reservation {
-    /// An empty reservation for the same purpose.
-    pub fn sibling(&self) -> Self {
-        Self(self.0.new_empty())
-    }
-
-    pub fn grow(&self, bytes: usize) -> Result<()> {
-        self.0.try_grow(bytes).or_fulmen()
-    }
-
-    pub fn resize(&self, bytes: usize) -> Result<()> {
-        self.0.try_resize(bytes).or_fulmen()
     }
 }

@@ -2,19 +2,39 @@
 
 use std::sync::Arc;
 
-use fulmen_common::{DataType, Error};
+use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::{Aggregate, Column, Expr, FilterId, GroupJoin, Join, NamedExpr, Node, Plan, Scan};
 
 use super::Region;
 use crate::aggregate::Aggregation;
-use crate::join::{BUILD_ROW, JoinTable, KeyFilter, Prober};
+use crate::join::{BUILD_ROW, FOOTPRINT, JoinTable, KeyFilter, Prober, SpilledJoin};
 use crate::layouts::address;
-use crate::pipeline::{Flow, Sink, Through, Workers};
+use crate::pipeline::{Collector, Emit, Flow, Footprint, Reservation, Sequenced, Sink, Through, Workers};
 use crate::scan::TableScan;
 use crate::simd::collect;
+use crate::spill::{Fitted, Partitions};
 use crate::vector::Batch;
 
 const SMALL_TABLE_BYTES: u64 = 16 << 20;
+
+/// A join's build side.
+pub(super) enum Build<'a> {
+    InMemory { table: Arc<JoinTable>, _memory: Reservation<'a> },
+    OnDisk { partitions: Partitions<'a>, columns: Vec<Column> },
+}
+
+impl<'a> Build<'a> {
+    fn table(&self) -> Option<&JoinTable> {
+        match self {
+            Self::InMemory { table, .. } => Some(table),
+            Self::OnDisk { .. } => None,
+        }
+    }
+}
+
+fn spill_to(partitions: &Partitions) -> impl Fn(Sequenced) -> Result<()> + Sync {
+    |batches| partitions.write(0, batches.into_iter().map(|(_, batch)| Ok(batch)))
+}
 
 /// Whether a plan only reads a table that is too small to share between threads, and waits for no other.
 fn is_small_scan(mut plan: &Plan) -> bool {
@@ -41,7 +61,7 @@ impl<'a> Region<'a> {
         let tables = self.workers.map(joins, usize::MAX, |(plan, join)| {
             let region =
                 Region::with_layouts(alone, layouts.clone(), &|_| Err(Error::internal("A scan has no input.")));
-            let table = alone.stopwatch().charge(Some(plan.id), || region.table(plan, join));
+            let table = alone.stopwatch().charge(Some(plan.id), || region.build(plan, join));
             Ok(table.ok().map(|table| (address(plan), table)))
         })?;
         self.tables.borrow_mut().extend(tables.into_iter().flatten());
@@ -58,7 +78,7 @@ impl<'a> Region<'a> {
         scan.run(scan.morsels(self.workers.threads()), self.workers, sink)
     }
 
-    /// A runtime filter, unless its join is elsewhere or depends on a scan that is waiting.
+    /// A runtime filter, unless its join is elsewhere, has spilled or depends on a scan that is waiting.
     fn filter(&self, id: FilterId) -> Flow<Option<Arc<KeyFilter>>> {
         if let Some(filter) = self.filters.borrow().get(&id) {
             return Ok(Some(filter.clone()));
@@ -69,10 +89,11 @@ impl<'a> Region<'a> {
         if !self.tables.borrow().contains_key(&address(plan)) && self.needs_waiting_scan(join.sides().0) {
             return Ok(None);
         }
-        let make = || Flow::Ok(Arc::new(self.table(plan, join)?.filter(id)?));
+        let make =
+            || Flow::Ok(self.build(plan, join)?.table().map(|table| table.filter(id)).transpose()?.map(Arc::new));
         let filter = self.workers.stopwatch().charge(Some(plan.id), make)?;
-        self.filters.borrow_mut().insert(id, filter.clone());
-        Ok(Some(filter))
+        self.filters.borrow_mut().extend(filter.clone().map(|filter| (id, filter)));
+        Ok(filter)
     }
 
     fn needs_waiting_scan(&self, plan: &'a Plan) -> bool {
@@ -90,58 +111,106 @@ impl<'a> Region<'a> {
         false
     }
 
-    fn table(&self, plan: &'a Plan, join: &'a Join) -> Flow<Arc<JoinTable<'a>>> {
-        if let Some(table) = self.tables.borrow().get(&address(plan)) {
-            return Ok(table.clone());
+    /// The columns of one side that a join's condition or output reads.
+    fn columns_read(&self, plan: &Plan, join: &Join, side: &Plan) -> Vec<Column> {
+        let read: Vec<_> =
+            join.condition.iter().flat_map(Expr::columns).chain(self.ids(plan).iter().copied()).collect();
+        self.layouts.of(side).columns.iter().filter(|column| read.contains(&column.id)).cloned().collect()
+    }
+
+    fn build(&self, plan: &'a Plan, join: &'a Join) -> Flow<Arc<Build<'a>>> {
+        if let Some(build) = self.tables.borrow().get(&address(plan)) {
+            return Ok(build.clone());
         }
-        let (build, memory) = (join.sides().0, self.workers.reserve("join"));
-        let read =
-            join.condition.iter().flat_map(Expr::columns).chain(self.ids(plan).iter().copied()).collect::<Vec<_>>();
-        let columns: Vec<_> =
-            self.layouts.of(build).columns.iter().filter(|column| read.contains(&column.id)).cloned().collect();
-        let batches = self.collect(build, &columns, &JoinTable::build_keys(join).collect::<Vec<_>>(), &memory)?;
-        let table = Arc::new(JoinTable::new(join, &columns, batches, memory, self.workers)?);
-        self.tables.borrow_mut().insert(address(plan), table.clone());
-        Ok(table)
+        let (side, memory) = (join.sides().0, self.workers.reserve("join"));
+        let (columns, keys) = (self.columns_read(plan, join, side), JoinTable::build_keys(join).collect::<Vec<_>>());
+        let partitions = Partitions::new(self.disk(plan), columns.len()..columns.len() + keys.len());
+        let build = match self.collect(side, &columns, &keys, &memory, FOOTPRINT, &spill_to(&partitions))? {
+            Some(batches) => {
+                let table = JoinTable::new(join, &columns, batches, self.workers)?;
+                memory.resize(table.size());
+                Some(Build::InMemory { table: Arc::new(table), _memory: memory })
+            }
+            None => None,
+        };
+        let build = Arc::new(build.unwrap_or(Build::OnDisk { partitions, columns }));
+        self.tables.borrow_mut().insert(address(plan), build.clone());
+        Ok(build)
     }
 
     pub(super) fn join(&self, plan: &'a Plan, join: &'a Join, output: &[Column], sink: &dyn Sink) -> Flow {
-        let (table, probe, library) = (self.table(plan, join)?, join.sides().1, self.library);
+        let (build, probe, library) = (self.build(plan, join)?, join.sides().1, self.library);
+        let table = match &*build {
+            Build::InMemory { table, .. } => table,
+            Build::OnDisk { partitions, columns } => return self.join_on_disk(plan, join, partitions, columns, sink),
+        };
         let ids = self.ids(probe);
         if table.needs_probe() {
-            self.produce(probe, &Through::new(sink, || Prober::new(&table, ids, output, library)))?;
+            self.produce(probe, &Through::new(sink, || Prober::new(table, ids, output, library)))?;
         }
         // Scans elsewhere may still ask for the filters, which outlive the table.
         for id in join.keys.iter().filter_map(|key| key.filter) {
             self.filter(id)?;
         }
         self.tables.borrow_mut().remove(&address(plan));
-        table.finish(output, self.workers, sink)
+        table.unpaired(output).map_or(Ok(()), |batch| self.workers.run_rows(table.rows, batch, sink))
+    }
+
+    /// The build stays among the tables, emptied, which tells scans that it has no filters.
+    fn join_on_disk(
+        &self,
+        plan: &'a Plan,
+        join: &'a Join,
+        build: &Partitions<'a>,
+        build_columns: &[Column],
+        sink: &dyn Sink,
+    ) -> Flow {
+        let (side, memory, workers) = (join.sides().1, self.workers.reserve("join"), self.workers);
+        let columns = self.columns_read(plan, join, side);
+        let probe = Partitions::new(self.disk(plan), columns.len()..columns.len() + join.keys.len());
+        let overflow = spill_to(&probe);
+        let collector = Collector::new(&memory, Footprint { per_row: 0 }, &overflow);
+        self.extend(side, &columns, join.keys.iter().map(|key| key.sides(join.build).1), &collector)?;
+        collector.overflow_all(workers)?;
+        let Fitted { groups, budget } = Partitions::fit([build, &probe], FOOTPRINT, &memory, workers)?;
+        let probe_columns = &columns.iter().map(|column| column.id).collect::<Vec<_>>();
+        let spilled =
+            SpilledJoin { join, build_columns, probe_columns, output: &self.layouts.of(plan).columns, budget };
+        let read = |sides, emit: Emit| spilled.run(sides, &workers.alone(), emit);
+        workers.run(groups.into_iter(), || Ok(&read), sink)
     }
 
     pub(super) fn aggregate(&self, plan: &'a Plan, aggregate: &'a Aggregate, sink: &dyn Sink) -> Flow {
         let produced: Vec<_> = plan.output().iter().map(|column| column.id).collect();
         self.narrowed(plan, &produced, sink, |sink| {
             if let Some(joined) = aggregate.by_build_row.then(|| aggregate.group_join()).flatten() {
-                let table =
-                    self.workers.stopwatch().charge(Some(joined.plan.id), || self.table(joined.plan, joined.join))?;
-                if table.has_unique_keys() {
-                    return self.group_join(aggregate, &joined, &table.group_keys(&joined.keys)?, sink);
+                let build =
+                    self.workers.stopwatch().charge(Some(joined.plan.id), || self.build(joined.plan, joined.join))?;
+                if let Some(table) = build.table().filter(|table| table.has_unique_keys()) {
+                    return self.group_join(plan, aggregate, &joined, &table.group_keys(&joined.keys)?, sink);
                 }
             }
-            let aggregation = Aggregation::new(aggregate, &aggregate.keys, self.ids(&aggregate.input), self.workers);
+            let input = self.ids(&aggregate.input);
+            let aggregation = Aggregation::new(plan.id, aggregate, &aggregate.keys, input, self.workers);
             self.produce(&aggregate.input, &aggregation)?;
             aggregation.finish(self.workers, sink)
         })
     }
 
     /// Groups by the number of the build row, which is dense, and looks the `keys` up by it afterwards.
-    fn group_join(&self, aggregate: &'a Aggregate, joined: &GroupJoin<'a>, keys: &Batch, sink: &dyn Sink) -> Flow {
+    fn group_join(
+        &self,
+        plan: &Plan,
+        aggregate: &'a Aggregate,
+        joined: &GroupJoin<'a>,
+        keys: &Batch,
+        sink: &dyn Sink,
+    ) -> Flow {
         let row = Column { id: BUILD_ROW, ..Column::new("row", DataType::Long, false) };
         let by_row = [NamedExpr::pass_through(&row)];
         let output: Vec<_> = self.layouts.of(joined.plan).columns.iter().cloned().chain([row]).collect();
         let ids: Vec<_> = output.iter().map(|column| column.id).collect();
-        let aggregation = Aggregation::new(aggregate, &by_row, &ids, self.workers);
+        let aggregation = Aggregation::new(plan.id, aggregate, &by_row, &ids, self.workers);
         let join = |sink: &dyn Sink| self.join(joined.plan, joined.join, &output, sink);
         self.workers.stopwatch().measure(joined.plan.id, &aggregation, join)?;
         let look_up = |groups: Batch| {

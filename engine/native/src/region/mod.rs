@@ -1,35 +1,41 @@
 //! Runs a region of a plan: each node puts its operator in front of a sink, and asks its input to feed that.
 
 mod joins;
+mod ordering;
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::execution::SendableRecordBatchStream;
 use fulmen_common::{Error, Result};
 use fulmen_exec::Elements;
 use fulmen_plan::arrow_types::to_arrow;
-use fulmen_plan::{
-    Apply, Column, ColumnId, CteId, Expand, Expr, FilterId, Node, Operation, OrFulmen, Plan, SortKey, Value, Window,
-};
+use fulmen_plan::{Apply, Column, ColumnId, CteId, Expand, Expr, FilterId, Node, Operation, OrFulmen, Plan, Value};
 use futures::StreamExt;
 use hashbrown::HashMap;
+use itertools::Itertools;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use self::joins::Build;
+use self::ordering::limited;
 use crate::expr::{Expression, ExpressionList, Library, positions_in};
-use crate::join::{JoinTable, KeyFilter};
+use crate::join::KeyFilter;
 use crate::layouts::Layouts;
-use crate::pipeline::{Collector, Emit, Flow, Halt, InOrder, Reservation, Sink, Through, Transform, Workers};
+use crate::pipeline::{
+    Collector, Emit, Flow, Footprint, Overflow, Reservation, Sequenced, Sink, Through, Transform, Workers,
+};
 use crate::simd::collect;
-use crate::sort::{self, Direction, TopRows, sort_rows};
-use crate::vector::{BATCH_ROWS, Batch, Flat, ranges};
-use crate::window;
+use crate::spill::{Disk, Piece, read_joined};
+use crate::vector::{Batch, Flat};
 
 /// Opens the stream of a [`Node::Input`].
 pub type OpenInput<'a> = &'a dyn Fn(usize) -> Result<(SendableRecordBatchStream, Handle)>;
 
-type Materialized = (Vec<Batch>, Reservation);
+enum Materialized<'a> {
+    InMemory { batches: Vec<Batch>, _memory: Reservation<'a> },
+    OnDisk(Vec<Piece>),
+}
 
 pub struct Region<'a> {
     workers: &'a Workers<'a>,
@@ -40,9 +46,9 @@ pub struct Region<'a> {
     producers: HashMap<FilterId, &'a Plan>,
     definitions: HashMap<CteId, &'a Plan>,
     /// Each of these is computed when it is first needed.
-    tables: RefCell<HashMap<usize, Arc<JoinTable<'a>>>>,
+    tables: RefCell<HashMap<usize, Arc<Build<'a>>>>,
     filters: RefCell<HashMap<FilterId, Arc<KeyFilter>>>,
-    ctes: RefCell<HashMap<CteId, Arc<Materialized>>>,
+    ctes: RefCell<HashMap<CteId, Arc<Materialized<'a>>>>,
     /// The scans that are waiting for their runtime filters.
     waiting: RefCell<Vec<usize>>,
 }
@@ -96,7 +102,7 @@ impl<'a> Region<'a> {
             Node::Expand(expand) => self.expand(plan, expand, sink),
             Node::Window(window) => self.window(plan, window, sink),
             Node::Sort { input, keys, limit } => self.sort(plan, input, keys, *limit, sink),
-            Node::Limit { input, offset, limit } => self.limit(input, *offset, *limit, sink),
+            Node::Limit { input, offset, limit } => limited(*offset, *limit, sink, |sink| self.produce(input, sink)),
             Node::Apply(apply @ Apply { operation: Operation::Unnest { position, outer }, .. }) => {
                 self.unnest(plan, apply, *position, *outer, sink)
             }
@@ -177,71 +183,40 @@ impl<'a> Region<'a> {
         })
     }
 
-    /// Keeps `columns`, then `exprs`, of all of `input`'s rows.
-    fn collect(&self, input: &'a Plan, columns: &[Column], exprs: &[&Expr], memory: &Reservation) -> Flow<Vec<Batch>> {
-        let collector = Collector::new(memory);
+    /// Keeps `columns`, then `exprs`, of all of `input`'s rows, unless they go to `overflow`.
+    fn collect(
+        &self,
+        input: &'a Plan,
+        columns: &[Column],
+        exprs: &[&Expr],
+        memory: &Reservation,
+        footprint: Footprint,
+        overflow: Overflow,
+    ) -> Flow<Option<Vec<Batch>>> {
+        let collector = Collector::new(memory, footprint, overflow);
         self.extend(input, columns, exprs.iter().copied(), &collector)?;
-        Ok(collector.finish())
+        collector.finish(self.workers)
     }
 
-    fn sort(&self, plan: &'a Plan, input: &'a Plan, keys: &[SortKey], limit: Option<u64>, sink: &dyn Sink) -> Flow {
-        let (columns, memory) = (&self.layouts.of(plan).columns, self.workers.reserve("sort"));
-        let exprs: Vec<_> = keys.iter().map(|key| &key.expr).collect();
-        let mut sorted = match limit {
-            _ if keys.is_empty() => return self.limit(input, 0, limit, sink),
-            Some(0) => return Ok(()),
-            Some(limit @ ..=sort::LARGEST_LIMIT) => {
-                let top = TopRows::new(keys, limit as usize, self.library);
-                self.extend(input, columns, exprs.into_iter(), &top)?;
-                top.finish()?
-            }
-            _ => {
-                let batches = self.collect(input, columns, &exprs, &memory)?;
-                let mut all = sort::concat_for_sorting(batches, keys.len(), &memory, self.workers)?;
-                let key_columns = all.columns.split_off(columns.len().min(all.columns.len()));
-                let fields = sort::fields(&key_columns, keys.iter().map(Direction::of), self.workers)?;
-                all.take(sort_rows(&fields, all.rows, limit.unwrap_or(u64::MAX) as usize, Some(self.workers))?)
-            }
+    fn disk(&self, plan: &Plan) -> Disk<'a> {
+        Disk::new(self.workers.context, plan.id)
+    }
+
+    fn materialize(&self, definition: &'a Plan) -> Flow<Materialized<'a>> {
+        let (memory, disk, pieces) = (self.workers.reserve("CTE"), self.disk(definition), Mutex::new(Vec::new()));
+        let overflow = |batches: Sequenced| {
+            let written = batches.into_iter().map(|(sequence, batch)| Ok((sequence, disk.write(&batch)?)));
+            written.collect::<Result<Vec<_>>>().map(|written| pieces.lock().extend(written))
         };
-        sorted.columns.truncate(columns.len());
-        self.workers.run_rows(sorted.rows, |rows| Ok(sorted.slice(rows)), sink)
-    }
-
-    fn window(&self, plan: &'a Plan, window: &'a Window, sink: &dyn Sink) -> Flow {
-        let is_call = |column: &Column| window.calls.iter().any(|call| call.column == *column);
-        let passed: Vec<_> = self.layouts.of(plan).columns.iter().filter(|column| !is_call(column)).cloned().collect();
-        let memory = self.workers.reserve("window");
-        let batches = self.collect(&window.input, &passed, &plan.expressions(), &memory)?;
-        let produced: Vec<_> =
-            passed.iter().chain(window.calls.iter().map(|call| &call.column)).map(|c| c.id).collect();
-        self.narrowed(plan, &produced, sink, |sink| {
-            window::run(window, batches, passed.len(), &memory, self.workers, sink)
-        })
-    }
-
-    fn limit(&self, input: &'a Plan, offset: u64, limit: Option<u64>, sink: &dyn Sink) -> Flow {
-        struct Limit<'a> {
-            wanted: std::ops::Range<u64>,
-            seen: &'a AtomicU64,
-        }
-        impl Transform for Limit<'_> {
-            fn apply(&mut self, batch: Batch, emit: Emit) -> Flow {
-                let start = self.seen.fetch_add(batch.rows as u64, Ordering::Relaxed);
-                let end = start + batch.rows as u64;
-                let within = |row: u64| (row.clamp(start, end) - start) as usize;
-                emit(batch.slice(within(self.wanted.start)..within(self.wanted.end)))?;
-                if end >= self.wanted.end { Err(Halt::Enough) } else { Ok(()) }
-            }
-        }
-        let (wanted, seen) = (offset..limit.map_or(u64::MAX, |limit| offset.saturating_add(limit)), AtomicU64::new(0));
-        if wanted.is_empty() {
-            return Ok(());
-        }
-        let limited = Through::new(sink, || Ok(Limit { wanted: wanted.clone(), seen: &seen }));
-        match self.produce(input, &InOrder(&limited)) {
-            Err(Halt::Enough) if seen.load(Ordering::Relaxed) >= wanted.end => Ok(()),
-            outcome => outcome,
-        }
+        let collector = Collector::new(&memory, Footprint { per_row: 0 }, &overflow);
+        self.produce(definition, &collector)?;
+        let Some(batches) = collector.finish(self.workers)? else {
+            let in_order = pieces.into_inner().into_iter().sorted_by_key(|(sequence, _)| *sequence);
+            return Ok(Materialized::OnDisk(in_order.map(|(_, piece)| piece).collect()));
+        };
+        // Nothing will copy them.
+        memory.shrink(batches.iter().map(Batch::size).sum());
+        Ok(Materialized::InMemory { batches, _memory: memory })
     }
 
     fn cte(&self, plan: &'a Plan, id: CteId, columns: &[(Column, ColumnId)], sink: &dyn Sink) -> Flow {
@@ -250,16 +225,20 @@ impl<'a> Region<'a> {
         let held = match known {
             Some(held) => held,
             None => {
-                let memory = self.workers.reserve("CTE");
-                let collector = Collector::new(&memory);
-                self.produce(definition, &collector)?;
-                let held = Arc::new((collector.finish(), memory));
+                let held = Arc::new(self.materialize(definition)?);
                 self.ctes.borrow_mut().entry(id).or_insert(held).clone()
             }
         };
         let wanted = columns.iter().filter(|(column, _)| self.ids(plan).contains(&column.id));
         let output = &positions_in(self.ids(definition), &wanted.map(|(_, source)| *source).collect::<Vec<_>>())?;
-        self.workers.run_batches(&held.0, &Through::new(sink, || Ok(|batch: Batch| Ok(batch.project(output)))))
+        let sink = Through::new(sink, || Ok(|batch: Batch| Ok(batch.project(output))));
+        match &*held {
+            Materialized::InMemory { batches, .. } => self.workers.run_batches(batches, &sink),
+            Materialized::OnDisk(pieces) => {
+                let read = |pieces: &[Piece], emit: Emit| read_joined(pieces).try_for_each(|batch| emit(batch?));
+                self.workers.run(pieces.chunks(8), || Ok(&read), &sink)
+            }
+        }
     }
 
     fn wanted_of(&self, plan: &Plan, columns: &[Column]) -> Result<Vec<usize>> {
@@ -281,12 +260,7 @@ impl<'a> Region<'a> {
     fn stored(&self, plan: &Plan, stored: &fulmen_plan::stored::Stored, sink: &dyn Sink) -> Flow {
         let wanted = self.wanted_of(plan, &plan.output())?;
         let fields: Vec<_> = wanted.iter().map(|&index| stored.columns[index].field).collect();
-        let read = |chunk: usize, emit: Emit| {
-            let batch = stored.store.read(chunk, &fields)?;
-            ranges(batch.num_rows(), BATCH_ROWS).try_for_each(|rows| {
-                emit(Batch::from_arrow(batch.slice(rows.start, rows.len()).columns().iter(), rows.len()))
-            })
-        };
+        let read = |chunk: usize, emit: Emit| Batch::pieces_of(&stored.store.read(chunk, &fields)?).try_for_each(emit);
         self.workers.run(0..stored.store.chunks(), || Ok(&read), sink)
     }
 
@@ -303,11 +277,7 @@ impl<'a> Region<'a> {
     fn input(&self, plan: &Plan, index: usize, columns: &[Column], sink: &dyn Sink) -> Flow {
         let (wanted, (mut stream, runtime)) = (self.wanted_of(plan, columns)?, (self.open_input)(index)?);
         let read = |batch: Result<arrow::array::RecordBatch>, emit: Emit| {
-            let batch = batch?;
-            ranges(batch.num_rows(), BATCH_ROWS).try_for_each(|rows| {
-                let part = batch.slice(rows.start, rows.len());
-                emit(Batch::from_arrow(wanted.iter().map(|&column| part.column(column)), rows.len()))
-            })
+            Batch::pieces_of(&batch?.project(&wanted).or_fulmen()?).try_for_each(emit)
         };
         let batches = std::iter::from_fn(move || runtime.block_on(stream.next()).map(OrFulmen::or_fulmen));
         self.workers.run(batches, || Ok(&read), sink)

@@ -1,14 +1,16 @@
 //! Sorting. Only row numbers are moved; the output is codes into the unsorted columns.
 
 mod order;
+mod runs;
 mod top;
 
 use fulmen_plan::SortKey;
 pub use order::{Direction, Field, rank_candidates, sort_rows};
+pub use runs::Runs;
 pub use top::{LARGEST_LIMIT, TopRows};
 
-use crate::pipeline::{Flow, Reservation, Workers};
-use crate::vector::{Batch, Vector};
+use crate::pipeline::{Flow, Workers};
+use crate::vector::Vector;
 
 impl Direction {
     pub fn of(key: &SortKey) -> Self {
@@ -22,12 +24,4 @@ pub fn fields(columns: &[Vector], directions: impl Iterator<Item = Direction>, w
     let fields =
         workers.map(columns.iter().zip(directions), rows, |(column, direction)| Field::of(column, direction))?;
     Ok(fields.into_iter().flatten().collect())
-}
-
-/// Joins `batches`, which `memory` holds, and reserves what sorting them by this many keys takes.
-pub fn concat_for_sorting(batches: Vec<Batch>, keys: usize, memory: &Reservation, workers: &Workers) -> Flow<Batch> {
-    memory.grow(batches.iter().map(Batch::size).sum())?;
-    let all = workers.concat(batches)?;
-    memory.resize(all.size() + all.rows * (keys * size_of::<u64>() + size_of::<u128>() + size_of::<u32>()))?;
-    Ok(all)
 }

@@ -4,10 +4,11 @@ use fulmen_common::{DataType, Result};
 use fulmen_plan::{Column, CompareOp, Expr, SortKey};
 use parking_lot::Mutex;
 
-use super::{Direction, Field, sort_rows};
-use crate::expr::{Expression, Library};
-use crate::pipeline::{Chain, Consumer, Flow, Sink, Turn};
+use super::{Direction, Field, Runs, sort_rows};
+use crate::expr::Expression;
+use crate::pipeline::{Chain, Consumer, Flow, Reservation, Sink, Turn, Workers};
 use crate::simd::collect;
+use crate::spill::Disk;
 use crate::vector::{BATCH_ROWS, Batch, Flat, Vector};
 
 /// Above this, keeping the best rows as they arrive saves little.
@@ -17,17 +18,39 @@ pub const LARGEST_LIMIT: u64 = 1 << 16;
 pub struct TopRows<'a> {
     keys: &'a [SortKey],
     limit: usize,
-    library: Library,
     kept: Mutex<Vec<Batch>>,
+    /// Where the best rows go if even they are too large to keep.
+    pub runs: Runs<'a>,
+    memory: &'a Reservation<'a>,
+    alone: &'a Workers<'a>,
 }
 
 impl<'a> TopRows<'a> {
-    pub fn new(keys: &'a [SortKey], limit: usize, library: Library) -> Self {
-        Self { keys, limit, library, kept: Mutex::default() }
+    pub fn new(
+        keys: &'a [SortKey],
+        first_key: usize,
+        limit: u64,
+        disk: Disk<'a>,
+        memory: &'a Reservation<'a>,
+        alone: &'a Workers<'a>,
+    ) -> Self {
+        let place =
+            SortKey { expr: Column::new("place", DataType::Long, false).expr(), descending: false, nulls_first: true };
+        let runs = Runs::new(disk, first_key, &[keys, &[place.clone(), place]].concat(), Some(limit));
+        Self { keys, limit: limit as usize, kept: Mutex::default(), runs, memory, alone }
     }
 
-    pub fn finish(&self) -> Flow<Batch> {
-        self.best(&self.kept.lock())
+    /// The first rows, unless they are among the `runs`.
+    pub fn finish(&self) -> Flow<Option<Batch>> {
+        let best = self.best(&std::mem::take(&mut *self.kept.lock()))?;
+        if self.runs.is_empty() {
+            return Ok(Some(best));
+        }
+        if best.rows > 0 {
+            self.runs.add(vec![(0, best)], self.alone)?;
+        }
+        self.memory.resize(0);
+        Ok(None)
     }
 
     fn best(&self, batches: &[Batch]) -> Flow<Batch> {
@@ -58,13 +81,13 @@ impl<'a> TopRows<'a> {
                 if nulls_first { worse } else { Expr::or([worse, column.expr().is_null()]) }
             }
         };
-        Expression::new(&test, &[column.id], self.library).map(Some)
+        Expression::new(&test, &[column.id], self.alone.context.library).map(Some)
     }
 }
 
 impl Sink for TopRows<'_> {
     fn chain(&self) -> Flow<Chain<'_>> {
-        Ok(Box::new(Keeping { top: self, batches: Vec::new(), rows: 0, arrived: 0, beaten: None }))
+        Ok(Box::new(Keeping { top: self, batches: Vec::new(), rows: 0, reserved: 0, arrived: 0, beaten: None }))
     }
 }
 
@@ -72,6 +95,7 @@ struct Keeping<'a> {
     top: &'a TopRows<'a>,
     batches: Vec<Batch>,
     rows: usize,
+    reserved: usize,
     arrived: i64,
     beaten: Option<Expression>,
 }
@@ -90,11 +114,21 @@ impl Consumer for Keeping<'_> {
             .columns
             .extend([vec![turn.sequence as i64; batch.rows], places].map(|ints| Vector::from(Flat::from_ints(ints))));
         (self.arrived, self.rows) = (self.arrived + batch.rows as i64, self.rows + batch.rows);
-        self.batches.push(batch.compacted());
+        let (top, batch) = (self.top, batch.compacted());
+        let mut needed = self.reserved + top.runs.footprint().of(batch.rows, batch.size());
+        self.batches.push(batch);
         if self.rows >= 2 * self.top.limit + BATCH_ROWS / 4 {
             let best = self.top.best(&self.batches)?;
             self.beaten = self.top.beaten(&best)?;
+            needed = top.runs.footprint().of(best.rows, best.size());
             (self.rows, self.batches) = (best.rows, vec![best]);
+        }
+        top.memory.grow(needed);
+        top.memory.shrink(std::mem::replace(&mut self.reserved, needed));
+        if top.memory.calls_for_spilling(needed) {
+            top.runs.add(self.batches.drain(..).map(|batch| (0, batch)).collect(), top.alone)?;
+            top.memory.shrink(needed);
+            (self.rows, self.reserved) = (0, 0);
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Conversion at a region's edges, and around library functions.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -18,7 +19,7 @@ use fulmen_plan::OrFulmen;
 use fulmen_plan::kernels::view_of;
 use simdutf8::basic::from_utf8;
 
-use super::{Batch, Flat, Span, Text, Values, Vector};
+use super::{BATCH_ROWS, Batch, Flat, Span, Text, Values, Vector, ranges};
 use crate::simd::collect;
 
 /// Calls `$action::<T>(..)` for the Arrow types that are held as 64-bit integers.
@@ -190,6 +191,12 @@ impl Vector {
 impl Batch {
     pub fn from_arrow<'a>(arrays: impl IntoIterator<Item = &'a ArrayRef>, rows: usize) -> Self {
         Self::new(arrays.into_iter().map(|array| Flat::from_arrow(array).into()).collect(), rows)
+    }
+
+    /// Consecutive slices of at most [`BATCH_ROWS`].
+    pub fn pieces_of(batch: &RecordBatch) -> impl Iterator<Item = Self> {
+        let piece = |rows: Range<usize>| Self::from_arrow(batch.slice(rows.start, rows.len()).columns(), rows.len());
+        ranges(batch.num_rows(), BATCH_ROWS).map(piece)
     }
 
     pub fn to_arrow(&self, schema: &SchemaRef) -> Result<RecordBatch> {

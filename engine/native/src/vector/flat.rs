@@ -78,7 +78,7 @@ impl Text {
         Self { spans, bytes: self.bytes.clone() }
     }
 
-    pub(super) fn used_bytes(&self) -> usize {
+    pub fn used_bytes(&self) -> usize {
         self.spans.iter().map(|span| span.len()).sum()
     }
 

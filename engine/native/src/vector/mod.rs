@@ -115,9 +115,11 @@ impl Vector {
 
     /// A copy that is worth keeping: it pins no page or batch beyond its own values.
     pub fn compacted(&self) -> Self {
-        if self.is_shared_text() {
-            return self.clone();
-        }
+        if self.is_shared_text() { self.clone() } else { self.detached() }
+    }
+
+    /// As `compacted`, and it pins no dictionary either.
+    pub fn detached(&self) -> Self {
         let flat = self.flat();
         match &flat.values {
             Values::Text(text) if text.is_sparse() => Flat::new(Values::Text(text.packed()), flat.valid.clone()).into(),
@@ -128,6 +130,11 @@ impl Vector {
     /// Whether this is codes into strings that outlive the batch, which are cheaper to keep as codes.
     fn is_shared_text(&self) -> bool {
         self.codes.is_some() && self.base.shared && matches!(self.base.values, Values::Text(_))
+    }
+
+    /// The strings that this is codes into, which `size` leaves out.
+    pub fn dictionary(&self) -> Option<&Arc<Flat>> {
+        self.is_shared_text().then_some(&self.base)
     }
 
     /// The bytes that keeping this vector costs.
@@ -195,6 +202,20 @@ impl Batch {
 
     pub fn size(&self) -> usize {
         self.columns.iter().map(Vector::size).sum()
+    }
+
+    pub fn size_with_dictionaries(&self) -> usize {
+        self.size() + self.columns.iter().filter_map(Vector::dictionary).map(|strings| strings.size()).sum::<usize>()
+    }
+
+    /// The bytes of as many average values as there are rows.
+    pub fn typical_size(&self) -> usize {
+        let width = |column: &Vector| match (&column.base.values, &column.codes) {
+            (Values::Text(text), None) if !text.spans.is_empty() => size_of::<Span>() + text.get(self.rows / 2).len(),
+            (Values::Text(text), Some(codes)) if !codes.is_empty() => text.get(codes[self.rows / 2] as usize).len(),
+            _ => column.base.size() / column.base.len().max(1),
+        };
+        self.rows * self.columns.iter().map(width).sum::<usize>()
     }
 }
 

@@ -1,20 +1,25 @@
 //! Window functions. Ranks, and aggregates over a whole partition or from its start to the current row, have kernels
 //! here. The default runtime's kernels compute the others, on the rows as they are sorted here.
 
+mod spilled;
+
 use arrow::array::ArrayRef;
 use fulmen_common::Result;
 use fulmen_exec::{QueryContext, WindowKernel, WindowLayout, WindowResults};
 use fulmen_plan::arrow_types::to_arrow;
 use fulmen_plan::{AggregateFunction, Expr, Frame, FrameBound, FrameUnits, Window, WindowCall, WindowFunction};
 use itertools::Itertools;
+pub use spilled::{footprint, run_spilled, sort_keys, spill};
 
 use crate::aggregate::{Groups, accumulator};
 use crate::expr::Library;
-use crate::pipeline::{Flow, Halt, Reservation, Sink, Workers};
+use crate::pipeline::{Flow, Halt, Sink, Workers};
 use crate::radix::{BLOCK_ROWS, Block, PARTITION_ROWS};
 use crate::simd::{collect, gather, positions, positions_of};
-use crate::sort::{Direction, Field, concat_for_sorting, fields, rank_candidates, sort_rows};
+use crate::sort::{Direction, Field, fields, rank_candidates, sort_rows};
 use crate::vector::{BATCH_ROWS, Batch, Codes, Flat, Layout, Vector};
+
+const SHARE_BATCHES: usize = 64;
 
 fn has_kernel(call: &WindowCall) -> bool {
     match (&call.function, &call.frame) {
@@ -36,19 +41,13 @@ struct Sorted {
 }
 
 /// `batches` hold the columns that pass through, the partition keys, the sort keys, and each call's arguments.
-pub fn run(
-    window: &Window,
-    batches: Vec<Batch>,
-    passed: usize,
-    memory: &Reservation,
-    workers: &Workers,
-    sink: &dyn Sink,
-) -> Flow {
-    let batches = if window.rank_limit.is_some() { thinned(window, batches, passed, workers)? } else { batches };
+pub fn run(window: &Window, batches: Vec<Batch>, passed: usize, workers: &Workers, sink: &dyn Sink) -> Flow {
+    let batches =
+        if window.rank_limit.is_some() { thinned(window, batches, passed, SHARE_BATCHES, workers)? } else { batches };
     let rows = count_rows(&batches);
     // A rank limit drops most rows before they are sorted, so partitioning them would not pay.
     if rows <= 4 * PARTITION_ROWS || window.partition_by.is_empty() || window.rank_limit.is_some() {
-        let all = concat_for_sorting(batches, window.partition_by.len() + window.order_by.len(), memory, workers)?;
+        let all = workers.concat(batches)?;
         let output = if rows == 0 { all } else { compute(window, all, passed, workers)? };
         return workers.run_rows(output.rows, |rows| Ok(output.slice(rows)), sink);
     }
@@ -78,9 +77,8 @@ fn candidates(window: &Window, (partition, order): (&[Field], &[Field]), rows: u
 }
 
 /// Drops rows that are beyond the rank limit even within their share of the input, a share to a thread, for as long as
-/// that drops most.
-fn thinned(window: &Window, batches: Vec<Batch>, passed: usize, workers: &Workers) -> Flow<Vec<Batch>> {
-    const SHARE_BATCHES: usize = 64;
+/// that drops most and over `few` batches are left.
+fn thinned(window: &Window, batches: Vec<Batch>, passed: usize, few: usize, workers: &Workers) -> Flow<Vec<Batch>> {
     let (keys, alone) = (passed..passed + window.partition_by.len() + window.order_by.len(), workers.alone());
     let thin = |share: &[Batch]| {
         let all = Batch::concat(share)?;
@@ -92,7 +90,7 @@ fn thinned(window: &Window, batches: Vec<Batch>, passed: usize, workers: &Worker
         })
     };
     let (mut rest, mut kept) = (batches.into_iter(), Vec::new());
-    while rest.len() > SHARE_BATCHES {
+    while rest.len() > few {
         let round: Vec<_> = rest.by_ref().take(SHARE_BATCHES * workers.threads()).collect();
         let left = workers.map(round.chunks(SHARE_BATCHES), usize::MAX, thin)?;
         let pays = count_rows(&left) * 2 < count_rows(&round);

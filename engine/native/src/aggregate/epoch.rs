@@ -1,0 +1,114 @@
+//! Groups whose keys are encoded alike, and their spilling.
+//!
+//! All threads start in one epoch. When memory runs short it is closed: each thread hands over its groups and goes on
+//! in an epoch of its own, and the last to leave decodes the keys and writes the groups to disk. An aggregate that
+//! has spilled merges its result from there, a partition at a time.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use fulmen_common::Result;
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::Grouping;
+use super::accumulator::Groups;
+use super::groups::GroupTable;
+use super::key_codec::KeyCodec;
+use super::partial::Part;
+use crate::interner::Translations;
+use crate::pipeline::{Emit, Flow, Footprint, Sink, Workers};
+use crate::radix::{BLOCK_ROWS, Block};
+use crate::spill::{Fitted, Partition, Partitions, read_all, read_joined};
+use crate::vector::{Batch, Flat, Vector};
+
+/// A hash table's slot at its emptiest, and the group's number.
+const FOOTPRINT: Footprint = Footprint { per_row: 48 };
+
+pub struct Epoch {
+    /// Of two epochs with groups from one morsel, the one with the lower number has the earlier rows.
+    pub number: u64,
+    pub keys: Vec<KeyCodec>,
+    pub parts: Mutex<Vec<Part>>,
+    pub blocks: Mutex<Vec<Block>>,
+    pub is_closed: AtomicBool,
+    pub reserved_for_groups: AtomicUsize,
+    pub reserved_for_strings: AtomicUsize,
+}
+
+impl Epoch {
+    pub fn new(number: u64, keys: Vec<KeyCodec>) -> Self {
+        let (parts, blocks, is_closed, reserved_for_groups, reserved_for_strings) = Default::default();
+        Self { number, keys, parts, blocks, is_closed, reserved_for_groups, reserved_for_strings }
+    }
+
+    pub fn reserved(&self) -> usize {
+        self.reserved_for_groups.load(Ordering::Relaxed) + self.reserved_for_strings.load(Ordering::Relaxed)
+    }
+}
+
+fn decode_keys(codecs: &[KeyCodec], columns: &mut [Vector]) -> Result<()> {
+    columns.iter_mut().zip(codecs).try_for_each(|(column, codec)| codec.decode(column).map(|keys| *column = keys))
+}
+
+impl Grouping<'_> {
+    /// Groups must then be merged in the order of their morsels, which a last column holds on disk.
+    fn is_ordered(&self) -> bool {
+        self.is_order_sensitive || self.has_first
+    }
+
+    pub(super) fn spill(&self, epoch: Epoch) -> Result<()> {
+        let reserved = epoch.reserved();
+        let runs = epoch.parts.into_inner().into_iter().flat_map(|part| part.runs().collect_vec());
+        let grouped = runs.map(|run| (run.sequence, run.batch.slice(run.rows)));
+        let ungrouped = epoch.blocks.into_inner().into_iter().map(|block| (block.sequence, block.batch));
+        let batches = grouped.chain(ungrouped).map(|(sequence, mut batch)| {
+            decode_keys(&epoch.keys, &mut batch.columns)?;
+            batch.columns.extend(self.is_ordered().then(|| Flat::from_ints(vec![sequence as i64; batch.rows]).into()));
+            Ok(batch)
+        });
+        self.spilled.write(epoch.number, batches)?;
+        self.memory.shrink(reserved);
+        Ok(())
+    }
+
+    pub(super) fn merge_spilled(&self, workers: &Workers, sink: &dyn Sink) -> Flow {
+        let Fitted { groups, budget } = Partitions::fit([&self.spilled], FOOTPRINT, &self.memory, workers)?;
+        let read = |[partition]: [Partition; 1], emit: Emit| {
+            let excess = workers.reserve("aggregate");
+            let merged = if self.is_ordered() {
+                // Only a group that collects its values can be too large, and it must be whole in the end.
+                excess.require(partition.needs(FOOTPRINT).saturating_sub(budget))?;
+                self.merge_states(in_input_order(&partition)?.pieces().map(Ok), partition.rows(), budget)
+            } else {
+                self.merge_states(read_joined(&partition.pieces), partition.rows(), budget)
+            };
+            merged?.pieces().try_for_each(emit)
+        };
+        workers.run(groups.into_iter(), || Ok(&read), sink)
+    }
+
+    fn merge_states(&self, batches: impl Iterator<Item = Result<Batch>>, rows: usize, budget: usize) -> Result<Batch> {
+        let (codecs, mut accumulators) = (self.codecs(1), self.accumulators()?);
+        let mut translations: Vec<_> = codecs.iter().map(|_| Translations::default()).collect();
+        let mut table = GroupTable::new(codecs.len(), rows.min(budget / FOOTPRINT.per_row).min(8 * BLOCK_ROWS), budget);
+        for batch in batches {
+            let batch = batch?;
+            let keys = codecs.iter().zip(&batch.columns).zip(&mut translations);
+            let keys: Vec<_> = keys.map(|((codec, keys), known)| codec.encode(keys, known)).try_collect()?;
+            let ids = table.assign(&keys, batch.rows)?;
+            let groups = Groups { ids: Some(&ids), rows: batch.rows, total: table.len(), covers_new: true };
+            self.absorb(&mut accumulators, &batch, groups)?;
+        }
+        let (groups, mut columns) = (table.len(), table.take());
+        decode_keys(&codecs, &mut columns)?;
+        accumulators.iter_mut().try_for_each(|accumulator| accumulator.finish().map(|all| columns.push(all)))?;
+        Ok(Batch::new(columns, groups))
+    }
+}
+
+fn in_input_order(partition: &Partition) -> Result<Batch> {
+    let mut all = Batch::concat(&read_all(&partition.pieces)?)?;
+    let Some(sequences) = all.columns.pop().map(|column| column.flat()) else { return Ok(all) };
+    let sequences = sequences.ints()?;
+    Ok(all.take((0..all.rows as u32).sorted_by_key(|&row| sequences[row as usize]).collect_vec()))
+}
