@@ -54,6 +54,9 @@ pub struct Executor {
     /// For how long to go on serving running queries after SIGTERM or a request to drain
     #[arg(long, value_name = "SECONDS", default_value_t = ExecutorConfig::new("").drain_timeout.as_secs())]
     drain_timeout: u64,
+    /// Serve Prometheus metrics on this port of --host; 0 picks a free one
+    #[arg(long, value_name = "PORT")]
+    metrics_port: Option<u16>,
     #[command(flatten)]
     lifeline: Lifeline,
     #[command(flatten)]
@@ -63,6 +66,7 @@ pub struct Executor {
 impl Executor {
     pub async fn run(self) -> Result<()> {
         let settings = self.conf.settings()?;
+        crate::monitoring::start(&settings)?;
         sweep_leftovers(self.work_dir.clone());
         let config = ExecutorConfig {
             bind: (self.host, self.port).into(),
@@ -77,6 +81,11 @@ impl Executor {
             settings,
             ..ExecutorConfig::new(self.driver)
         };
+        if let Some(port) = self.metrics_port {
+            let listener = config.peers.listen((self.host, port).into()).await?;
+            announce(format_args!("Metrics at {}/metrics", crate::monitoring::url(&listener)));
+            fulmen_executor::serve_metrics(listener);
+        }
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let (drain, shutdown, lifeline) = (config.drain.clone(), config.shutdown.clone(), self.lifeline);
         tokio::spawn(async move {

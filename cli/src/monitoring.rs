@@ -1,9 +1,43 @@
-//! Connects the process's settings and its memory pool to logs and metrics.
+//! Starts a process's logs, metrics and console.
+
+use std::net::IpAddr;
 
 use anyhow::Result;
+use clap::Args;
 use fulmen_common::Settings;
+use fulmen_common::settings::CONSOLE;
+use fulmen_driver::console;
 use fulmen_exec::memory::{pool, process_pool};
+use fulmen_net::Listener;
 use fulmen_telemetry::metrics::watch;
+
+use crate::access::Access;
+use crate::lifetime::announce;
+
+#[derive(Args)]
+pub struct ConsoleOptions {
+    /// The port for the web console and metrics, instead of the first free one from 4040 on; 0 picks any
+    #[arg(long, value_name = "PORT")]
+    console_port: Option<u16>,
+}
+
+impl ConsoleOptions {
+    /// Serves until the process ends, with the token and certificate of the Spark Connect port.
+    pub async fn serve(&self, host: IpAddr, settings: Settings, access: &Access) -> Result<()> {
+        let listener = match self.console_port {
+            Some(port) => access.listen((host, port).into()).await?,
+            None if settings.flag(&CONSOLE) => console::listen(host, &settings, access.tls.as_ref()).await?,
+            None => return Ok(()),
+        };
+        announce(format_args!("Console at {}", url(&listener)));
+        tokio::spawn(console::serve(listener, settings, access.token.clone()));
+        Ok(())
+    }
+}
+
+pub fn url(listener: &Listener) -> String {
+    format!("{}://{}", if listener.is_tls() { "https" } else { "http" }, listener.address())
+}
 
 /// `fulmen`, or the name of the server binary that started it.
 pub fn program() -> String {

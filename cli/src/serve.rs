@@ -14,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::access::{Access, AccessOptions, peers};
 use crate::lifetime::{Lifeline, announce, sweep_leftovers};
 use crate::local_executors::LocalCluster;
+use crate::monitoring::ConsoleOptions;
 use crate::options::SessionOptions;
 
 #[derive(Args)]
@@ -24,6 +25,8 @@ struct ServerOptions {
     /// The port for Spark Connect; 0 picks a free one
     #[arg(long, default_value_t = 15002)]
     port: u16,
+    #[command(flatten)]
+    console: ConsoleOptions,
     #[command(flatten)]
     access: AccessOptions,
     #[command(flatten)]
@@ -112,8 +115,10 @@ impl ServerOptions {
     /// Serves until SIGINT or SIGTERM.
     async fn serve(&self, listener: Listener, access: Access, cluster: Option<Arc<Cluster>>) -> Result<()> {
         sweep_leftovers(None);
+        cluster.iter().for_each(fulmen_driver::console::watch);
         let template = self.session.open(cluster.map(|cluster| cluster as _)).await?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        self.console.serve(self.host, template.settings(), &access).await?;
         let parameters = if listener.is_tls() { "/;use_ssl=true" } else { "" };
         announce(format_args!("Listening on sc://{}{parameters}", listener.address()));
         tokio::select! {

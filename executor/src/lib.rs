@@ -7,6 +7,7 @@ mod config;
 mod membership;
 mod service;
 mod task;
+mod telemetry;
 mod worker;
 
 use std::net::SocketAddr;
@@ -18,6 +19,7 @@ use fulmen_proto::cluster::{Hello, VERSION};
 use fulmen_shuffle::{Store, flight_service};
 
 pub use config::ExecutorConfig;
+pub use telemetry::serve_metrics;
 use worker::Worker;
 
 /// Serves until it is told to stop, or fails when the driver has been out of reach for too long. Tasks run on
@@ -37,6 +39,7 @@ pub async fn run(config: ExecutorConfig) -> Result<()> {
     let server = (config.peers.server())
         .add_service(service::service(worker.clone(), config.shutdown.clone()))
         .add_service(flight_service(store.clone()))
+        .add_service(fulmen_telemetry::health())
         .serve_with_incoming(listener.incoming());
     let outcome = tokio::select! {
         served = server => served.map_err(Error::internal),

@@ -72,7 +72,8 @@ impl Cluster {
             let scheduler = Scheduler::start(config).await?;
             let router = (scheduler.peers.server())
                 .add_service(membership::service(scheduler.clone()))
-                .add_service(status::service(scheduler.clone()));
+                .add_service(status::service(scheduler.clone()))
+                .add_service(fulmen_telemetry::health());
             tokio::spawn(async {
                 if let Err(error) = router.serve_with_incoming(listener.incoming()).await {
                     tracing::error!("The scheduler no longer accepts executors: {error}");

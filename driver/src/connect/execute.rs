@@ -23,6 +23,7 @@ use super::proto::execute_plan_response::{
     ArrowBatch, ExecutionProgress, ResponseType, ResultComplete, SqlCommandResult,
 };
 use super::proto::plan::OpType;
+use super::recording::Recording;
 use super::sessions::Client;
 use super::types::schema_to_proto;
 use super::{MAX_MESSAGE_BYTES, proto};
@@ -39,6 +40,7 @@ const CHUNK_BYTES: usize = 16 << 20;
 pub struct Execution {
     pub client: Arc<Client>,
     pub operation: Arc<Operation>,
+    pub recording: Arc<Recording>,
     pub chunked: bool,
     /// Whether the client keeps the query that it had checked. Others need it sent back.
     pub keeps_queries: bool,
@@ -59,6 +61,7 @@ impl Execution {
             }
             self.operation.finish(outcome);
         }
+        self.recording.end(&self.operation.outcome());
     }
 
     /// Feeds the client's progress bar.
@@ -83,11 +86,11 @@ impl Execution {
     }
 
     async fn respond(&self, plan: OpType, progress: Arc<Progress>) -> Result<()> {
-        let (client, cancel) = (self.client.clone(), self.operation.cancel.clone());
+        let (client, cancel, recording) = (self.client.clone(), self.operation.cancel.clone(), self.recording.clone());
         let start = move || {
             let context = client.context(&cancel);
             let context = if commands::is_action(&plan) { context.observing() } else { context };
-            Ok((progress.of(|| commands::start(&context, plan))?, context.into_metrics()))
+            Ok((progress.of(|| recording.of(|| commands::start(&context, plan)))?, context.into_metrics()))
         };
         let (answer, observed_metrics) = off_thread(start).await?;
         match answer {

@@ -17,6 +17,7 @@ mod config;
 mod execute;
 mod lower;
 mod operation;
+mod recording;
 mod service;
 mod sessions;
 pub mod status;
@@ -29,6 +30,7 @@ use fulmen_common::{Error, Result};
 use fulmen_net::{Listener, Token};
 use fulmen_session::Session;
 use spark_connect_proto as proto;
+use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Server;
 
@@ -56,14 +58,16 @@ impl Drop for Closing<'_> {
 /// Serves clients until the future is dropped. Each new session starts as a copy of `template`. The runtime's threads
 /// need stacks of 64 MB, on which requests are decoded.
 pub async fn serve(listener: Listener, template: Arc<Session>, token: Option<Token>) -> Result<()> {
+    let console = crate::console::routes(template.settings(), token.clone());
     let sessions = Arc::new(Sessions::new(template));
     let service =
         SparkConnectServiceServer::new(Service::new(sessions.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let service = InterceptedService::new(service, access::Guard(token));
+    let routes = Routes::new(service).add_service(fulmen_telemetry::health()).into_axum_router().merge(console);
     let _closing = Closing(&sessions);
     let connections = listener.incoming();
     tokio::select! {
-        served = Server::builder().serve_with_incoming(service, connections) => served.map_err(Error::internal),
+        served = Server::builder().add_routes(routes.into()).serve_with_incoming(connections) => served.map_err(Error::internal),
         never = sessions.expire_idle() => match never {},
     }
 }

@@ -64,6 +64,10 @@ impl State {
     }
 }
 
+fn cancelled() -> Error {
+    OPERATION_CANCELED.error("The operation was cancelled.")
+}
+
 impl Operation {
     pub fn new(id: String, tags: Vec<String>, reattachable: bool) -> Self {
         let id_prefix = Uuid::new_v4().as_u64_pair().0;
@@ -92,7 +96,7 @@ impl Operation {
 
     /// Says whether it was still running.
     pub fn interrupt(&self) -> bool {
-        let running = self.finish(Err(OPERATION_CANCELED.error("The operation was cancelled.")));
+        let running = self.finish(Err(cancelled()));
         self.cancel.cancel();
         running
     }
@@ -158,6 +162,11 @@ impl Operation {
 
     pub fn is_abandoned(&self, timeout: Duration) -> bool {
         self.state.borrow().detached_at.is_some_and(|time| time.elapsed() >= timeout)
+    }
+
+    /// How it has ended. One that has not counts as cancelled.
+    pub fn outcome(&self) -> Result<()> {
+        self.state.borrow().outcome.clone().unwrap_or_else(|| Err(cancelled()))
     }
 
     pub fn status(&self) -> OperationState {

@@ -18,6 +18,7 @@ use super::proto::get_status_response::OperationStatus;
 use super::proto::get_status_response::operation_status::OperationState;
 use super::proto::interrupt_request::{Interrupt, InterruptType};
 use super::proto::release_execute_request::Release;
+use super::recording::Recording;
 use super::sessions::{Client, SessionKey, Sessions, check_uuid};
 use super::status::{to_details, to_status};
 use super::{analyze, artifacts, config, execute, proto};
@@ -95,7 +96,7 @@ impl SparkConnectService for Service {
     type ReattachExecuteStream = Responses;
 
     async fn execute_plan(&self, request: Request<proto::ExecutePlanRequest>) -> Reply<Responses> {
-        let request = request.into_inner();
+        let (metadata, _, request) = request.into_parts();
         let client = client!(self.find_or_open(request));
         let plan = required(request.plan.and_then(|plan| plan.op_type), "plan").map_err(refuse)?;
         let id = request.operation_id.unwrap_or_else(|| Uuid::new_v4().to_string());
@@ -111,8 +112,14 @@ impl SparkConnectService for Service {
         let operation = Arc::new(Operation::new(id, request.tags, reattachable));
         client.register(operation.clone()).map_err(refuse)?;
         let keeps_queries = request.client_type.is_some_and(|client| client.starts_with(PYSPARK));
-        let execution =
-            execute::Execution { client: client.clone(), operation: operation.clone(), chunked, keeps_queries };
+        let recording = Recording::begin(&client, &operation, &plan, &metadata);
+        let execution = execute::Execution {
+            client: client.clone(),
+            operation: operation.clone(),
+            recording,
+            chunked,
+            keeps_queries,
+        };
         tokio::spawn(execution.run(plan));
         attach(client, operation, None)
     }
