@@ -27,6 +27,11 @@ const QUERIES: &[&str] = &[
     "SELECT a.id, b.id FROM t a JOIN t b ON a.sparse = b.sparse AND a.few < b.few",
     "SELECT a.id, b.name FROM t a FULL JOIN (SELECT * FROM t WHERE few < 9) b ON a.scattered = b.scattered",
     "SELECT a.id, b.id FROM t a LEFT JOIN t b ON a.name = b.name AND a.few = b.few + 1",
+    "SELECT a.id, b.id FROM (FROM t |> WHERE id < 9000) a FULL JOIN (FROM t |> WHERE id % 700 = 0) b
+        ON a.dense BETWEEN b.dense AND b.dense + b.few * b.few * b.few",
+    "SELECT a.id, b.id FROM (FROM t |> WHERE id < 9000) a JOIN (FROM t |> WHERE id % 99 = 0) b
+        ON a.few = b.few AND b.name > a.name AND b.name < concat(a.name, '9') AND b.amount / 3D <= a.amount",
+    "SELECT id FROM t a WHERE id < 9000 AND NOT EXISTS (SELECT 1 FROM t b WHERE id % 800 = 0 AND b.dense > a.dense + 40000)",
     "SELECT id FROM t WHERE few > 4 AND sparse IN (SELECT sparse FROM t WHERE id % 3 = 0 OR few = 2)",
     "SELECT id, rank() OVER w, sum(amount) OVER w FROM t WINDOW w AS (PARTITION BY dense ORDER BY few DESC)",
     "SELECT id, max(id) OVER (PARTITION BY name, few) FROM t",

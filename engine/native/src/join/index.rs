@@ -131,47 +131,47 @@ impl Rows {
         }
         Self::Many { starts, rows }
     }
+}
 
-    /// Calls `emit` with probe rows and the build rows that they pair with, a batch at a time.
-    pub fn pairs<E>(
-        &self,
-        hits: Vec<u32>,
-        numbers: Vec<u32>,
-        mut emit: impl FnMut(Vec<u32>, Vec<u32>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        /// Short runs are copied at this fixed length, which needs no branch.
-        const STRIDE: usize = 8;
-        let (starts, rows) = match self {
-            Self::Same | Self::Unneeded => return emit(hits, numbers),
-            Self::One(rows) => return emit(hits, gather(rows, &numbers)),
-            Self::Many { starts, rows } => (starts, rows),
-        };
-        let buffer = || Vec::with_capacity(BATCH_ROWS + STRIDE);
-        let (mut probe, mut build) = (buffer(), buffer());
-        let runs = collect(numbers.iter().map(|&number| (starts[number as usize], starts[number as usize + 1])));
-        for (&hit, &(start, end)) in hits.iter().zip(&runs) {
-            let (mut start, end) = (start as usize, end as usize);
-            while start < end {
-                let count = (end - start).min(BATCH_ROWS - probe.len());
-                let len = probe.len() + count;
-                match rows[start..].first_chunk::<STRIDE>() {
-                    Some(run) if count <= STRIDE => {
-                        build.extend_from_slice(run);
-                        probe.extend_from_slice(&[hit; STRIDE]);
-                        build.truncate(len);
-                        probe.truncate(len);
-                    }
-                    _ => {
-                        build.extend_from_slice(&rows[start..start + count]);
-                        probe.resize(len, hit);
-                    }
+/// The range of rows of each key number.
+pub fn runs_of(starts: &[u32], numbers: &[u32]) -> Vec<(u32, u32)> {
+    collect(numbers.iter().map(|&number| (starts[number as usize], starts[number as usize + 1])))
+}
+
+/// Calls `emit` with probe rows and the build rows that they pair with, a batch at a time. Each hit pairs with its
+/// run of `rows`.
+pub fn pair_runs<E>(
+    hits: &[u32],
+    runs: &[(u32, u32)],
+    rows: &[u32],
+    mut emit: impl FnMut(Vec<u32>, Vec<u32>) -> Result<(), E>,
+) -> Result<(), E> {
+    /// Short runs are copied at this fixed length, which needs no branch.
+    const STRIDE: usize = 8;
+    let buffer = || Vec::with_capacity(BATCH_ROWS + STRIDE);
+    let (mut probe, mut build) = (buffer(), buffer());
+    for (&hit, &(start, end)) in hits.iter().zip(runs) {
+        let (mut start, end) = (start as usize, end as usize);
+        while start < end {
+            let count = (end - start).min(BATCH_ROWS - probe.len());
+            let len = probe.len() + count;
+            match rows[start..].first_chunk::<STRIDE>() {
+                Some(run) if count <= STRIDE => {
+                    build.extend_from_slice(run);
+                    probe.extend_from_slice(&[hit; STRIDE]);
+                    build.truncate(len);
+                    probe.truncate(len);
                 }
-                start += count;
-                if len == BATCH_ROWS {
-                    emit(std::mem::replace(&mut probe, buffer()), std::mem::replace(&mut build, buffer()))?;
+                _ => {
+                    build.extend_from_slice(&rows[start..start + count]);
+                    probe.resize(len, hit);
                 }
             }
+            start += count;
+            if len == BATCH_ROWS {
+                emit(std::mem::replace(&mut probe, buffer()), std::mem::replace(&mut build, buffer()))?;
+            }
         }
-        emit(probe, build)
     }
+    emit(probe, build)
 }

@@ -7,6 +7,7 @@
 //! ```
 //! Output columns are codes into the build columns and the probe batch, so a join copies no values.
 
+mod bounds;
 mod filter;
 mod index;
 mod key_set;
@@ -14,8 +15,8 @@ mod keys;
 mod probe;
 mod spilled;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 pub use filter::KeyFilter;
 use fulmen_common::{Error, Result};
@@ -23,6 +24,7 @@ use fulmen_plan::{Column, ColumnId, Expr, FilterId, GroupKey, Join, JoinKey, Joi
 pub use probe::Prober;
 pub use spilled::SpilledJoin;
 
+use self::bounds::{Bounds, BoundsIndex};
 use self::index::{KeyIndex, Rows};
 use self::keys::KeyEncoding;
 use crate::expr::positions_in;
@@ -58,6 +60,9 @@ pub struct JoinTable {
     encoding: KeyEncoding,
     encoded: Arc<Flat>,
     index: KeyIndex,
+    bounds: Option<Bounds>,
+    /// Made when a probe first meets many pairs.
+    bounds_index: OnceLock<Option<BoundsIndex>>,
     outputs_pairs: bool,
     /// Equal encoded keys settle a match, and no pairs are output: none need to be made.
     by_key: bool,
@@ -102,12 +107,15 @@ impl JoinTable {
             _ if by_key => index.numbers,
             _ => rows,
         };
+        let layout: Vec<_> = columns.iter().map(|column| column.id).collect();
         Ok(Self {
+            bounds: join.condition.as_ref().and_then(|condition| Bounds::of(condition, &layout)),
+            bounds_index: OnceLock::new(),
             join_keys: join.keys.clone(),
             condition: join.condition.clone(),
             build: join.build,
             columns: all,
-            layout: columns.iter().map(|column| column.id).collect(),
+            layout,
             rows,
             keys,
             encoding,
@@ -123,8 +131,9 @@ impl JoinTable {
 
     pub fn size(&self) -> usize {
         let keys = Batch::new(self.keys.clone(), self.rows).size_with_dictionaries();
+        let bounds = self.bounds.as_ref().map_or(0, |_| self.rows * (2 * size_of::<i64>() + size_of::<u32>()));
         let encoded = if matches!(self.encoding, KeyEncoding::Plain) { 0 } else { self.encoded.size() };
-        self.columns.size_with_dictionaries() + keys + encoded + self.index.size() + self.matched.len()
+        self.columns.size_with_dictionaries() + keys + encoded + self.index.size() + bounds + self.matched.len()
     }
 
     pub fn build_keys(join: &Join) -> impl Iterator<Item = &Expr> {

@@ -3,12 +3,24 @@
 use fulmen_common::Result;
 use fulmen_plan::{Column, ColumnId};
 
-use super::index::Rows;
+use super::bounds::{BoundsIndex, Sides};
+use super::index::{Rows, pair_runs, runs_of};
 use super::{Alone, BUILD_ROW, JoinTable, row_numbers};
 use crate::expr::{Expression, ExpressionList, Library, equal_rows, positions_in};
 use crate::pipeline::{Emit, Flow, Transform};
 use crate::simd::{gather, positions_of};
 use crate::vector::{Batch, Codes, Flat, Vector};
+
+/// Sorting the build rows by their bounds pays only for a batch with this many pairs, and this many for each row.
+const MANY_PAIRS: usize = 1 << 14;
+const MANY_PAIRS_PER_ROW: usize = 6;
+
+/// Each hit may pair with its run of `rows`.
+struct Runs<'a> {
+    hits: Vec<u32>,
+    runs: Vec<(u32, u32)>,
+    rows: &'a [u32],
+}
 
 pub struct Prober<'a> {
     table: &'a JoinTable,
@@ -17,6 +29,7 @@ pub struct Prober<'a> {
     /// Compiled when first needed, since spilled rows come with their keys.
     keys: Option<ExpressionList>,
     condition: Option<(Picker, Expression)>,
+    bounds: Option<Sides>,
     output: Picker,
     /// Where the mark goes in the output, if anything reads it.
     mark: Option<usize>,
@@ -69,11 +82,44 @@ impl<'a> Prober<'a> {
             layout,
             library,
             keys: None,
+            bounds: None,
             condition: condition.transpose()?,
             output: Picker::new(table, layout, &output)?,
             mark,
             outputs_build_row,
         })
+    }
+
+    fn runs(
+        &mut self,
+        batch: &Batch,
+        hits: &[u32],
+        numbers: &[u32],
+        starts: &[u32],
+        rows: &'a [u32],
+    ) -> Result<Runs<'a>> {
+        let (table, runs) = (self.table, runs_of(starts, numbers));
+        let has_many_pairs = || {
+            let pairs: usize = runs.iter().map(|(start, end)| (end - start) as usize).sum();
+            pairs >= MANY_PAIRS.max(MANY_PAIRS_PER_ROW * hits.len()).max(rows.len() / 16)
+        };
+        if let Some(bounds) = table.bounds.as_ref().filter(|_| has_many_pairs()) {
+            let index = table.bounds_index.get_or_init(|| {
+                let sides = bounds.build_side(&table.layout, self.library).ok()?.evaluate(&table.columns)?;
+                Some(BoundsIndex::new(starts, rows, sides))
+            });
+            let own = match &mut self.bounds {
+                Some(own) => own,
+                none => none.insert(bounds.probe_side(self.layout, self.library)?),
+            };
+            if let Some(index) = index
+                && let Some(sides) = own.evaluate(batch)
+            {
+                let (hits, runs) = index.runs(hits, numbers, &sides);
+                return Ok(Runs { hits, runs, rows: &index.rows });
+            }
+        }
+        Ok(Runs { hits: hits.to_vec(), runs, rows })
     }
 
     /// Drops the pairs whose keys only hashed alike, and those that fail the condition.
@@ -123,7 +169,11 @@ impl<'a> Prober<'a> {
         } else {
             let (hits, numbers) = table.index.find(&encoded)?;
             let is_unique = !matches!(table.index.rows, Rows::Many { .. });
-            table.index.rows.pairs(hits, numbers, |probe, build| {
+            let runs = match &table.index.rows {
+                Rows::Many { starts, rows } => Some(self.runs(batch, &hits, &numbers, starts, rows)?),
+                _ => None,
+            };
+            let mut on_pairs = |probe: Vec<u32>, build: Vec<u32>| {
                 let (mut probe, mut build) = (probe.into(), build.into());
                 self.confirm(batch, keys, &mut probe, &mut build)?;
                 if table.probe_alone != Alone::None {
@@ -140,7 +190,12 @@ impl<'a> Prober<'a> {
                 };
                 output.columns.extend(self.outputs_build_row.then(|| row_numbers(&build)));
                 emit(output)
-            })?;
+            };
+            match (runs, &table.index.rows) {
+                (Some(Runs { hits, runs, rows }), _) => pair_runs(&hits, &runs, rows, on_pairs)?,
+                (_, Rows::One(rows)) => on_pairs(hits, gather(rows, &numbers))?,
+                _ => on_pairs(hits, numbers)?,
+            }
         }
         Ok(matched)
     }

@@ -5,7 +5,7 @@ mod runs;
 mod top;
 
 use fulmen_plan::SortKey;
-pub use order::{Direction, Field, rank_candidates, sort_rows};
+pub use order::{Direction, Field, prefix, rank_candidates, sort_rows};
 pub use runs::Runs;
 pub use top::{LARGEST_LIMIT, TopRows};
 

@@ -111,6 +111,14 @@ fn pack<'a, T: Word>(fields: impl Iterator<Item = &'a Field>, rows: usize) -> Ve
     entries
 }
 
+/// The first eight bytes, as a number that sorts as they do.
+pub fn prefix(value: &[u8]) -> u64 {
+    match value.first_chunk() {
+        Some(&first) => u64::from_be_bytes(first),
+        None => value.iter().zip((0..8).rev()).fold(0, |all, (&byte, at)| all | u64::from(byte) << (8 * at)),
+    }
+}
+
 fn string_ranks(column: &Vector) -> Result<Vec<i64>> {
     let (interner, mut translations, mut numbers) = (Interner::new(1), Translations::default(), Vec::new());
     for rows in ranges(column.len(), 16 * BATCH_ROWS) {
@@ -118,8 +126,6 @@ fn string_ranks(column: &Vector) -> Result<Vec<i64>> {
     }
     let distinct = interner.take();
     // Most comparisons are settled by the first eight bytes, without following a pointer.
-    let prefix =
-        |value: &[u8]| value.iter().zip((0..8).rev()).fold(0, |all, (&byte, at)| all | u64::from(byte) << (8 * at));
     let mut sorted = collect(distinct.text()?.iter().enumerate().map(|(number, value)| (prefix(value), value, number)));
     sorted.sort_unstable();
     let mut ranks = vec![0; sorted.len()];
