@@ -227,7 +227,13 @@ settings! {
     VIEWS_USE_CURRENT_SETTINGS: "spark.sql.legacy.useCurrentConfigsForView", Kind::Boolean, "false",
         "Views follow the session's settings instead of those that they were defined with.";
     SHUFFLE_COMPRESS: "spark.shuffle.compress", Kind::Boolean, "true",
-        "Shuffle blocks are compressed with LZ4, which trades processor time for disk and network.";
+        "Text and nested values in shuffle blocks are compressed with LZ4 where that pays; numbers are always packed.";
+    SHUFFLE_WRITER: "spark.fulmen.shuffle.writer", Kind::OneOf(&["auto", "sort", "hash"]), "auto",
+        "`sort` fits any number of partitions; `hash` holds a buffer for each, and fails if they do not fit.";
+    SHUFFLE_BUFFER: "spark.fulmen.shuffle.hash.bufferSize", Kind::Bytes, "32k",
+        "The buffer that the `hash` shuffle writer holds for each partition; at least 1k.";
+    SORT_BEFORE_REPARTITION: "spark.sql.execution.sortBeforeRepartition", Kind::Boolean, "true",
+        "`repartition` without columns sorts rows by a hash before it deals them, instead of dealing them in order.";
     BROADCAST_THRESHOLD: "spark.sql.autoBroadcastJoinThreshold", Kind::Bytes, "10m",
         "The largest join side that is copied to every executor; -1 turns that off. Unless set, a larger one is too if that is cheaper than a shuffle.";
     ADAPTIVE: "spark.sql.adaptive.enabled", Kind::Boolean, "true",

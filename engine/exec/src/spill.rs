@@ -6,7 +6,6 @@ use arrow::array::RecordBatch;
 use datafusion::execution::memory_pool::human_readable_size;
 use fulmen_common::Result;
 use fulmen_common::settings::{SPILL_COMPRESS, SPILL_LIMIT};
-pub use fulmen_plan::block::{Decoder, Encoder, Segment};
 pub use fulmen_plan::scratch::{Block, init};
 use fulmen_plan::scratch::{SPILL_FAILED, ScratchFile};
 use fulmen_plan::{NodeId, Profile};

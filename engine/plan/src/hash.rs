@@ -75,7 +75,7 @@ pub fn hash_with<A: Algorithm>(columns: &[ArrayRef], rows: usize) -> Result<Vec<
 /// The partition of a row with this hash, as in Spark's `HashPartitioning`.
 #[inline]
 pub fn partition(hash: i32, partitions: usize) -> usize {
-    i64::from(hash).rem_euclid(partitions as i64) as usize
+    hash.rem_euclid(partitions as i32) as usize
 }
 
 /// Mixes one column into the hashes of its rows. A null leaves a hash as it is.

@@ -9,12 +9,10 @@ use std::sync::{LazyLock, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use bytes::Bytes;
 use fulmen_common::settings::LOCAL_DIR;
 use fulmen_common::{Condition, Error, ErrorKind, Result, Settings};
 
-use crate::OrFulmen;
-use crate::block::{Decoder, Encoder, Segment, checksum};
+use crate::{OrFulmen, block};
 
 pub const SPILL_FAILED: Condition = Condition::new("SPILL_FAILED", "58030", ErrorKind::Execution);
 
@@ -42,15 +40,13 @@ pub struct Block {
     pub rows: usize,
     schema: SchemaRef,
     offset: u64,
-    body: usize,
-    header: u32,
-    checksum: u32,
+    bytes: usize,
 }
 
 impl Block {
     /// Its size in the file.
     pub fn bytes(&self) -> usize {
-        self.body + self.header as usize
+        self.bytes
     }
 }
 
@@ -71,48 +67,40 @@ impl ScratchFile {
     }
 
     pub fn write(&self, batch: &RecordBatch) -> Result<Block> {
-        let segment = Encoder::new(self.compress).and_then(|mut encoder| encoder.encode(batch)).or_fulmen()?;
-        let (offset, body) = (self.length.fetch_add(segment.len() as u64, Ordering::Relaxed), segment.body.len());
-        // The body comes first, so that it is aligned when both are read into one buffer.
-        let written = self.file.write_all_at(&segment.body, offset);
-        written
-            .and_then(|()| self.file.write_all_at(&segment.header, offset + body as u64))
-            .map_err(|error| failed(self.folder, error))?;
-        let (header, checksum) = (segment.header.len() as u32, segment.checksum);
-        Ok(Block { rows: batch.num_rows(), schema: batch.schema(), offset, body, header, checksum })
+        let mut bytes = Vec::with_capacity(batch.num_rows() * batch.num_columns() * size_of::<u64>());
+        block::encode(batch, self.compress, &mut bytes)?;
+        self.append(&bytes, batch.num_rows(), batch.schema())
     }
 
     /// Stores bytes as they are, for [`Self::read_bytes`].
     pub fn write_bytes(&self, bytes: &[u8]) -> Result<Block> {
         static NO_COLUMNS: LazyLock<SchemaRef> = LazyLock::new(|| Schema::empty().into());
+        self.append(&[bytes, &block::checksum(bytes)].concat(), 0, NO_COLUMNS.clone())
+    }
+
+    fn append(&self, bytes: &[u8], rows: usize, schema: SchemaRef) -> Result<Block> {
         let offset = self.length.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         self.file.write_all_at(bytes, offset).map_err(|error| failed(self.folder, error))?;
-        let checksum = checksum(&[], bytes);
-        Ok(Block { rows: 0, schema: NO_COLUMNS.clone(), offset, body: bytes.len(), header: 0, checksum })
+        Ok(Block { rows, schema, offset, bytes: bytes.len() })
     }
 
     pub fn read_bytes(&self, block: &Block) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; block.bytes()];
+        let mut bytes = vec![0; block.bytes];
         self.file.read_exact_at(&mut bytes, block.offset).map_err(|error| failed(self.folder, error))?;
-        match checksum(&bytes[block.body..], &bytes[..block.body]) == block.checksum {
-            true => Ok(bytes),
-            false => Err(failed(self.folder, io::Error::other("a block came back changed"))),
+        if !block::is_intact(&bytes) {
+            return Err(failed(self.folder, io::Error::other("a block came back changed")));
         }
+        bytes.truncate(block.bytes - block::CHECKSUM_BYTES);
+        Ok(bytes)
     }
 
     pub fn read(&self, block: &Block) -> Result<RecordBatch> {
-        self.decode(block, &(0..block.schema.fields().len()).collect::<Vec<_>>(), block.schema.clone())
+        block::decode(&self.read_bytes(block)?, &block.schema)
     }
 
     pub fn read_columns(&self, block: &Block, columns: &[usize]) -> Result<RecordBatch> {
-        self.decode(block, columns, block.schema.project(columns).or_fulmen()?.into())
-    }
-
-    fn decode(&self, block: &Block, columns: &[usize], output: SchemaRef) -> Result<RecordBatch> {
-        let mut body = Bytes::from(self.read_bytes(block)?);
-        let segment = Segment { header: body.split_off(block.body), body, checksum: block.checksum };
-        // SAFETY: only `write` makes a block with a header, from a batch of its schema, and the checksum says these are its bytes.
-        unsafe { Decoder::new(block.schema.clone(), columns, output).decode_trusted(segment) }.or_fulmen()
+        let schema = block.schema.project(columns).or_fulmen()?.into();
+        block::Columns::of(&self.read_bytes(block)?)?.batch(&schema, columns.iter().copied())
     }
 }
 

@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use arrow_flight::Ticket;
 use arrow_flight::flight_service_client::FlightServiceClient;
+use bytes::Bytes;
 use fulmen_common::{Error, Result};
 use fulmen_net::{MAX_MESSAGE_BYTES, Peers, root_cause};
+use fulmen_plan::block::is_intact;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -16,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tonic::transport::Channel;
 
-use crate::segment::Segment;
+use crate::file::unpack;
 use crate::{Block, FETCH_FAILED, OutputId, Store};
 
 /// Where a task's output is.
@@ -57,30 +59,31 @@ impl Fetcher {
         job: Arc<str>,
         location: Location,
         partitions: Range<u32>,
-    ) -> Result<BoxStream<'static, Result<Segment>>> {
+    ) -> Result<BoxStream<'static, Result<Bytes>>> {
         let block = Block { job, output: location.output, partitions };
-        let segments = match &self.local {
+        let parcels = match &self.local {
             Some((address, store)) if **address == *location.address => read_local(store, &block),
             _ => self.read_remote(&location.address, &block).await,
         };
-        let segments = segments.map_err(|cause| {
+        let parcels = parcels.map_err(|cause| {
             // The peer may be gone for good.
             self.channels.lock().remove(&location.address);
             location.unreadable(cause)
         })?;
+        let segments = parcels.map_ok(|parcel| stream::iter(unpack(parcel)).map(Ok::<_, String>)).try_flatten();
         let verified = segments.map(move |segment| match segment {
-            Ok(segment) if segment.is_intact() => Ok(segment),
+            Ok(segment) if is_intact(&segment) => Ok(segment),
             Ok(_) => Err(location.unreadable("its checksum does not match")),
             Err(cause) => Err(location.unreadable(cause)),
         });
         Ok(verified.boxed())
     }
 
-    async fn read_remote(&self, address: &Arc<str>, block: &Block) -> Result<RawSegments, String> {
+    async fn read_remote(&self, address: &Arc<str>, block: &Block) -> Result<Parcels, String> {
         let ticket = Ticket::new(postcard::to_extend(block, Vec::new()).map_err(|error| error.to_string())?);
         let mut client = FlightServiceClient::new(self.channel(address)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let data = client.do_get(ticket).await.map_err(|status| root_cause(&status))?.into_inner();
-        Ok(data.map_ok(Segment::from_flight).map_err(|status| root_cause(&status)).boxed())
+        Ok(data.map_ok(|data| data.data_body).map_err(|status| root_cause(&status)).boxed())
     }
 
     fn channel(&self, address: &Arc<str>) -> Result<Channel, String> {
@@ -95,10 +98,10 @@ impl Fetcher {
     }
 }
 
-type RawSegments = BoxStream<'static, Result<Segment, String>>;
+type Parcels = BoxStream<'static, Result<Bytes, String>>;
 
-fn read_local(store: &Store, block: &Block) -> Result<RawSegments, String> {
+fn read_local(store: &Store, block: &Block) -> Result<Parcels, String> {
     let mut segments = store.open(block).map_err(|error| error.to_string())?;
-    let segments = std::iter::from_fn(move || segments.next().map_err(|error| error.to_string()).transpose());
-    Ok(stream::iter(segments).boxed())
+    let parcels = std::iter::from_fn(move || segments.next_parcel().map_err(|error| error.to_string()).transpose());
+    Ok(stream::iter(parcels).boxed())
 }

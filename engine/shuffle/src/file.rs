@@ -5,8 +5,8 @@
 //!   ╰──────── run ────────╯
 //! ```
 //!
-//! Each time the writer's buffer fills it appends a run: segments in the order of their partitions, then an index
-//! of them. Memory holds only where each index is, so it does not grow with the number of partitions.
+//! An index lists the segments of its run in the order of their partitions. Memory holds only where each index is, so
+//! it does not grow with the number of partitions.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -15,65 +15,46 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Buf, BufMut, Bytes};
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::segment::Segment;
+const ENTRY_BYTES: usize = 28;
+const MAX_RUN_ENTRIES: usize = 16 << 10;
+const WRITE_BYTES: usize = 256 << 10;
+/// Segments are read and sent in parcels of about this size, since each call and message has a price.
+const PARCEL_BYTES: usize = 256 << 10;
 
-/// Where a segment is.
+/// Where a segment is, and its first and last partition.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry {
-    partition: u32,
+struct Entry {
+    first: u32,
+    last: u32,
     offset: u64,
-    header: u32,
-    body: u64,
-    checksum: u32,
+    length: u64,
 }
 
-const ENTRY_BYTES: usize = 32;
-
 impl Entry {
-    /// Appends `segment` to `out`, which holds `offset` bytes.
-    pub fn write(partition: u32, segment: &Segment, offset: u64, out: &mut impl Write) -> io::Result<Self> {
-        out.write_all(&segment.header)?;
-        out.write_all(&segment.body)?;
-        let (header, body) = (segment.header.len() as u32, segment.body.len() as u64);
-        Ok(Self { partition, offset, header, body, checksum: segment.checksum })
-    }
-
-    pub fn read(&self, file: &File) -> io::Result<Segment> {
-        let mut bytes = vec![0; self.header as usize + self.body as usize];
-        file.read_exact_at(&mut bytes, self.offset)?;
-        let mut body = Bytes::from(bytes);
-        Ok(Segment { header: body.split_to(self.header as usize), body, checksum: self.checksum })
-    }
-
     /// Ends with a checksum of its own, since a damaged entry could hide a segment from its reader.
     fn encode(&self) -> [u8; ENTRY_BYTES] {
         let mut bytes = [0; ENTRY_BYTES];
-        bytes[0..4].copy_from_slice(&self.partition.to_le_bytes());
-        bytes[4..12].copy_from_slice(&self.offset.to_le_bytes());
-        bytes[12..16].copy_from_slice(&self.header.to_le_bytes());
-        bytes[16..24].copy_from_slice(&self.body.to_le_bytes());
-        bytes[24..28].copy_from_slice(&self.checksum.to_le_bytes());
-        let own = crc32fast::hash(&bytes[..28]);
-        bytes[28..].copy_from_slice(&own.to_le_bytes());
+        let (fields, checksum) = bytes.split_at_mut(ENTRY_BYTES - 4);
+        let mut rest = &mut *fields;
+        rest.put_u32_le(self.first);
+        rest.put_u32_le(self.last);
+        rest.put_u64_le(self.offset);
+        rest.put_u64_le(self.length);
+        checksum.copy_from_slice(&crc32fast::hash(fields).to_le_bytes());
         bytes
     }
 
     fn decode(bytes: &[u8; ENTRY_BYTES]) -> io::Result<Self> {
-        let field =
-            |range: Range<usize>| bytes[range].iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte));
-        if field(28..32) as u32 != crc32fast::hash(&bytes[..28]) {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, "its index is corrupt"));
+        let mut rest = &bytes[..];
+        let (first, last, offset, length) =
+            (rest.get_u32_le(), rest.get_u32_le(), rest.get_u64_le(), rest.get_u64_le());
+        match rest.get_u32_le() == crc32fast::hash(&bytes[..ENTRY_BYTES - 4]) {
+            true => Ok(Self { first, last, offset, length }),
+            false => Err(io::Error::new(io::ErrorKind::InvalidData, "its index is corrupt")),
         }
-        Ok(Self {
-            partition: field(0..4) as u32,
-            offset: field(4..12),
-            header: field(12..16) as u32,
-            body: field(16..24),
-            checksum: field(24..28) as u32,
-        })
     }
 }
 
@@ -89,30 +70,46 @@ pub(crate) struct FileWriter {
     path: TempPath,
     runs: Vec<Run>,
     current: Vec<Entry>,
+    /// The highest partition of the current run.
+    highest: u32,
+    /// Whether a segment of the current run has several partitions.
+    is_shared: bool,
     length: u64,
 }
 
 impl FileWriter {
     pub fn create(folder: &Path) -> io::Result<Self> {
         let (file, path) = NamedTempFile::with_suffix_in(".shuffle", folder)?.into_parts();
-        let file = BufWriter::with_capacity(64 << 10, file);
-        Ok(Self { file, path, runs: Vec::new(), current: Vec::new(), length: 0 })
+        let file = BufWriter::with_capacity(WRITE_BYTES, file);
+        Ok(Self { file, path, runs: Vec::new(), current: Vec::new(), highest: 0, is_shared: false, length: 0 })
     }
 
-    /// Partitions must not descend within a run.
-    pub fn append(&mut self, partition: u32, segment: &Segment) -> io::Result<()> {
-        self.current.push(Entry::write(partition, segment, self.length, &mut self.file)?);
+    /// Appends a segment with the partitions from `first` to `last`.
+    pub fn append(&mut self, first: u32, last: u32, segment: &[u8]) -> io::Result<()> {
+        // Segments of one partition each can be sorted afterwards, but shared ones might overlap.
+        let may_overlap = first <= self.highest && (self.is_shared || first < last);
+        if may_overlap || self.current.len() == MAX_RUN_ENTRIES {
+            self.end_run()?;
+        }
+        (self.highest, self.is_shared) = (self.highest.max(last), self.is_shared || first < last);
+        self.current.push(Entry { first, last, offset: self.length, length: segment.len() as u64 });
         self.length += segment.len() as u64;
-        Ok(())
+        self.file.write_all(segment)
     }
 
-    pub fn end_run(&mut self) -> io::Result<()> {
+    fn end_run(&mut self) -> io::Result<()> {
+        if self.current.is_empty() {
+            return Ok(());
+        }
         self.runs.push(Run { index: self.length, entries: self.current.len() as u64 });
         self.length += (self.current.len() * ENTRY_BYTES) as u64;
+        (self.highest, self.is_shared) = (0, false);
+        self.current.sort_by_key(|entry| entry.first);
         self.current.drain(..).try_for_each(|entry| self.file.write_all(&entry.encode()))
     }
 
     pub fn finish(mut self) -> io::Result<ShuffleFile> {
+        self.end_run()?;
         self.file.flush()?;
         Ok(ShuffleFile { path: self.path, runs: self.runs, length: self.length })
     }
@@ -126,7 +123,7 @@ pub(crate) struct ShuffleFile {
     pub length: u64,
 }
 
-/// The segments of some partitions, run by run.
+/// The segments that have some partitions, run by run.
 pub(crate) struct Segments {
     source: Arc<ShuffleFile>,
     file: File,
@@ -141,7 +138,27 @@ impl Segments {
         Ok(Self { file: File::open(&source.path)?, source, partitions, run: 0, entry: None })
     }
 
-    pub fn next(&mut self) -> io::Result<Option<Segment>> {
+    /// The next segments, each after its length, for [`unpack`].
+    pub fn next_parcel(&mut self) -> io::Result<Option<Bytes>> {
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        while bytes < PARCEL_BYTES
+            && let Some(entry) = self.next_entry()?
+        {
+            bytes += size_of::<u64>() + entry.length as usize;
+            entries.push(entry);
+        }
+        let mut parcel = vec![0; bytes];
+        let mut rest = &mut parcel[..];
+        for entry in entries {
+            rest.put_u64_le(entry.length);
+            let (segment, after) = rest.split_at_mut(entry.length as usize);
+            self.file.read_exact_at(segment, entry.offset)?;
+            rest = after;
+        }
+        Ok((bytes > 0).then(|| parcel.into()))
+    }
+
+    fn next_entry(&mut self) -> io::Result<Option<Entry>> {
         while let Some(&run) = self.source.runs.get(self.run) {
             let position = match self.entry {
                 Some(position) => position,
@@ -149,9 +166,9 @@ impl Segments {
             };
             if position < run.entries {
                 let entry = self.entry_at(run, position)?;
-                if entry.partition < self.partitions.end {
+                if entry.first < self.partitions.end {
                     self.entry = Some(position + 1);
-                    return entry.read(&self.file).map(Some);
+                    return Ok(Some(entry));
                 }
             }
             (self.run, self.entry) = (self.run + 1, None);
@@ -163,7 +180,7 @@ impl Segments {
         let (mut low, mut high) = (0, if self.partitions.start == 0 { 0 } else { run.entries });
         while low < high {
             let middle = low.midpoint(high);
-            if self.entry_at(run, middle)?.partition < self.partitions.start {
+            if self.entry_at(run, middle)?.last < self.partitions.start {
                 low = middle + 1;
             } else {
                 high = middle;
@@ -177,4 +194,12 @@ impl Segments {
         self.file.read_exact_at(&mut bytes, run.index + position * ENTRY_BYTES as u64)?;
         Entry::decode(&bytes)
     }
+}
+
+/// The segments of a parcel. One that is cut short fails its checksum.
+pub(crate) fn unpack(mut parcel: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || {
+        let length = (!parcel.is_empty()).then(|| parcel.try_get_u64_le().unwrap_or(u64::MAX))?;
+        Some(parcel.split_to(parcel.len().min(length as usize)))
+    })
 }

@@ -46,7 +46,8 @@ impl FlightService for BlockServer {
         let segments = self.store.open(&block)?;
         let data = stream::try_unfold(segments, |mut segments| async {
             // A slow disk must not hold up the threads that answer pings.
-            let read = move || segments.next().map(|next| next.map(|segment| (segment.into_flight(), segments)));
+            let message = |data_body| FlightData { data_body, ..FlightData::default() };
+            let read = move || segments.next_parcel().map(|next| next.map(|parcel| (message(parcel), segments)));
             Ok(tokio::task::spawn_blocking(read).await.map_err(|error| Status::internal(error.to_string()))??)
         });
         Ok(Response::new(data.boxed()))

@@ -5,7 +5,7 @@
 //!                                        └───────────────────── Fetcher ─ reader ─► task on this one
 //! ```
 //!
-//! Batches are encoded once, as compressed Arrow IPC messages, and those bytes are what is stored and sent.
+//! Batches are encoded once, as [blocks](fulmen_plan::block), and those bytes are what is stored and sent.
 
 mod fetch;
 mod file;
@@ -24,6 +24,7 @@ use fulmen_common::ErrorKind::Execution;
 
 pub use fetch::{Fetcher, Location};
 pub use flight::flight_service;
+pub use fulmen_exec::ranges::range_bounds;
 pub use partitioning::Partitioning;
 pub use reader::{Blame, Source, reader};
 pub use spool::{Spool, Spooled};

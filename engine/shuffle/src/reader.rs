@@ -66,8 +66,12 @@ impl PartitionStream for Reader {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let Self { job, source, fetcher, blame, schema } = self.clone();
-        let projection: Vec<_> = source.columns.iter().map(|(_, place)| *place).collect();
-        let decoder = Decoder::new(to_schema(&source.stored), &projection, schema.clone());
+        let decoder = Decoder {
+            output: schema.clone(),
+            places: source.columns.iter().map(|(_, place)| *place).collect(),
+            stored_columns: source.stored.len(),
+            partitions: source.partitions.clone(),
+        };
         let blocks = stream::iter(source.locations).map(move |location| {
             let (blame, executor) = (blame.clone(), location.executor.clone());
             let accuse = move |error: &Error| {
@@ -77,7 +81,8 @@ impl PartitionStream for Reader {
             segments.inspect_err(accuse.clone()).map_ok(|segments| segments.inspect_err(accuse))
         });
         let segments = blocks.buffered(BLOCKS_IN_FLIGHT).try_flatten().map_err(to_datafusion);
-        let batches = segments.map(move |segment| Ok(decoder.decode(segment?)?));
+        let batches = segments.map(move |segment| decoder.decode(&segment?).map_err(to_datafusion));
+        let batches = batches.try_filter(|batch| std::future::ready(batch.num_rows() > 0));
         Box::pin(RecordBatchStreamAdapter::new(schema, batches))
     }
 }

@@ -1,29 +1,26 @@
 //! Holds a query's result in the driver, still compressed, so that it outlives the executors that made it.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use fulmen_common::{Error, Result};
-use fulmen_plan::OrFulmen;
+use bytes::Bytes;
+use fulmen_common::Result;
+use fulmen_plan::block;
+use fulmen_plan::scratch::{Block, ScratchFile};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 
-use crate::file::Entry;
-use crate::segment::{Decoder, Segment};
-use crate::writer::failed;
 use crate::{ALL_PARTITIONS, Fetcher, Location};
 
-/// Keeps the first bytes in memory and the rest in a nameless temporary file.
+/// Keeps the first bytes in memory and the rest in a nameless file.
 #[derive(Debug)]
 pub struct Spool(Mutex<State>);
 
 #[derive(Debug)]
 struct State {
     memory_left: usize,
-    file: Option<Arc<File>>,
-    length: u64,
+    file: Option<Arc<ScratchFile>>,
 }
 
 /// One task's output in a [`Spool`].
@@ -32,13 +29,13 @@ pub struct Spooled(Vec<Piece>);
 
 #[derive(Debug)]
 enum Piece {
-    Memory(Segment),
-    Disk(Arc<File>, Entry),
+    Memory(Vec<u8>),
+    Disk(Arc<ScratchFile>, Block),
 }
 
 impl Spool {
     pub fn new(memory_bytes: usize) -> Self {
-        Self(Mutex::new(State { memory_left: memory_bytes, file: None, length: 0 }))
+        Self(Mutex::new(State { memory_left: memory_bytes, file: None }))
     }
 
     /// Copies all that a task wrote.
@@ -47,7 +44,7 @@ impl Spool {
         if location.rows > 0 {
             let mut segments = fetcher.fetch(job, location, ALL_PARTITIONS).await?;
             while let Some(segment) = segments.try_next().await? {
-                pieces.push(self.0.lock().keep(segment).map_err(|error| failed(&std::env::temp_dir(), error))?);
+                pieces.push(self.0.lock().keep(segment)?);
             }
         }
         Ok(Spooled(pieces))
@@ -55,30 +52,24 @@ impl Spool {
 }
 
 impl State {
-    fn keep(&mut self, segment: Segment) -> std::io::Result<Piece> {
+    fn keep(&mut self, segment: Bytes) -> Result<Piece> {
         if let Some(left) = self.memory_left.checked_sub(segment.len()) {
             self.memory_left = left;
-            return Ok(Piece::Memory(segment));
+            return Ok(Piece::Memory(segment.to_vec()));
         }
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(Arc::new(tempfile::tempfile()?)),
+            none => none.insert(Arc::new(ScratchFile::create(false)?)),
         };
-        let entry = Entry::write(0, &segment, self.length, &mut &**file)?;
-        self.length += segment.len() as u64;
-        Ok(Piece::Disk(file.clone(), entry))
+        Ok(Piece::Disk(file.clone(), file.write_bytes(&segment)?))
     }
 }
 
 impl Spooled {
     pub fn into_batches(self, schema: SchemaRef) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-        let decoder = Decoder::new(schema.clone(), &(0..schema.fields().len()).collect::<Vec<_>>(), schema);
-        self.0.into_iter().map(move |piece| {
-            let segment = match piece {
-                Piece::Memory(segment) => segment,
-                Piece::Disk(file, entry) => entry.read(&file).map_err(Error::internal)?,
-            };
-            decoder.decode(segment).or_fulmen()
+        self.0.into_iter().map(move |piece| match piece {
+            Piece::Memory(segment) => block::decode(&segment, &schema),
+            Piece::Disk(file, place) => block::decode(&file.read_bytes(&place)?, &schema),
         })
     }
 }

@@ -197,7 +197,7 @@ async fn a_damaged_or_missing_block_is_blamed_on_its_executor() {
         };
         let faults: [(&dyn Fn(), &str); 4] = [
             (&|| damage(500), "checksum"),
-            (&|| damage(32), "index is corrupt"),
+            (&|| damage(28), "index is corrupt"),
             (&|| std::fs::remove_file(&fixture.files()[0]).unwrap(), "No such file"),
             (&|| fixture.store.remove_job(JOB), "no such block"),
         ];

@@ -3,54 +3,47 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use arrow::array::{Array, RecordBatch, RecordBatchOptions};
-use arrow::compute::interleave;
-use arrow::datatypes::SchemaRef;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use arrow::array::RecordBatch;
 use fulmen_common::settings::SHUFFLE_COMPRESS;
 use fulmen_common::{Error, Result};
 use fulmen_exec::QueryContext;
+use fulmen_exec::ranges::Key;
+use fulmen_exec::scatter::{Scatter, Stretch};
+use fulmen_plan::Column;
 use fulmen_plan::arrow_types::to_schema;
-use fulmen_plan::compact::compact;
-use fulmen_plan::{Column, OrFulmen};
 
 use crate::file::{FileWriter, ShuffleFile};
 use crate::partitioning::Partitioner;
-use crate::segment::Encoder;
-use crate::{Partitioning, WRITE_FAILED};
+use crate::{Partitioning, WRITE_FAILED, segment};
 
-const BUFFER_BYTES: usize = 32 << 20;
 const SEGMENT_ROWS: usize = 8192;
 /// Keeps segments of long values from growing as large as the buffer.
-const SEGMENT_BYTES: usize = 8 << 20;
+const SEGMENT_BYTES: usize = 4 << 20;
+/// Partitions share a segment while it stays below a full one divided by this.
+const SHARED_DIVISOR: usize = 16;
 
-/// A buffered row.
-#[derive(Clone, Copy)]
-struct Row {
-    partition: u32,
-    batch: u32,
-    index: u32,
+/// Keeps one file open, whatever the number of partitions. The rows of a partition keep their order.
+pub struct Writer {
+    partitioner: Partitioner,
+    scatter: Scatter,
+    output: Output,
 }
 
-/// Buffers a bounded number of bytes and keeps one file open, whatever the number of partitions. The rows of a
-/// partition keep their order.
-pub struct Writer {
-    schema: SchemaRef,
-    partitioner: Partitioner,
-    encoder: Encoder,
-    batches: Vec<RecordBatch>,
-    rows: Vec<Row>,
-    buffered_bytes: usize,
-    reservation: MemoryReservation,
+struct Output {
     folder: PathBuf,
+    compress: bool,
     file: Option<FileWriter>,
-    total_rows: u64,
+    encoded: Vec<u8>,
+    partition_rows: Vec<u64>,
 }
 
 /// All that a task wrote. Dropping it deletes the file.
 #[derive(Debug)]
 pub struct MapOutput {
     pub rows: u64,
+    /// Empty unless the partitioning is [`Partitioning::Sampled`].
+    pub sample: Vec<Key>,
+    partition_rows: Vec<u64>,
     /// There is none without rows.
     pub(crate) file: Option<ShuffleFile>,
 }
@@ -59,21 +52,24 @@ impl MapOutput {
     pub fn bytes(&self) -> u64 {
         self.file.as_ref().map_or(0, |file| file.length)
     }
+
+    pub fn partition_rows(&self) -> &[u64] {
+        &self.partition_rows
+    }
 }
 
 impl Writer {
     pub fn new(columns: &[Column], partitioning: &Partitioning, folder: &Path, context: &QueryContext) -> Result<Self> {
         Ok(Self {
-            schema: to_schema(columns),
             partitioner: Partitioner::new(partitioning, columns, context.library)?,
-            encoder: Encoder::new(context.settings.flag(&SHUFFLE_COMPRESS)).or_fulmen()?,
-            batches: Vec::new(),
-            rows: Vec::new(),
-            buffered_bytes: 0,
-            reservation: MemoryConsumer::new("ShuffleWriter").with_can_spill(true).register(&context.memory),
-            folder: folder.to_owned(),
-            file: None,
-            total_rows: 0,
+            scatter: Scatter::new(to_schema(columns), partitioning.partitions(), context)?,
+            output: Output {
+                folder: folder.to_owned(),
+                compress: context.settings.flag(&SHUFFLE_COMPRESS),
+                file: None,
+                encoded: Vec::new(),
+                partition_rows: vec![0; partitioning.partitions() as usize],
+            },
         })
     }
 
@@ -81,58 +77,47 @@ impl Writer {
         if batch.num_rows() == 0 {
             return Ok(());
         }
-        let number = self.batches.len() as u32;
-        let rows = self.partitioner.assign(&batch)?.zip(0..);
-        self.rows.extend(rows.map(|(partition, index)| Row { partition, batch: number, index }));
-        let bytes = batch.get_array_memory_size() + batch.num_rows() * size_of::<Row>();
-        self.buffered_bytes += bytes;
-        self.total_rows += batch.num_rows() as u64;
-        self.batches.push(batch);
-        // Rows are best written while they are in the cache, so only as many wait as make sizeable segments.
-        let enough_rows = self.rows.len() >= self.partitioner.partitions as usize * SEGMENT_ROWS * 3 / 4;
-        if enough_rows || self.buffered_bytes >= BUFFER_BYTES || self.reservation.try_grow(bytes).is_err() {
-            self.write_run()?;
-        }
-        Ok(())
+        let numbers = self.partitioner.assign(&batch)?;
+        self.scatter.push(batch, &numbers, &mut |batch, stretches| self.output.append(&batch, stretches))
     }
 
     pub fn finish(mut self) -> Result<MapOutput> {
-        if !self.rows.is_empty() {
-            self.write_run()?;
-        }
-        let file = self.file.map(FileWriter::finish).transpose().map_err(|error| failed(&self.folder, error))?;
-        Ok(MapOutput { rows: self.total_rows, file })
+        self.scatter.finish(&mut |batch, stretches| self.output.append(&batch, stretches))?;
+        let Output { folder, file, partition_rows, .. } = self.output;
+        let file = file.map(FileWriter::finish).transpose().map_err(|error| failed(&folder, error))?;
+        Ok(MapOutput {
+            rows: partition_rows.iter().sum(),
+            sample: self.partitioner.into_sample(),
+            partition_rows,
+            file,
+        })
     }
+}
 
-    fn write_run(&mut self) -> Result<()> {
+impl Output {
+    fn append(&mut self, batch: &RecordBatch, mut stretches: &[Stretch]) -> Result<()> {
         let failed = |error| failed(&self.folder, error);
         let file = match &mut self.file {
             Some(file) => file,
             none => none.insert(FileWriter::create(&self.folder).map_err(failed)?),
         };
-        self.rows.sort_by_key(|row| row.partition);
-        let columns: Vec<Vec<&dyn Array>> = (0..self.schema.fields().len())
-            .map(|column| self.batches.iter().map(|batch| batch.column(column).as_ref()).collect())
-            .collect();
-        let most_rows = (SEGMENT_BYTES / self.buffered_bytes.div_ceil(self.rows.len())).clamp(1, SEGMENT_ROWS);
-        let mut indices = Vec::new();
-        for partition in self.rows.chunk_by(|a, b| a.partition == b.partition) {
-            let segments = partition.len().div_ceil(most_rows);
-            for rows in partition.chunks(partition.len().div_ceil(segments)) {
-                indices.clear();
-                indices.extend(rows.iter().map(|row| (row.batch as usize, row.index as usize)));
-                let arrays = columns.iter().map(|parts| interleave(parts, &indices).and_then(compact));
-                let arrays = arrays.collect::<Result<_, _>>().or_fulmen()?;
-                let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-                let batch = RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options).or_fulmen()?;
-                file.append(rows[0].partition, &self.encoder.encode(&batch).or_fulmen()?).map_err(failed)?;
+        stretches.iter().for_each(|stretch| self.partition_rows[stretch.partition as usize] += stretch.rows as u64);
+        let row_bytes = fulmen_plan::compact::batch_bytes(batch).div_ceil(batch.num_rows()).max(1);
+        let most_rows = (SEGMENT_BYTES / row_bytes).clamp(1, SEGMENT_ROWS);
+        let mut end = 0;
+        while let Some(first) = stretches.first() {
+            let (mut count, mut rows) = (1, first.rows);
+            while let Some(next) = stretches.get(count).filter(|next| rows + next.rows <= most_rows / SHARED_DIVISOR) {
+                (count, rows) = (count + 1, rows + next.rows);
+            }
+            let (shared, rest) = stretches.split_at(count);
+            let (first_row, step) = (end, rows.div_ceil(rows.div_ceil(most_rows)));
+            (end, stretches) = (end + rows, rest);
+            for start in (first_row..end).step_by(step) {
+                segment::encode(batch.slice(start, step.min(end - start)), shared, self.compress, &mut self.encoded)?;
+                file.append(first.partition, shared[count - 1].partition, &self.encoded).map_err(failed)?;
             }
         }
-        file.end_run().map_err(failed)?;
-        self.batches.clear();
-        self.rows.clear();
-        self.buffered_bytes = 0;
-        self.reservation.free();
         Ok(())
     }
 }

@@ -1,12 +1,12 @@
 //! Carries out an arrangement of partitions, as far as anything above it can tell.
 
-use fulmen_common::settings::SHUFFLE_PARTITIONS;
-use fulmen_common::{DataType, Error, Result};
+use fulmen_common::settings::{SHUFFLE_PARTITIONS, SHUFFLE_WRITER};
+use fulmen_common::{DataType, Error, Result, Settings};
 use fulmen_plan::partitions::{Arrangement, MAX_PARTITIONS, Step, call, int, stateful_call};
-use fulmen_plan::{Apply, ArithmeticOp, Expr, Node, Operation, Plan, SortKey};
+use fulmen_plan::{Apply, Expr, Node, Operation, Plan, SortKey};
 
 use super::functions::{evaluate_stateful, observes};
-use super::{Need, Numbers, Resolver, add_step, arithmetic, number_column, slice_of, slice_range};
+use super::{Need, Numbers, Resolver, add_step, number_column, slice_of, slice_range};
 use crate::stages::stored_bytes;
 
 /// Spark merges the partitions of a shuffle whose count it chose itself into ones between these sizes.
@@ -20,17 +20,18 @@ impl Resolver<'_> {
             return Err(Error::internal("Not an arrangement."));
         };
         *plan = *input;
+        // Whoever asks for the hash writer wants to see it at work.
+        let is_studied = self.settings.is(&SHUFFLE_WRITER, "hash");
         let shows = match arrangement {
             Arrangement::Broadcast => {
                 let numbers = self.walk(plan, need)?;
                 *plan = plan.take().apply(Operation::Arrange(arrangement), Vec::new(), Vec::new());
                 return Ok(numbers);
             }
-            Arrangement::Slices(_)
-            | Arrangement::Distribute
-            | Arrangement::Coalesce(_)
-            | Arrangement::RoundRobin(_) => need.numbers,
-            _ => need.numbers || need.order,
+            Arrangement::Slices(_) | Arrangement::Distribute | Arrangement::Coalesce(_) => need.numbers,
+            Arrangement::RoundRobin(_) => need.numbers || is_studied,
+            Arrangement::SortWithin(_) => need.numbers || need.order,
+            _ => need.numbers || need.order || is_studied,
         };
         if !shows {
             return self.walk(plan, need);
@@ -65,10 +66,9 @@ impl Resolver<'_> {
                 self.prepare_keys(plan, &mut args, Need { numbers: false, ..need })?;
                 regroup(plan, args.swap_remove(0), partitions)
             }
-            Arrangement::Hash(given) => self.shuffle(plan, args, given, need, |_, mut keys, partitions| {
-                keys.insert(0, int(partitions));
-                call("partition_of_hash", keys, DataType::Int)
-            })?,
+            Arrangement::Hash(given) => {
+                self.shuffle(plan, args, given, need, |_, keys, partitions| partition_of_hash(keys, partitions))?
+            }
             Arrangement::Ranges(given, directions) => {
                 self.shuffle(plan, args, given, need, |plan, keys, partitions| {
                     let column = number_column();
@@ -97,21 +97,17 @@ impl Resolver<'_> {
         need: Need,
         number: impl FnOnce(&mut Plan, Vec<Expr>, u32) -> Expr,
     ) -> Result<Numbers> {
-        let partitions =
-            given.unwrap_or(self.settings.number(&SHUFFLE_PARTITIONS).clamp(1, MAX_PARTITIONS.into()) as u32);
+        let partitions = given.unwrap_or(shuffle_partitions(self.settings));
         let (bytes, merges) = (input_bytes(plan), given.is_none() && self.settings.merges_small_partitions());
         let is_tiny = merges && bytes < SMALLEST_MERGED_BYTES;
         let sources = self.prepare_keys(plan, &mut keys, Need { numbers: is_tiny, ..need })?;
         let number = number(plan, keys, partitions);
-        if let Some(blocks) =
-            sources.partitions.checked_mul(partitions).filter(|blocks| is_tiny && *blocks <= MAX_PARTITIONS)
-        {
+        let numbers = regroup(plan, number, partitions);
+        if is_tiny {
             // The one merged partition holds all that the first source wrote, then all that the second did.
-            let before = arithmetic(ArithmeticOp::Multiply, sources.expr(), int(partitions));
-            regroup(plan, arithmetic(ArithmeticOp::Add, before, number), blocks);
+            regroup(plan, sources.expr(), sources.partitions);
             return Ok(Numbers::SINGLE);
         }
-        let numbers = regroup(plan, number, partitions);
         if !merges || !need.numbers {
             return Ok(numbers);
         }
@@ -119,6 +115,15 @@ impl Resolver<'_> {
         let merged = for_all_cores.max(bytes / LARGEST_MERGED_BYTES).clamp(1, partitions.into());
         Ok(merge(plan, numbers, merged as u32))
     }
+}
+
+pub(super) fn shuffle_partitions(settings: &Settings) -> u32 {
+    settings.number(&SHUFFLE_PARTITIONS).clamp(1, MAX_PARTITIONS.into()) as u32
+}
+
+pub(super) fn partition_of_hash(mut keys: Vec<Expr>, partitions: u32) -> Expr {
+    keys.insert(0, int(partitions));
+    call("partition_of_hash", keys, DataType::Int)
 }
 
 /// Has `input` compute the parts of `keys` that depend on its partitions.

@@ -6,6 +6,7 @@ mod arrange;
 mod files;
 mod functions;
 mod hints;
+mod shuffles;
 
 use std::collections::HashMap;
 
@@ -19,6 +20,7 @@ use fulmen_plan::{
 
 use self::functions::{evaluate_stateful, observes, resolve_partition_ids};
 pub(crate) use self::hints::{can_broadcast, honour_hints, is_hinted, take_hint};
+pub(crate) use self::shuffles::shuffle_as_spark;
 use crate::stages::range_rows;
 
 /// Leaves a plan that does not mention partitions as it is.

@@ -38,7 +38,8 @@ pub(crate) fn output(plan: &StagedPlan, index: usize, explainer: &mut Explainer)
             format!("ranges of {} into {partitions} partitions", explainer.expr(key))
         }
         Partitioning::Single if index + 1 == plan.stages.len() => "the result".to_owned(),
-        Partitioning::Single => "one partition".to_owned(),
+        Partitioning::Single | Partitioning::Sampled { .. } => "one partition".to_owned(),
+        Partitioning::Range { bounds, .. } => format!("{} ranges", bounds.len() + 1),
     }
 }
 

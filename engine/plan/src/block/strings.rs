@@ -1,0 +1,118 @@
+//! Strings and binaries as their lengths and bytes, each distinct one only once if there are few.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN};
+use arrow::buffer::{Buffer, NullBuffer};
+use arrow::datatypes::DataType;
+use fulmen_common::Result;
+
+use super::bytes::{Input, malformed, put_compressible, put_length};
+use super::integers;
+use crate::OrFulmen;
+use crate::kernels::view_of;
+
+const MAX_ENTRIES: usize = 256;
+const SLOT_BITS: u32 = 11;
+/// A dictionary is kept only with at least this many rows to an entry.
+const ROWS_PER_ENTRY: usize = 4;
+const VIEW_BYTES: usize = size_of::<u128>();
+
+pub(super) fn put(column: &ArrayRef, compress: bool, out: &mut Vec<u8>) -> Result<()> {
+    let (views, buffers): (&[u128], &[Buffer]) = match column.as_string_view_opt() {
+        Some(strings) => (strings.views(), strings.data_buffers()),
+        None => (column.as_binary_view().views(), column.as_binary_view().data_buffers()),
+    };
+    let dictionary = dictionary(views);
+    out.push(dictionary.is_some().into());
+    let Some((entries, codes)) = dictionary else { return put_values(views, buffers, compress, out) };
+    integers::put_all(&codes, out);
+    put_length(entries.len(), out)?;
+    put_values(&entries, buffers, compress, out)
+}
+
+/// Equal views show equal bytes, so no bytes are compared. Long values are found equal only if they share their bytes,
+/// as those that come from a file's dictionary or a join's table do.
+fn dictionary(views: &[u128]) -> Option<(Vec<u128>, Vec<u8>)> {
+    let most = (views.len() / ROWS_PER_ENTRY).min(MAX_ENTRIES);
+    // One more than an entry's code.
+    let mut slots = [0_u16; 1 << SLOT_BITS];
+    let (mut entries, mut codes) = (Vec::with_capacity(most), Vec::with_capacity(views.len()));
+    for &view in views {
+        let mixed = (view as u64 ^ ((view >> 64) as u64).rotate_left(9)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut slot = (mixed >> (u64::BITS - SLOT_BITS)) as usize;
+        while slots[slot] != 0 && entries[usize::from(slots[slot]) - 1] != view {
+            slot = (slot + 1) % slots.len();
+        }
+        if slots[slot] == 0 {
+            if entries.len() == most {
+                return None;
+            }
+            entries.push(view);
+            slots[slot] = entries.len() as u16;
+        }
+        codes.push((slots[slot] - 1) as u8);
+    }
+    Some((entries, codes))
+}
+
+fn put_values(views: &[u128], buffers: &[Buffer], compress: bool, out: &mut Vec<u8>) -> Result<()> {
+    integers::put(views, |view| (view as u32).into(), out);
+    put_compressible(compress, out, |out| {
+        let mut end = out.len();
+        out.resize(end + views.iter().map(|&view| view as u32 as usize).sum::<usize>() + VIEW_BYTES, 0);
+        for &view in views {
+            let length = view as u32 as usize;
+            if view as u32 <= MAX_INLINE_VIEW_LEN {
+                // A copy of fixed size is no call, and the next value overwrites its excess.
+                out[end..end + VIEW_BYTES].copy_from_slice(&(view >> 32).to_le_bytes());
+            } else {
+                let ByteView { buffer_index, offset, .. } = view.into();
+                out[end..end + length].copy_from_slice(&buffers[buffer_index as usize][offset as usize..][..length]);
+            }
+            end += length;
+        }
+        out.truncate(end);
+        Ok(())
+    })
+}
+
+pub(super) fn get(input: &mut Input, rows: usize, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef> {
+    let codes = input.flag()?.then(|| integers::get(input, rows, |code| code as u8)).transpose()?;
+    let count = if codes.is_some() { input.length()? } else { rows };
+    let lengths = integers::get(input, count, |length| length as u32)?;
+    let bytes = input.compressible()?;
+    if lengths.iter().map(|&length| u64::from(length)).sum::<u64>() != bytes.len() as u64 {
+        return Err(malformed());
+    }
+    let is_text = bytes.is_ascii() || {
+        let mut end = 0;
+        simdutf8::basic::from_utf8(&bytes).is_ok_and(|text| {
+            lengths.iter().all(|&length| {
+                end += length as usize;
+                text.is_char_boundary(end)
+            })
+        })
+    };
+    let mut end = 0;
+    let view = |&length: &u32| {
+        end += length;
+        view_of(&bytes, end - length, length)
+    };
+    let mut views: Vec<u128> = lengths.iter().map(view).collect();
+    if let Some(codes) = codes {
+        let mut entries = [0; MAX_ENTRIES];
+        entries.iter_mut().zip(views).for_each(|(entry, view)| *entry = view);
+        views = codes.iter().map(|&code| entries[usize::from(code)]).collect();
+    }
+    let any_long = lengths.iter().any(|&length| length > MAX_INLINE_VIEW_LEN);
+    let buffers = if any_long { vec![Buffer::from_vec(bytes)] } else { Vec::new() };
+    // SAFETY: each view is empty or was made from its own stretch of the one buffer, and there are `rows` of them.
+    let binaries = unsafe { BinaryViewArray::new_unchecked(views.into(), buffers, nulls) };
+    Ok(match data_type {
+        // SAFETY: the bytes are UTF-8, and no value ends within a character.
+        DataType::Utf8View if is_text => Arc::new(unsafe { binaries.to_string_view_unchecked() }),
+        DataType::Utf8View => Arc::new(binaries.to_string_view().or_fulmen()?),
+        _ => Arc::new(binaries),
+    })
+}
