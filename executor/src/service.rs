@@ -9,6 +9,7 @@ use ballista_core::serde::protobuf::{
 };
 use fulmen_net::MAX_MESSAGE_BYTES;
 use fulmen_shuffle::OutputId;
+use fulmen_telemetry::trace;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
@@ -33,7 +34,9 @@ impl ExecutorGrpc for Service {
                 return Err(Status::invalid_argument("each task needs a definition of its own"));
             };
             let id = OutputId { stage: definition.stage_id, task: id.task_id };
-            self.worker.launch(&definition.session_id, definition.job_id.into(), id, definition.plan);
+            let parent =
+                definition.props.into_iter().find(|pair| pair.key == trace::HEADER).and_then(|pair| pair.value);
+            self.worker.launch(&definition.session_id, definition.job_id.into(), id, definition.plan, parent);
         }
         Ok(Response::new(LaunchMultiTaskResult::default()))
     }

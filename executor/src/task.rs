@@ -52,9 +52,17 @@ impl Resources {
         drop(batches);
         let output = writer.finish()?;
         let nodes = context.profile.iter().flat_map(|profile| profile.snapshot());
-        let profile =
-            nodes.map(|(node, work)| NodeProfile { node: node.0, rows: work.rows, nanos: work.nanos }).collect();
-        let written = Written { rows: output.rows, bytes: output.bytes(), profile };
+        let spills = context.profile.as_ref().map(|profile| profile.spills()).unwrap_or_default();
+        let profile = nodes
+            .map(|(node, work)| NodeProfile {
+                node: node.0,
+                rows: work.rows,
+                nanos: work.nanos,
+                spilled_bytes: spills.get(&node).copied().unwrap_or_default(),
+            })
+            .collect();
+        let (peak_memory_bytes, spilled_bytes) = (context.usage.peak_bytes(), context.usage.spilled_bytes());
+        let written = Written { rows: output.rows, bytes: output.bytes(), profile, peak_memory_bytes, spilled_bytes };
         Ok((output, written))
     }
 }

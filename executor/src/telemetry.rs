@@ -6,7 +6,6 @@ use std::time::Instant;
 use axum::Router;
 use axum::routing::get;
 use fulmen_common::Result;
-
 use fulmen_net::Listener;
 use fulmen_proto::cluster::Written;
 use fulmen_telemetry::metrics::{self, Counter, Gauge, Histogram, Labelled, register};
@@ -37,7 +36,7 @@ pub fn serve_metrics(listener: Listener) {
 
 /// A task while it runs. One that is dropped before its end counts as cancelled.
 pub(crate) struct Watched {
-    pub span: Span,
+    span: Span,
     began: Instant,
     state: &'static str,
 }
@@ -55,6 +54,7 @@ impl Watched {
             Ok(written) => {
                 METRICS.shuffle_bytes.inc_by(written.bytes);
                 self.span.record("rows", written.rows as i64).record("written_bytes", written.bytes as i64);
+                self.span.record("spilled_bytes", written.spilled_bytes as i64);
             }
             Err(error) => trace::fail(&self.span, &error.condition().name),
         }

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::ExecutorConfig;
 use crate::task::Resources;
+use crate::telemetry::Watched;
 
 /// Plans are decoded and dropped by recursion. Only the pages that are touched cost memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -81,7 +82,14 @@ impl Worker {
         }
     }
 
-    pub fn launch(self: &Arc<Self>, attachment: &str, job: Arc<str>, id: OutputId, task: Vec<u8>) {
+    pub fn launch(
+        self: &Arc<Self>,
+        attachment: &str,
+        job: Arc<str>,
+        id: OutputId,
+        task: Vec<u8>,
+        traceparent: Option<String>,
+    ) {
         let mut state = self.state.lock();
         let (Some(runtime), Some((current, reports))) = (&state.runtime, state.reports.clone()) else { return };
         if attachment != current || state.ended_jobs.contains(&job) {
@@ -90,7 +98,7 @@ impl Worker {
         let (worker, key, cancel) = (self.clone(), (job.clone(), id), CancellationToken::new());
         let token = cancel.clone();
         runtime.spawn(async move {
-            let outcome = worker.run(&job, id, task, cancel).await;
+            let outcome = worker.run(&job, id, task, traceparent, cancel).await;
             let report =
                 TaskReport { job_id: job.to_string(), stage_id: id.stage, task_id: id.task, outcome: Some(outcome) };
             // Without a driver nobody waits for it.
@@ -114,14 +122,25 @@ impl Worker {
         self.resources.store.remove_job(&job);
     }
 
-    async fn run(&self, job: &Arc<str>, id: OutputId, task: Vec<u8>, cancel: CancellationToken) -> Outcome {
+    async fn run(
+        &self,
+        job: &Arc<str>,
+        id: OutputId,
+        task: Vec<u8>,
+        traceparent: Option<String>,
+        cancel: CancellationToken,
+    ) -> Outcome {
         let blame = Blame::default();
         // However the task ends, the threads that it started stop too.
         let stop = cancel.child_token().drop_guard();
         let work = async {
             let _slot = self.slots.acquire().await;
+            let watched = Watched::begin(traceparent.as_deref());
             let work = self.resources.run(job, task, stop.token().clone(), &blame);
-            AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|payload| Err(Error::from_panic(&*payload)))
+            let result =
+                AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|payload| Err(Error::from_panic(&*payload)));
+            watched.end(result.as_ref().map(|(_, written)| written));
+            result
         };
         let result = cancel.run_until_cancelled(work).await;
 
@@ -179,15 +198,15 @@ mod tests {
 
         // A row that is shorter than its columns breaks an invariant of plans.
         for (task, message) in [(task(Vec::new()), "panicked"), (vec![255; 40], "Cannot decode")] {
-            worker.launch("now", "bad".into(), id, task);
+            worker.launch("now", "bad".into(), id, task, None);
             let Some(Outcome::Failure(failure)) = reports.recv().await.unwrap().outcome else { panic!() };
             let error: Error = serde_json::from_str(&failure.error).unwrap();
             assert!(error.message().contains(message) && !failure.retryable, "{error}");
         }
         worker.end_job("ended".into());
-        worker.launch("now", "ended".into(), id, task(vec![Value::Null]));
-        worker.launch("earlier", "stale".into(), id, task(vec![Value::Null]));
-        worker.launch("now", "good".into(), id, task(vec![Value::Null]));
+        worker.launch("now", "ended".into(), id, task(vec![Value::Null]), None);
+        worker.launch("earlier", "stale".into(), id, task(vec![Value::Null]), None);
+        worker.launch("now", "good".into(), id, task(vec![Value::Null]), None);
         let report = reports.recv().await.unwrap();
         assert_eq!(report.job_id, "good");
         assert!(matches!(report.outcome, Some(Outcome::Written(written)) if written.rows == 1));

@@ -1,6 +1,6 @@
 //! One staged query: what has been computed, and how it ended.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use ballista_core::JobId;
 use fulmen_common::{Error, Result, Settings};
 use fulmen_exec::{Progress, QueryContext};
 use fulmen_plan::{NodeId, NodeProfile, Profile};
+use fulmen_planner::record::Run;
 use fulmen_planner::stages::{StagedPlan, Task};
 use fulmen_proto::cluster;
 use fulmen_shuffle::{OutputId, Spool, Spooled};
@@ -35,8 +36,9 @@ pub(super) struct Job {
     pub plan: Arc<StagedPlan>,
     pub spool: Spool,
     pub state: Mutex<JobState>,
+    pub record: Arc<Run>,
     settings: Settings,
-    profiled: bool,
+    profile: Option<Arc<Profile>>,
     outcome: SetOnce<Result<()>>,
 }
 
@@ -46,8 +48,8 @@ pub(super) struct JobState {
     pub round: Round,
     /// The copies of the last stage's outputs.
     pub results: HashMap<OutputId, Spooled>,
-    /// Of each task's latest attempt.
-    pub profiles: HashMap<TaskRef, Vec<cluster::NodeProfile>>,
+    /// The tasks whose work is in the profile.
+    profiled: HashSet<TaskRef>,
 }
 
 /// The tasks that Ballista's current graph runs. Each recovery starts a round, whose stages have new ids, so that
@@ -67,12 +69,12 @@ impl Round {
 }
 
 impl Job {
-    pub fn new(id: JobId, plan: Arc<StagedPlan>, context: &QueryContext) -> Self {
+    pub fn new(id: JobId, plan: Arc<StagedPlan>, context: &QueryContext, record: Arc<Run>) -> Self {
         let state = JobState {
             outputs: Outputs::new(&plan.stages),
             round: Round::default(),
             results: HashMap::new(),
-            profiles: HashMap::new(),
+            profiled: HashSet::new(),
         };
         Self {
             id,
@@ -80,7 +82,8 @@ impl Job {
             spool: Spool::new(RESULT_MEMORY_BYTES),
             state: Mutex::new(state),
             settings: context.settings.clone(),
-            profiled: context.profile.is_some(),
+            profile: context.profile.clone(),
+            record,
             outcome: SetOnce::new(),
         }
     }
@@ -89,7 +92,7 @@ impl Job {
     pub fn task(&self, stage_id: usize, partition: usize) -> Result<(TaskRef, Task)> {
         let state = self.state.lock();
         let task = state.round.task(stage_id, partition).ok_or_else(|| Error::internal("No such task."))?;
-        Ok((task, self.plan.task(task.stage, task.index, &state.outputs.0, &self.settings, self.profiled)?))
+        Ok((task, self.plan.task(task.stage, task.index, &state.outputs.0, &self.settings, self.profile.is_some())?))
     }
 
     /// Keeps `progress` up to date for as long as it is polled.
@@ -120,13 +123,19 @@ impl Job {
         self.outcome.wait().await.clone()
     }
 
-    pub fn take_result(&self, profile: Option<&Profile>) -> Result<Vec<Spooled>> {
-        let mut state = self.state.lock();
-        if let Some(profile) = profile {
-            for node in state.profiles.values().flatten() {
-                profile.add(NodeId(node.node), NodeProfile { rows: node.rows, nanos: node.nanos });
+    /// A task that is run again counts once.
+    pub fn add_profile(&self, task: TaskRef, nodes: &[cluster::NodeProfile]) {
+        let Some(profile) = self.profile.as_ref().filter(|_| self.state.lock().profiled.insert(task)) else { return };
+        for node in nodes {
+            profile.add(NodeId(node.node), NodeProfile { rows: node.rows, nanos: node.nanos });
+            if node.spilled_bytes > 0 {
+                profile.add_spilled(NodeId(node.node), node.spilled_bytes);
             }
         }
+    }
+
+    pub fn take_result(&self) -> Result<Vec<Spooled>> {
+        let mut state = self.state.lock();
         let mut results = std::mem::take(&mut state.results);
         let last = state.outputs.0.last().into_iter().flatten();
         let parts = last.map(|location| results.remove(&location.as_ref()?.output));

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use ballista_core::JobId;
 use ballista_core::error::{BallistaError, Result};
-use ballista_core::serde::protobuf::{ExecutorHeartbeat, MultiTaskDefinition};
+use ballista_core::serde::protobuf::{ExecutorHeartbeat, KeyValuePair, MultiTaskDefinition};
 use ballista_core::serde::scheduler::{ExecutorData, ExecutorMetadata, TaskKey};
 use ballista_scheduler::cluster::{BoundTask, ClusterState, ClusterStateEventStream, ExecutorSlot};
 use ballista_scheduler::config::TaskDistributionPolicy;
@@ -20,6 +20,7 @@ use fulmen_common::Settings;
 use fulmen_planner::stages::Task;
 use fulmen_proto::cluster::ExecutorState;
 use fulmen_shuffle::{Location, OutputId};
+use fulmen_telemetry::trace;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -27,6 +28,7 @@ use super::envelope;
 use super::job::{Job, TaskRef};
 use super::member::{Identity, Member};
 use super::placement::{Candidate, Placement};
+use crate::console::Attempt;
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -59,6 +61,7 @@ struct Entry {
 pub(super) struct Slot {
     pub job: Arc<Job>,
     pub task: TaskRef,
+    pub attempt: Attempt,
     /// Until it is launched.
     payload: Option<Task>,
 }
@@ -196,7 +199,8 @@ impl Ledger {
         (info.global_input_partition_ids, info.vcores_consumed) = (partitions, 1);
         stage.task_infos.push(info);
         let key = TaskKey { job_id: job.id.clone(), stage_id: stage.stage_id, task_id };
-        member.slots.insert(key.clone(), Slot { job: job.clone(), task, payload: Some(payload) });
+        let attempt = Attempt::begin(&job.record, task.stage, job.plan.stages[task.stage].tasks, task.index, &executor);
+        member.slots.insert(key.clone(), Slot { job: job.clone(), task, attempt, payload: Some(payload) });
         jobs[place].running_tasks += 1;
         jobs[place..].rotate_left(1);
         let description = TaskDescription {
@@ -303,11 +307,12 @@ impl TaskLauncher for Ledger {
             let key = TaskKey { job_id: JobId::new(&definition.job_id), stage_id, task_id };
             let mut state = self.state.lock();
             let slot = state.members.get_mut(&executor.id)?.slots.get_mut(&key)?;
-            Some((slot.job.clone(), slot.payload.take()?))
+            Some((slot.job.clone(), slot.payload.take()?, slot.attempt.traceparent()))
         };
         definitions.retain_mut(|definition| {
-            let Some((job, task)) = payload(definition) else { return false };
-            definition.props.clear();
+            let Some((job, task, parent)) = payload(definition) else { return false };
+            definition.props =
+                Vec::from_iter(parent.map(|parent| KeyValuePair { key: trace::HEADER.into(), value: Some(parent) }));
             task.encode().map(|bytes| definition.plan = bytes).map_err(|error| job.end(Err(error))).is_ok()
         });
         executors.launch_multi_task(&executor.id, definitions, String::new()).await

@@ -32,6 +32,7 @@ use fulmen_common::{Condition, Error, Result};
 use fulmen_exec::QueryContext;
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::to_datafusion;
+use fulmen_planner::record::Run;
 use fulmen_planner::stages::{StageRunner, StagedPlan};
 use fulmen_proto::cluster::Description;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -140,11 +141,12 @@ impl StageRunner for Cluster {
         &self,
         plan: Arc<StagedPlan>,
         context: &Arc<QueryContext>,
-        _: &Arc<fulmen_planner::record::Run>,
+        record: &Arc<Run>,
     ) -> Result<SendableRecordBatchStream> {
         let schema = to_schema(&plan.stages.last().ok_or_else(|| Error::internal("A plan has no stages."))?.columns);
         let cancel = context.cancel.child_token();
-        let running = self.handle.spawn(self.scheduler.clone().run(plan, context.clone(), cancel.clone()));
+        let running =
+            self.handle.spawn(self.scheduler.clone().run(plan, context.clone(), record.clone(), cancel.clone()));
         let (cancel_on_drop, output) = (cancel.drop_guard(), schema.clone());
         let batches = stream::once(async move {
             let _cancel_on_drop = cancel_on_drop;

@@ -28,7 +28,8 @@ pub(super) async fn take_report(scheduler: Arc<Scheduler>, member: Arc<Identity>
         Some(Outcome::FetchFailure(failure)) => placement.blame(&failure.executor_id),
         _ => {}
     };
-    let Some(Slot { job, task, .. }) = scheduler.ledger.release(&executor.id, &key, learn) else { return };
+    let Some(Slot { job, task, attempt, .. }) = scheduler.ledger.release(&executor.id, &key, learn) else { return };
+    attempt.end(outcome.as_ref());
     let failed = |error, reason, count_to_failures| {
         task_status::Status::Failed(FailedTask {
             error,
@@ -59,7 +60,7 @@ pub(super) async fn take_report(scheduler: Arc<Scheduler>, member: Arc<Identity>
                     Err(error) => return job.end(Err(error)),
                 }
             }
-            job.state.lock().profiles.insert(task, written.profile);
+            job.add_profile(task, &written.profile);
             let output =
                 ShuffleWritePartition { num_rows: written.rows, num_bytes: written.bytes, ..Default::default() };
             task_status::Status::Successful(SuccessfulTask { partitions: vec![output], ..Default::default() })

@@ -21,6 +21,7 @@ use fulmen_common::conditions::OPERATION_CANCELED;
 use fulmen_common::{Error, Result, Settings};
 use fulmen_exec::QueryContext;
 use fulmen_net::{MAX_MESSAGE_BYTES, Peers};
+use fulmen_planner::record::Run;
 use fulmen_planner::stages::StagedPlan;
 use fulmen_shuffle::{Fetcher, Spooled};
 use tokio::runtime::Handle;
@@ -96,9 +97,10 @@ impl Scheduler {
         self: Arc<Self>,
         plan: Arc<StagedPlan>,
         context: Arc<QueryContext>,
+        record: Arc<Run>,
         cancel: CancellationToken,
     ) -> Result<Vec<Spooled>> {
-        let job = Arc::new(Job::new(JobId::new(RandomIds.next_id().await), plan, &context));
+        let job = Arc::new(Job::new(JobId::new(RandomIds.next_id().await), plan, &context, record));
         let outcome = match self.submit(&job, &context.settings).await {
             Ok(()) => tokio::select! {
                 outcome = job.outcome() => outcome,
@@ -116,7 +118,7 @@ impl Scheduler {
         }
         self.offer_slots().await;
         outcome?;
-        job.take_result(context.profile.as_deref())
+        job.take_result()
     }
 
     /// Ballista plans what it is given by its own rules, so it gets an empty plan whose graph is then replaced.

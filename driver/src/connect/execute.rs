@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::batches::{Encoder, split};
 use super::commands::{self, Answer};
-use super::operation::Operation;
+use super::operation::{Operation, cancelled};
 use super::proto::execute_plan_response::execution_progress::StageInfo;
 use super::proto::execute_plan_response::{
     ArrowBatch, ExecutionProgress, ResponseType, ResultComplete, SqlCommandResult,
@@ -55,13 +55,9 @@ impl Execution {
                 never = self.report(&progress) => match never {},
             }
         });
-        if let Some(outcome) = work.await {
-            if let Err(error) = &outcome {
-                tracing::debug!(operation = self.operation.id, %error, "failed");
-            }
-            self.operation.finish(outcome);
-        }
-        self.recording.end(&self.operation.outcome());
+        let outcome = work.await.unwrap_or_else(|| Err(cancelled()));
+        self.operation.finish(outcome.clone());
+        self.recording.end(&outcome);
     }
 
     /// Feeds the client's progress bar.

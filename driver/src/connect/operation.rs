@@ -64,7 +64,7 @@ impl State {
     }
 }
 
-fn cancelled() -> Error {
+pub fn cancelled() -> Error {
     OPERATION_CANCELED.error("The operation was cancelled.")
 }
 
@@ -162,11 +162,6 @@ impl Operation {
 
     pub fn is_abandoned(&self, timeout: Duration) -> bool {
         self.state.borrow().detached_at.is_some_and(|time| time.elapsed() >= timeout)
-    }
-
-    /// How it has ended. One that has not counts as cancelled.
-    pub fn outcome(&self) -> Result<()> {
-        self.state.borrow().outcome.clone().unwrap_or_else(|| Err(cancelled()))
     }
 
     pub fn status(&self) -> OperationState {

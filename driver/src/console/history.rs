@@ -83,7 +83,9 @@ impl Query {
         let end = self.end.get_or_init(|| End { time: now(), state, error });
         let seconds = end.time.saturating_sub(self.began) as f64 / 1e6;
         super::metrics::query_ended(state, seconds);
-        tracing::info!(query = self.id, operation = self.request.operation_id, ?state, seconds, "A query ended");
+        let (operation, job) = (&self.request.operation_id, self.request.job.as_deref());
+        let condition = outcome.as_ref().err().map(|error| &*error.condition().name);
+        tracing::info!(query = self.id, operation, job, ?state, condition, seconds, "A query ended");
 
         let mut queries = QUERIES.lock();
         let (mut count, mut bytes) = (0, 0);

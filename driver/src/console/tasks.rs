@@ -48,7 +48,12 @@ impl Attempt {
         match outcome {
             Some(Outcome::Written(written)) => {
                 self.record.end = TaskEnd::Succeeded;
-                self.record.work = TaskWork { rows: written.rows, bytes: written.bytes, ..TaskWork::default() };
+                self.record.work = TaskWork {
+                    rows: written.rows,
+                    bytes: written.bytes,
+                    peak_memory_bytes: written.peak_memory_bytes,
+                    spilled_bytes: written.spilled_bytes,
+                };
             }
             Some(Outcome::Cancelled(_)) | None => {}
             Some(_) => self.record.end = TaskEnd::Failed,
