@@ -11,7 +11,9 @@ use fulmen_common::settings::{EXECUTOR_MEMORY, declared};
 use fulmen_driver::cluster::{Cluster, ClusterConfig};
 use fulmen_net::Certificates;
 use tokio::process::{Child, ChildStdin, Command};
-use tokio::time::timeout;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::access::peers;
 use crate::lifetime::announce;
@@ -20,20 +22,23 @@ use crate::serve::start_cluster;
 
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(60);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The keys exist only in the processes' memory, so they need not expire before those do.
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
+/// The keys go with the server, so they need not expire before it ends.
 const CERTIFICATE_DAYS: u32 = 3650;
 
 pub struct LocalCluster {
     pub cluster: Arc<Cluster>,
-    executors: Vec<LocalExecutor>,
+    supervisors: JoinSet<()>,
+    stopping: CancellationToken,
+    _certificates: Option<PrivateFolder>,
 }
 
 impl LocalCluster {
     /// Returns once all have joined. They share the host's cores and memory, unless `cores` or `conf` say otherwise.
     pub async fn start(count: u16, cores: Option<u16>, with_tls: bool, conf: &Conf) -> Result<Self> {
         let (count, settings) = (usize::from(count), conf.settings()?);
-        let certs = with_tls.then(make_certificates).transpose()?;
-        let certs = certs.as_ref().map(PrivateFolder::path);
+        let certificates = with_tls.then(make_certificates).transpose()?;
+        let certs = certificates.as_ref().map(PrivateFolder::path);
         let cluster = start_cluster(ClusterConfig { peers: peers(certs, &settings)?, ..Default::default() }).await?;
 
         let cores = cores.map_or((settings.threads() / count).max(1), usize::from);
@@ -51,11 +56,15 @@ impl LocalCluster {
         arguments.extend(certs.into_iter().flat_map(|folder| ["--certs".into(), folder.into()]));
         let mut executors = (0..count).map(|_| LocalExecutor::start(&arguments)).collect::<Result<Vec<_>>>()?;
         wait_until_registered(&cluster, &mut executors).await?;
-        Ok(Self { cluster, executors })
+        let stopping = CancellationToken::new();
+        let supervisors =
+            executors.into_iter().map(|executor| supervise(executor, arguments.clone(), stopping.clone())).collect();
+        Ok(Self { cluster, supervisors, stopping, _certificates: certificates })
     }
 
     pub async fn stop(self) {
-        futures::future::join_all(self.executors.into_iter().map(LocalExecutor::stop)).await;
+        self.stopping.cancel();
+        self.supervisors.join_all().await;
         self.cluster.shutdown();
     }
 }
@@ -74,6 +83,24 @@ async fn wait_until_registered(cluster: &Cluster, executors: &mut [LocalExecutor
             registered.map_err(|_| anyhow!("the executors did not register within {REGISTRATION_TIMEOUT:?}"))
         }
         (status, ..) = futures::future::select_all(exits) => bail!("an executor ended at start-up with {}", status?),
+    }
+}
+
+/// Replaces an executor that crashes or is killed. One that has drained stays away.
+async fn supervise(mut executor: LocalExecutor, arguments: Vec<OsString>, stopping: CancellationToken) {
+    loop {
+        match stopping.run_until_cancelled(executor.process.wait()).await {
+            None => return executor.stop().await,
+            Some(Ok(status)) if !status.success() => tracing::warn!("An executor ended with {status}; replacing it"),
+            Some(_) => return,
+        }
+        if stopping.run_until_cancelled(sleep(RESTART_PAUSE)).await.is_none() {
+            return;
+        }
+        match LocalExecutor::start(&arguments) {
+            Ok(next) => executor = next,
+            Err(error) => return tracing::error!("{error:#}"),
+        }
     }
 }
 

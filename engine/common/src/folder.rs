@@ -5,11 +5,15 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+
+use nix::unistd::geteuid;
 
 const PREFIX: &str = "fulmen-";
 const SUFFIX: &str = ".scratch";
+/// A link to a folder elsewhere, which is deleted with the abandoned one.
+const WARD: &str = "ward";
 
 /// Only its user can enter it, and dropping it deletes it.
 #[derive(Debug)]
@@ -37,6 +41,14 @@ impl PrivateFolder {
         Ok(Self { path: path.into(), _lock: lock })
     }
 
+    /// For a temporary folder that must lie elsewhere, at the absolute path `ward`. That is deleted too if this
+    /// process is killed before it drops the result.
+    pub fn guarding(ward: &Path) -> io::Result<Self> {
+        let guard = Self::new("guard")?;
+        std::os::unix::fs::symlink(ward, guard.path.join(WARD))?;
+        Ok(guard)
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -49,13 +61,14 @@ impl Drop for PrivateFolder {
     }
 }
 
-/// Deletes the folders in `parent` whose processes have ended. Other users' cannot be opened, and stay.
+/// Deletes this user's folders in `parent` whose processes have ended.
 pub fn remove_abandoned(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let is_ours = entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX) && name.ends_with(SUFFIX));
-        let is_folder = || entry.file_type().is_ok_and(|kind| kind.is_dir());
+        let is_folder = || entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw());
         if is_ours && is_folder() && File::open(entry.path()).is_ok_and(|lock| lock.try_lock().is_ok()) {
-            // Another process may be removing it too.
+            // Another process may be removing them too.
+            let _ = fs::read_link(entry.path().join(WARD)).and_then(fs::remove_dir_all);
             let _ = fs::remove_dir_all(entry.path());
         }
     }

@@ -105,6 +105,7 @@ impl Session {
         [DRIVER_MEMORY.key, EXECUTOR_MEMORY.key, SESSION_TIMEOUT.key, DETACHED_TIMEOUT.key, WAREHOUSE.key]
             .contains(&key)
             || key == RETAINED_QUERIES.key
+            || key == fulmen_common::settings::PEER_TIMEOUT.key
     }
 
     pub fn set(&self, key: &str, value: &str) -> Result<()> {

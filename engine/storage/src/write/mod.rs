@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use arrow::array::{AsArray, RecordBatch};
+use fulmen_common::folder::PrivateFolder;
 use fulmen_common::{Condition, DataType, Error, ErrorKind, Field, Result, Settings, settings};
 use fulmen_plan::partitions::{Arrangement, partition_id};
 use fulmen_plan::{Apply, Column, FunctionLibrary, Node, Operation, Plan, WriteTarget};
@@ -222,6 +223,8 @@ impl Job {
         let plan = self.plan.take();
         let WriteTarget { root, staging, .. } = &*self.target;
         let is_new = is_local(root) && !self.store.exists(root)?;
+        // A write does not fail for want of a temporary folder.
+        let _guard = is_local(staging).then(|| PrivateFolder::guarding(staging.as_ref()));
         // Tasks never make this directory, so one that outlives its job cannot leave anything behind.
         self.store.create_directory(staging)?;
         let outcome = run(plan).and_then(|batches| {
