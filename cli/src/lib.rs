@@ -1,6 +1,7 @@
 //! The `fulmen` command and the server binaries.
 
 mod access;
+mod agent;
 mod completions;
 mod datagen;
 mod executor;
@@ -80,6 +81,12 @@ Examples:
   fulmen completions fish > ~/.config/fish/completions/fulmen.fish
   fulmen completions zsh fulmen-driver")]
     Completions(completions::Completions),
+    /// Offer this host to a control plane, which then runs masters, workers and jobs on it
+    #[command(after_help = "\
+Examples:
+  fulmen agent --control-plane http://127.0.0.1:8081
+  fulmen agent --control-plane https://plane:8081 --token-file token --tls-ca ca.pem --roles worker")]
+    Agent(agent::NodeAgent),
     /// Write the TPC-H or TPC-DS tables as Parquet
     #[command(after_help = "\
 Examples:
@@ -105,6 +112,7 @@ pub fn main() -> ExitCode {
     exit_code(match std::env::args_os().next().unwrap_or_default().to_str() {
         Some("fulmen-driver") => block_on(serve::Driver::parse().run()),
         Some("fulmen-executor") => block_on(executor::Executor::parse().run()),
+        Some(fulmen_controlplane::agent::SUPERVISOR) => return fulmen_controlplane::agent::supervise(),
         _ => Fulmen::parse().command.run(),
     })
 }
@@ -119,6 +127,7 @@ impl Command {
             Self::Completions(completions) => {
                 completions.run(vec![Fulmen::command(), serve::Driver::command(), executor::Executor::command()])
             }
+            Self::Agent(agent) => block_on(agent.run()),
             Self::Datagen(datagen) => block_on(datagen.run()),
             Self::Certs(certs) => certs.run(),
             Self::Executors(executors) => block_on(executors.run()),

@@ -1,7 +1,7 @@
 //! Options that several commands share.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -15,8 +15,14 @@ use fulmen_session::{Session, off_thread};
 pub struct Conf {
     /// A setting, such as spark.sql.ansi.enabled=false; may be repeated
     #[arg(long = "conf", value_name = "KEY=VALUE", value_parser = parse_pair)]
+    #[arg(default_values = INHERITED.iter().map(String::as_str), hide_default_value = true)]
     pub pairs: Vec<(String, String)>,
 }
+
+/// A node agent passes settings as a JSON list in this variable, because other users can see arguments.
+static INHERITED: LazyLock<Vec<String>> = LazyLock::new(|| {
+    std::env::var("FULMEN_CONF").ok().and_then(|list| serde_json::from_str(&list).ok()).unwrap_or_default()
+});
 
 fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;

@@ -3,7 +3,10 @@
 //! The API's handlers only check a request and store the wanted state. The leader among the replicas makes it so.
 
 pub mod access;
+pub mod agent;
+pub mod nodes;
 mod plane;
+mod reconcile;
 pub mod state;
 pub mod storage;
 pub mod store;

@@ -6,8 +6,13 @@ fn main() -> std::io::Result<()> {
     println!("cargo:rerun-if-changed=fulmen");
     println!("cargo:rerun-if-changed=google");
     let out = PathBuf::from(std::env::var_os("OUT_DIR").unwrap_or_default());
-    let files =
-        ["fulmen/files.proto", "fulmen/records.proto", "google/operations.proto", "google/session_templates.proto"];
+    let files = [
+        "fulmen/files.proto",
+        "fulmen/nodes.proto",
+        "fulmen/records.proto",
+        "google/operations.proto",
+        "google/session_templates.proto",
+    ];
     let mut config = tonic_prost_build::Config::new();
     config.enable_type_names().type_name_domain(["."], "type.googleapis.com");
     tonic_prost_build::configure()

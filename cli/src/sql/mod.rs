@@ -2,7 +2,7 @@
 
 pub mod address;
 mod output;
-mod remote;
+pub mod remote;
 mod shell;
 
 use std::io::IsTerminal;

@@ -31,7 +31,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Remote {
     client: SparkConnectServiceClient<InterceptedService<Channel, Address>>,
     address: Address,
-    session_id: String,
+    pub session_id: String,
 }
 
 /// A request in this session, with the given fields.

@@ -1,5 +1,7 @@
 //! `fulmen submit`.
 
+mod jvm;
+
 use std::net::Ipv4Addr;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -20,7 +22,7 @@ const LAUNCHER: &str = include_str!("launcher.py");
 
 #[derive(Args)]
 pub struct Submit {
-    /// A PySpark script (.py), or SQL statements (.sql)
+    /// A PySpark script (.py), SQL statements (.sql), or with SPARK_HOME a jar (.jar) or a SparkR script (.R)
     job: PathBuf,
     /// Run on a Spark Connect server, such as sc://localhost:15002, instead of in this process
     #[arg(long, value_name = "URL")]
@@ -34,6 +36,18 @@ pub struct Submit {
     /// Archives to unpack there, each perhaps followed by #FOLDER, separated by commas
     #[arg(long, value_name = "FILES", value_delimiter = ',')]
     archives: Vec<PathBuf>,
+    /// A jar's main class
+    #[arg(long, value_name = "NAME")]
+    class: Option<String>,
+    /// Further jars for a JVM's class path, separated by commas
+    #[arg(long, value_name = "FILES", value_delimiter = ',')]
+    jars: Vec<PathBuf>,
+    /// Run on the Apache Spark under SPARK_HOME instead, as RDDs and JVM functions must
+    #[arg(long, conflicts_with_all = ["remote", "tables"])]
+    apache_spark: bool,
+    /// Write a profile of the script or the JVM to this folder
+    #[arg(long, value_name = "DIR")]
+    profile: Option<PathBuf>,
     #[command(flatten)]
     session: SessionOptions,
     /// The script's arguments
@@ -52,47 +66,65 @@ impl std::fmt::Display for JobFailed {
 }
 
 impl Submit {
-    pub async fn run(self) -> Result<()> {
-        let extension = self.job.extension().unwrap_or_default().to_ascii_lowercase();
-        if extension == "py" {
-            return self.run_python().await;
+    pub async fn run(mut self) -> Result<()> {
+        let extension = self.job.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        ensure!(
+            ["py", "sql", "jar", "r"].contains(&&*extension),
+            "{} is no .py, .sql, .jar or .R file",
+            self.job.display()
+        );
+        self.profile.iter().try_for_each(std::fs::create_dir_all).context("cannot make the folder for the profile")?;
+        if self.remote.is_some() {
+            // The server has read these already.
+            self.session.conf.pairs.retain(|(key, _)| !Session::is_static(key));
         }
-        ensure!(extension == "sql", "{} is neither a .py nor a .sql file; jars need Apache Spark", self.job.display());
-        let has_extras = [&self.py_files, &self.files, &self.archives].iter().any(|paths| !paths.is_empty());
-        ensure!(!has_extras && self.arguments.is_empty(), "a SQL job takes no files and no arguments");
-        Sql::of_file(self.job, self.remote, self.session).run().await
+        match &*extension {
+            "sql" => {
+                let has_extras = [&self.py_files, &self.files, &self.archives].iter().any(|paths| !paths.is_empty());
+                ensure!(!has_extras && self.arguments.is_empty(), "a SQL job takes no files and no arguments");
+                ensure!(
+                    !self.apache_spark && self.profile.is_none(),
+                    "--apache-spark and --profile are not for SQL jobs"
+                );
+                Sql::of_file(self.job, self.remote, self.session).run().await
+            }
+            _ if self.apache_spark || extension == "r" => self.run_on_apache_spark().await,
+            "jar" => {
+                let url = self.server().await?;
+                self.session.conf.pairs.retain(|(key, _)| !Session::is_static(key));
+                self.session.tables.clear();
+                self.run_jar_as_client(&url).await
+            }
+            _ => self.run_python().await,
+        }
+    }
+
+    async fn server(&mut self) -> Result<String> {
+        if let Some(url) = self.remote.clone() {
+            ensure!(self.session.tables.is_empty(), "give --tables to the server, not beside --remote");
+            return Ok(url);
+        }
+        let script = std::path::absolute(&self.job)?;
+        self.start_driver(script.parent().unwrap_or(&script)).await
     }
 
     async fn run_python(mut self) -> Result<()> {
-        let script = self.job.canonicalize().with_context(|| format!("cannot read {}", self.job.display()))?;
+        self.job.metadata().with_context(|| format!("cannot read {}", self.job.display()))?;
         let program = fulmen_python::program(&self.session.conf.settings()?);
-        let (remote, conf) = match self.remote.take() {
-            Some(_) if !self.session.tables.is_empty() => bail!("give --tables to the server, not beside --remote"),
-            Some(url) => (url, self.session.conf.pairs.iter().filter(|(key, _)| !Session::is_static(key)).collect()),
-            None => (self.start_driver(script.parent().unwrap_or(&script)).await?, Vec::new()),
-        };
+        let remote = self.server().await?;
+        let conf = if self.remote.is_some() { &self.session.conf.pairs[..] } else { &[] };
         let absolute = |paths: &[PathBuf]| paths.iter().map(std::path::absolute).collect::<Result<Vec<_>, _>>();
         let (pyfile, file, archive) = (absolute(&self.py_files)?, absolute(&self.files)?, absolute(&self.archives)?);
-        let options = json!({ "conf": conf, "artifacts": { "pyfile": pyfile, "file": file, "archive": archive } });
-        // Ctrl-C reaches the script too, which decides what comes of it.
-        let (_interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut job = Command::new(&program)
-            .args(["-c", LAUNCHER, &options.to_string()])
-            .arg(&self.job)
-            .args(&self.arguments)
-            .env("SPARK_REMOTE", remote)
-            .env_remove("MASTER")
-            .kill_on_drop(true)
-            .spawn()
-            .with_context(|| format!("cannot start `{program}`; name a Python with pyspark in PYSPARK_PYTHON"))?;
-        let status = tokio::select! {
-            status = job.wait() => status?,
-            _ = terminate.recv() => bail!(JobFailed(128 + SignalKind::terminate().as_raw_value() as u8)),
-        };
-        match status.code().or(status.signal().map(|signal| 128 + signal)) {
-            Some(0) => Ok(()),
-            code => bail!(JobFailed(code.unwrap_or(1) as u8)),
-        }
+        let options = json!({
+            "conf": conf,
+            "artifacts": { "pyfile": pyfile, "file": file, "archive": archive },
+            "log_levels": self.log_levels().collect::<Vec<_>>(),
+            "profile": absolute(self.profile.as_slice())?.first(),
+        });
+        let mut python = Command::new(&program);
+        python.args(["-c", LAUNCHER]).arg(&self.job).args(&self.arguments);
+        // Settings may hold keys, which other users could see among the arguments.
+        run_to_end(python.env("FULMEN_SUBMIT", options.to_string()).env("SPARK_REMOTE", remote)).await
     }
 
     /// Serves on a free port until the process ends. Functions can import the modules beside the script.
@@ -105,5 +137,23 @@ impl Submit {
         let url = format!("sc://{}", listener.address());
         tokio::spawn(fulmen_driver::connect::serve(listener, self.session.open(None).await?, None));
         Ok(url)
+    }
+}
+
+async fn run_to_end(command: &mut Command) -> Result<()> {
+    // Ctrl-C reaches the job too, which decides what comes of it.
+    let (_interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let job = command.env_remove("MASTER").env_remove("FULMEN_CONF").kill_on_drop(true).spawn();
+    let program = command.as_std().get_program().display();
+    let mut job = job.with_context(|| {
+        format!("cannot start `{program}`; PYSPARK_PYTHON names a Python with pyspark, and JAVA_HOME names Java")
+    })?;
+    let status = tokio::select! {
+        status = job.wait() => status?,
+        _ = terminate.recv() => bail!(JobFailed(128 + SignalKind::terminate().as_raw_value() as u8)),
+    };
+    match status.code().or(status.signal().map(|signal| 128 + signal)) {
+        Some(0) => Ok(()),
+        code => bail!(JobFailed(code.unwrap_or(1) as u8)),
     }
 }

@@ -36,6 +36,10 @@ def place_artifacts(folder: Path) -> None:
             for archive in artifacts.glob("archives/*"):
                 name, _, alias = archive.name.partition("#")
                 unpack(archive, name, draft / (alias or name))
+            if node_files := os.environ.get("FULMEN_NODE_FILES"):
+                for path in Path(node_files).iterdir():
+                    if not (draft / path.name).exists():
+                        (draft / path.name).symlink_to(path)
             draft.rename(work)
     os.chdir(work)
     packages = [path for path in sorted(artifacts.glob("pyfiles/*")) if path.suffix in (".zip", ".egg", ".jar")]

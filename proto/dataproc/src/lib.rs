@@ -2,7 +2,7 @@
 
 #![allow(clippy::enum_variant_names, clippy::large_enum_variant, reason = "the messages are Google's")]
 
-pub use fulmen::{files, records};
+pub use fulmen::{files, nodes, records};
 pub use google::cloud::dataproc::v1;
 pub use google::{longrunning, rpc};
 
@@ -31,6 +31,10 @@ mod google {
 mod fulmen {
     pub mod files {
         tonic::include_proto!("fulmen.files");
+    }
+
+    pub mod nodes {
+        tonic::include_proto!("fulmen.nodes");
     }
 
     pub mod records {
