@@ -21,7 +21,7 @@ pub(crate) fn evaluator(expr: &Expr, input: &[Column], context: &QueryContext) -
     Evaluator::new(expr, &input.iter().map(|column| column.id).collect::<Vec<_>>(), context.library)
 }
 
-pub(crate) fn position(schema: &Schema, index: usize) -> PhysicalExprRef {
+fn position(schema: &Schema, index: usize) -> PhysicalExprRef {
     Arc::new(Position::new(schema.field(index).name(), index))
 }
 

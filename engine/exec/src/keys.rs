@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BinaryViewArray};
 use arrow::row::{RowConverter, Rows, SortField};
+use datafusion::common::hash_utils::{RandomState, create_hashes};
 use fulmen_common::{DataType, Result};
 use fulmen_plan::OrFulmen;
 use fulmen_plan::kernels::normalize_floats;
@@ -15,8 +16,6 @@ pub(crate) enum KeyForm {
     Normalized,
     /// Bytes that compare as the values do. Null stays null.
     Bytes,
-    /// Bytes even for null.
-    NullSafeBytes,
 }
 
 impl KeyForm {
@@ -33,7 +32,7 @@ impl KeyForm {
     pub fn data_type(self, data_type: &DataType) -> DataType {
         match self {
             Self::Plain | Self::Normalized => data_type.clone(),
-            Self::Bytes | Self::NullSafeBytes => DataType::Binary,
+            Self::Bytes => DataType::Binary,
         }
     }
 
@@ -42,7 +41,6 @@ impl KeyForm {
             Self::Plain => return Ok(array),
             Self::Normalized => return normalize_floats(&array),
             Self::Bytes => array.logical_nulls(),
-            Self::NullSafeBytes => None,
         };
         let rows = comparable_rows(array)?;
         let bytes = rows
@@ -51,6 +49,28 @@ impl KeyForm {
             .map(|(at, row)| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(at)).then(|| row.data()));
         Ok(Arc::new(bytes.collect::<BinaryViewArray>()))
     }
+}
+
+/// A hash of each row's keys.
+pub(crate) fn hashes(keys: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
+    let mut hashes = vec![0; rows];
+    create_hashes(keys, &RandomState::with_seed(0), &mut hashes).or_fulmen()?;
+    Ok(hashes)
+}
+
+/// Which of `count` parts each row belongs to. Rows that share a part under one `seed` are spread by another.
+pub(crate) fn parts_of_rows(
+    keys: &[ArrayRef],
+    rows: usize,
+    seed: u32,
+    count: usize,
+) -> Result<impl Iterator<Item = usize> + use<>> {
+    let salt = (u64::from(seed) + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    Ok(hashes(keys, rows)?.into_iter().map(move |hash| {
+        let mixed = u128::from(hash ^ salt) * 0xD6E8_FEB8_6659_FD93;
+        let mixed = ((mixed >> 64) as u64 ^ mixed as u64).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        (((mixed >> 32) * count as u64) >> 32) as usize
+    }))
 }
 
 /// Ascending, with nulls first at every depth.

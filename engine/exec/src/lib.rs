@@ -1,6 +1,6 @@
 //! The memory pool and the default runtime.
 //!
-//! The default runtime joins, aggregates and sorts with DataFusion's physical operators, which it builds directly.
+//! The default runtime's operators pass Arrow batches, and spill when they have used their query's share of the pool.
 //! A table's rows are in order when its partitions are read one after another, and operators that do not regroup
 //! rows keep that order.
 
@@ -23,6 +23,7 @@ mod runtime;
 mod runtime_filter;
 mod scan;
 pub mod scatter;
+mod sink;
 mod sort;
 mod sources;
 pub mod spill;
@@ -41,4 +42,4 @@ pub use progress::{Progress, StageProgress};
 pub use recursion::NextLevel;
 pub use runtime::{DefaultRuntime, execute};
 pub use unnest::Elements;
-pub use window::{Layout as WindowLayout, Results as WindowResults, WindowKernel};
+pub use window::{Layout as WindowLayout, Results as WindowResults, SortedWindow, WindowKernel};

@@ -5,26 +5,36 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::filter_record_batch;
+use arrow::compute::{filter_record_batch, interleave};
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DataFusionResult;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::stream::{RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use fulmen_common::{Error, Result};
+use fulmen_plan::compact::batch_bytes;
 use fulmen_plan::{OrFulmen, from_datafusion, to_datafusion};
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, mpsc};
+
+use crate::sink::{BatchIter, spawned};
+use crate::spill::rows_within;
 
 pub type Exec = Arc<dyn ExecutionPlan>;
 pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// How far a partition may run ahead while earlier ones are being read.
 const READ_AHEAD_BATCHES: usize = 64;
+const READ_AHEAD_BYTES: usize = 64 << 20;
+
+/// Operators that choose the size of their batches put fewer rows in them rather than exceed this.
+pub(crate) const OUTPUT_BYTES: usize = 4 << 20;
 
 type Run = dyn Fn(&[Exec], usize, &Arc<TaskContext>) -> Batches + Send + Sync;
 
@@ -97,9 +107,13 @@ pub(crate) fn gather(input: Exec, threads: usize) -> Exec {
     }
     operator("Gather", input.schema(), 1, vec![input], move |inputs, _, task| {
         let (input, task) = (inputs[0].clone(), task.clone());
+        let bytes = match task.memory_pool().memory_limit() {
+            MemoryLimit::Finite(share) => (share / 8 / threads).clamp(1, READ_AHEAD_BYTES),
+            _ => READ_AHEAD_BYTES,
+        };
         let mut waiting = (0..partitions(&input)).map(move |partition| match threads {
             1 => read(&input, partition, &task),
-            _ => read_ahead(input.schema(), read(&input, partition, &task), READ_AHEAD_BATCHES, &Handle::current()),
+            _ => read_ahead(read(&input, partition, &task), bytes, &Handle::current()),
         });
         let mut running = VecDeque::new();
         let in_order = std::iter::from_fn(move || {
@@ -110,21 +124,22 @@ pub(crate) fn gather(input: Exec, threads: usize) -> Exec {
     })
 }
 
-/// Reads `batches` in a task of `runtime`, which stops when the result is dropped.
-pub(crate) fn read_ahead(schema: SchemaRef, mut batches: Batches, capacity: usize, runtime: &Handle) -> Batches {
-    let mut builder = RecordBatchReceiverStreamBuilder::new(schema, capacity);
-    let sender = builder.tx();
-    let task = async move {
-        while let Some(batch) = batches.next().await {
-            let failed = batch.is_err();
-            if sender.send(batch.map_err(to_datafusion)).await.is_err() || failed {
+/// Reads `batches` in a task of `runtime`, about `bytes` or one batch ahead. It stops when the result is dropped.
+pub(crate) fn read_ahead(mut batches: Batches, bytes: usize, runtime: &Handle) -> Batches {
+    let (room, (sender, mut receiver)) = (Arc::new(Semaphore::new(bytes)), mpsc::channel(READ_AHEAD_BATCHES));
+    let forward = async move {
+        while let Some(batch) = batches.try_next().await? {
+            let taken = room.clone().acquire_many_owned(batch_bytes(&batch).min(bytes) as u32).await;
+            if sender.send((batch, taken)).await.is_err() {
                 break;
             }
         }
         Ok(())
     };
-    builder.spawn_on(task, runtime);
-    builder.build().map_err(from_datafusion).boxed()
+    let _entered = runtime.enter();
+    let failure =
+        spawned(forward.boxed()).into_stream().filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
+    stream::poll_fn(move |task| receiver.poll_recv(task)).map(|(batch, _)| Ok(batch)).chain(failure).boxed()
 }
 
 /// The partitions of each input in turn. Their columns match `schema` by position.
@@ -151,6 +166,25 @@ pub(crate) fn relabel(schema: &SchemaRef, batch: RecordBatch) -> Result<RecordBa
     }
     let (_, columns, rows) = batch.into_parts();
     new_batch(schema, columns, rows)
+}
+
+pub(crate) fn columns_at(batch: &RecordBatch, positions: &[usize]) -> Vec<ArrayRef> {
+    positions.iter().map(|&position| batch.column(position).clone()).collect()
+}
+
+/// The rows at `places`, each a batch and a row of it.
+pub(crate) fn interleaved(batches: &[RecordBatch], places: &[(usize, usize)]) -> Result<RecordBatch> {
+    let column = |index: usize| {
+        interleave(&batches.iter().map(|batch| batch.column(index).as_ref()).collect::<Vec<_>>(), places)
+    };
+    let columns = (0..batches[0].num_columns()).map(column).collect::<Result<_, _>>().or_fulmen()?;
+    new_batch(batches[0].schema_ref(), columns, places.len())
+}
+
+/// Slices of the usual size.
+pub(crate) fn cut(batch: RecordBatch) -> BatchIter {
+    let (rows, step) = (batch.num_rows(), rows_within(OUTPUT_BYTES, batch.num_rows(), batch_bytes(&batch)));
+    Box::new((0..rows).step_by(step).map(move |start| Ok(batch.slice(start, step.min(rows - start)))))
 }
 
 /// The rows for which `passes` is true.

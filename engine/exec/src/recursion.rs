@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::MemoryConsumer;
 use fulmen_common::{Condition, ErrorKind, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::{Column, Expr, Recursion, RowBound};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::QueryContext;
-use crate::cte::{Stored, replay, store};
 use crate::operator::{Batches, Exec, gather, operator, read, relabel};
 use crate::relation::Relation;
+use crate::sink::fill;
+use crate::spill::{Scope, Spool};
 
 const LEVEL_LIMIT: Condition = Condition::new("RECURSION_LEVEL_LIMIT_EXCEEDED", "42836", ErrorKind::Execution);
 const ROW_LIMIT: Condition = Condition::new("RECURSION_ROW_LIMIT_EXCEEDED", "42836", ErrorKind::Execution);
@@ -25,13 +24,13 @@ pub type NextLevel = Arc<dyn Fn(Exec) -> Result<Exec> + Send + Sync>;
 struct Levels {
     first: Exec,
     next: NextLevel,
-    previous: Option<Arc<Stored>>,
+    previous: Option<Arc<Spool>>,
     count: u64,
     rows: u64,
     max_levels: Option<u64>,
     row_bound: RowBound,
     schema: SchemaRef,
-    context: Arc<QueryContext>,
+    scope: Scope,
 }
 
 pub(crate) fn recurse(
@@ -42,24 +41,21 @@ pub(crate) fn recurse(
     output: Vec<Column>,
 ) -> Result<Exec> {
     let schema = to_schema(&output);
-    let Relation { exec: first, context, .. } = anchor.project(args, output)?;
+    // A level is held while the next is computed.
+    let scope = Scope { peers: 4, ..anchor.scope() };
+    let first = anchor.project(args, output)?.exec;
     let (max_levels, row_bound) = (recursion.max_levels, recursion.rows);
     let inputs = vec![first.clone()];
-    let levels = Levels {
-        first,
-        next,
-        previous: None,
-        count: 0,
-        rows: 0,
-        max_levels,
-        row_bound,
-        schema: schema.clone(),
-        context,
-    };
+    let levels =
+        Levels { first, next, previous: None, count: 0, rows: 0, max_levels, row_bound, schema: schema.clone(), scope };
     Ok(operator("Recurse", schema, 1, inputs, move |_, _, task| {
         let task = task.clone();
         stream::try_unfold(levels.clone(), move |levels| levels.advance(task.clone())).try_flatten().boxed()
     }))
+}
+
+fn replay(level: Arc<Spool>) -> Batches {
+    stream::iter(level.replay()).boxed()
 }
 
 impl Levels {
@@ -67,7 +63,7 @@ impl Levels {
         if matches!(self.row_bound, RowBound::StopAt(rows) if self.rows >= rows) {
             return Ok(None);
         }
-        self.context.check_cancelled()?;
+        self.scope.context.check_cancelled()?;
         // Small levels never wait for anything, and would otherwise keep the thread to themselves.
         tokio::task::coop::consume_budget().await;
         let exec = match self.previous.take() {
@@ -77,13 +73,14 @@ impl Levels {
             None => self.first.clone(),
         };
         let schema = self.schema.clone();
-        let batches = read(&gather(exec, self.context.threads), 0, &task).map(move |batch| relabel(&schema, batch?));
-        let level = store(batches.boxed(), MemoryConsumer::new("recursive CTE").register(&self.context.memory)).await?;
-        if level.rows() == 0 {
+        let batches =
+            read(&gather(exec, self.scope.context.threads), 0, &task).map(move |batch| relabel(&schema, batch?));
+        let level = Arc::new(fill(batches.boxed(), Spool::new(&self.scope, "recursive CTE")).await?);
+        if level.rows == 0 {
             return Ok(None);
         }
         self.count += 1;
-        self.rows += level.rows() as u64;
+        self.rows += level.rows as u64;
         self.check_limits()?;
         self.previous = Some(level.clone());
         Ok(Some((replay(level), self)))

@@ -5,18 +5,17 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_plan::Partitioning;
-use datafusion::physical_plan::repartition::RepartitionExec;
 use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::eval::Evaluator;
-use fulmen_plan::{Column, ColumnId, Expr, NodeId, OrFulmen};
+use fulmen_plan::{Column, ColumnId, Expr, NodeId};
 use futures::{StreamExt, stream};
 
 use crate::QueryContext;
 use crate::expr::{evaluator, physical};
 use crate::keys::KeyForm;
 use crate::operator::{Batches, Exec, as_booleans, gather, keep_rows, map_batches, new_batch, partitions, pipe};
+use crate::spill::Scope;
 use crate::watch::{Account, watch};
 
 /// Leaves room in a long for 2^44 rows in each of 2^19 partitions.
@@ -46,12 +45,16 @@ impl Relation {
         index.ok_or_else(|| Error::internal(format_args!("The plan reads the column #{}, which its input lacks", id.0)))
     }
 
-    pub fn physical(&self, expr: &Expr) -> Result<PhysicalExprRef> {
-        physical(expr, &self.columns, &self.exec.schema(), &self.context)
+    pub fn indices_of(&self, columns: &[Column]) -> Result<Vec<usize>> {
+        columns.iter().map(|column| self.index_of(column.id)).collect()
     }
 
-    pub fn physical_columns(&self, columns: &[Column]) -> Result<Vec<PhysicalExprRef>> {
-        columns.iter().map(|column| self.physical(&column.expr())).collect()
+    pub fn scope(&self) -> Scope {
+        Scope { context: self.context.clone(), node: self.node, peers: 1 }
+    }
+
+    pub fn physical(&self, expr: &Expr) -> Result<PhysicalExprRef> {
+        physical(expr, &self.columns, &self.exec.schema(), &self.context)
     }
 
     pub fn evaluators<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Result<Vec<Evaluator>> {
@@ -129,13 +132,7 @@ impl Relation {
         self.columns.push(column.clone());
         let schema = to_schema(&self.columns);
         self.exec = pipe("RowOrder", schema.clone(), self.exec, move |batches, partition| {
-            let (schema, mut next) = (schema.clone(), (partition as i64) << ROW_NUMBER_BITS);
-            let number = move |batch: Result<RecordBatch>| {
-                let (batch, first) = (batch?, next);
-                next += batch.num_rows() as i64;
-                append(&schema, &batch, vec![Arc::new(Int64Array::from_iter_values(first..next))])
-            };
-            batches.map(number).boxed()
+            numbered(batches, partition, schema.clone())
         });
         (self, column)
     }
@@ -167,13 +164,6 @@ impl Relation {
         Self { exec: gather(input.exec, input.context.threads), ..input }
     }
 
-    /// Brings rows with equal keys into the same one of `partitions`, in no particular order.
-    pub fn repartition(self, keys: Vec<PhysicalExprRef>, partitions: usize) -> Result<Self> {
-        let input = self.watched();
-        let exec = RepartitionExec::try_new(input.exec, Partitioning::Hash(keys, partitions)).or_fulmen()?;
-        Ok(Self { exec: Arc::new(exec), ..input })
-    }
-
     /// Counts the work so far towards this node, even if another task reads it.
     pub fn watched(self) -> Self {
         let schema = self.exec.schema();
@@ -186,6 +176,17 @@ impl Relation {
 pub(crate) fn scratch_column(data_type: DataType) -> Column {
     let column = Column::new("scratch", data_type, true);
     Column { id: ColumnId(u64::MAX - column.id.0), ..column }
+}
+
+/// Appends the last column of `schema`, which ascends through the partitions.
+pub(crate) fn numbered(batches: Batches, partition: usize, schema: SchemaRef) -> Batches {
+    let mut next = (partition as i64) << ROW_NUMBER_BITS;
+    let number = move |batch: Result<RecordBatch>| {
+        let (batch, first) = (batch?, next);
+        next += batch.num_rows() as i64;
+        append(&schema, &batch, vec![Arc::new(Int64Array::from_iter_values(first..next))])
+    };
+    batches.map(number).boxed()
 }
 
 fn project(evaluators: &[Evaluator], schema: &SchemaRef, batch: &RecordBatch) -> Result<RecordBatch> {

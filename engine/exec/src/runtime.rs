@@ -127,7 +127,7 @@ pub fn execute(exec: Exec, context: &Arc<QueryContext>) -> Result<SendableRecord
     let mut batches = read(&gather(exec.clone(), context.threads), 0, &context.task_context()?);
     // A lone native region has threads of its own, and a query on one thread stays on its caller's.
     if context.threads > 1 && !exec.children().is_empty() {
-        batches = read_ahead(schema.clone(), batches, 1, WORKERS.as_ref().map_err(Error::internal)?.handle());
+        batches = read_ahead(batches, 1, WORKERS.as_ref().map_err(Error::internal)?.handle());
     }
     // Shared state, such as a hash table's memory, lives as long as the operators.
     let state = Some((AssertUnwindSafe(batches).catch_unwind(), exec, context.clone()));

@@ -7,7 +7,6 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBat
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, max, min};
 use arrow::datatypes::{DataType as Arrow, Int64Type};
-use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use fulmen_common::Result;
 use fulmen_plan::{Column, FilterId, OrFulmen, Value};
@@ -15,7 +14,7 @@ use fulmen_storage::parquet::ColumnStatistics;
 use futures::{StreamExt, future, stream};
 use parking_lot::Mutex;
 
-use crate::keys::KeyForm;
+use crate::keys::{KeyForm, hashes};
 use crate::operator::pipe;
 use crate::relation::Relation;
 
@@ -74,9 +73,7 @@ fn hash_keys(keys: &ArrayRef) -> Result<(Vec<u64>, Option<Int64Array>)> {
         true => cast(keys, &Arrow::Int64).or_fulmen()?,
         false => KeyForm::Normalized.apply(keys.clone())?,
     };
-    let mut hashes = vec![0; keys.len()];
-    create_hashes([&keys], &RandomState::with_seed(0), &mut hashes).or_fulmen()?;
-    Ok((hashes, keys.as_primitive_opt::<Int64Type>().cloned()))
+    Ok((hashes(std::slice::from_ref(&keys), keys.len())?, keys.as_primitive_opt::<Int64Type>().cloned()))
 }
 
 struct Collector {
@@ -118,7 +115,7 @@ impl Collector {
 /// Passes `build` through, and fills `slot` with the values of `key` when all its partitions have ended.
 pub(crate) fn publish(build: Relation, key: &Column, slot: FilterSlot) -> Result<Relation> {
     let position = build.index_of(key.id)?;
-    let memory = MemoryConsumer::new("runtime filter").register(&build.context.memory);
+    let memory = MemoryConsumer::new("runtime filter").with_can_spill(true).register(&build.context.memory);
     let collector =
         Arc::new(Mutex::new(Some(Collector { hashes: Vec::new(), bounds: None, running: build.partitions(), memory })));
     let exec = pipe("PublishKeys", build.exec.schema(), build.exec, move |batches, _| {

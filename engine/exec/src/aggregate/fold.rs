@@ -26,6 +26,15 @@ pub(crate) trait Folding: Send + Sync {
 
     /// The result for each window frame.
     fn over_frames(&self, values: &ArrayRef, frames: &[Range<usize>]) -> Result<ArrayRef>;
+
+    /// As [`Self::over_frames`], with one more row before the row `gap`. That stands for many, by their `state`.
+    fn over_frames_with_gap(
+        &self,
+        values: &ArrayRef,
+        gap: usize,
+        state: &ArrayRef,
+        frames: &[Range<usize>],
+    ) -> Result<ArrayRef>;
 }
 
 /// Totals are exact, so only the final one can overflow.
@@ -178,6 +187,22 @@ where
     fn over_frames(&self, values: &ArrayRef, frames: &[Range<usize>]) -> Result<ArrayRef> {
         let values = values.as_primitive::<T>();
         self.results(slide(frames, |row| values.is_valid(row).then(|| (self.lift)(values.value(row))), &self.combine))
+    }
+
+    fn over_frames_with_gap(
+        &self,
+        values: &ArrayRef,
+        gap: usize,
+        state: &ArrayRef,
+        frames: &[Range<usize>],
+    ) -> Result<ArrayRef> {
+        let (values, state) = (values.as_primitive::<T>(), state.as_primitive::<S>().iter().next().flatten());
+        let of_value = |row: usize| values.is_valid(row).then(|| (self.lift)(values.value(row)));
+        self.results(slide(
+            frames,
+            |row| if row == gap { state } else { of_value(row - usize::from(row > gap)) },
+            &self.combine,
+        ))
     }
 }
 

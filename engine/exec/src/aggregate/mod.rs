@@ -1,16 +1,16 @@
-//! Aggregation: DataFusion's hash aggregate, with our accumulators where Spark's rules differ.
+//! Aggregation: DataFusion's tables of groups and its accumulators, with ours where Spark's rules differ.
 
 mod distinct;
 pub(crate) mod fold;
 mod function;
-mod pick;
+pub(crate) mod pick;
+mod table;
 
 use std::sync::Arc;
 
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::logical_expr::AggregateUDF;
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_expr::expressions::Column as ColumnAt;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
@@ -20,10 +20,13 @@ use fulmen_plan::{AggregateCall, AggregateFunction, Column, Expr, ExprKind, Func
 
 use self::function::Function;
 use self::pick::Rule;
-use crate::expr::position;
+use self::table::{Aggregator, Call, Given, Grouping};
 use crate::keys::KeyForm;
+use crate::operator::{Exec, pipe};
 use crate::relation::Relation;
+use crate::sink::regrouped;
 use crate::sources::values;
+use crate::spill::Scope;
 
 pub(crate) fn aggregate(input: Relation, keys: &[NamedExpr], calls: &[AggregateCall]) -> Result<Relation> {
     if keys.is_empty() && calls.is_empty() {
@@ -40,46 +43,56 @@ pub(crate) fn aggregate(input: Relation, keys: &[NamedExpr], calls: &[AggregateC
 
 /// Outputs only `keys`, without most of the repeats. It gives up on rows that prove to be mostly distinct.
 pub(crate) fn thin_duplicates(input: Relation, keys: &[Column]) -> Result<Relation> {
-    let (group_by, schema) = (group_by(&input, keys)?, input.exec.schema());
-    let exec =
-        AggregateExec::try_new(AggregateMode::Partial, group_by, Vec::new(), Vec::new(), input.exec.clone(), schema);
-    Ok(input.then(Arc::new(exec.or_fulmen()?), keys.to_vec()))
+    let grouping = Grouping::new(&input.exec.schema(), input.indices_of(keys)?, Vec::new(), to_schema(keys))?;
+    Ok(input.then(partial(&input, &grouping), keys.to_vec()))
 }
 
-fn group_by(input: &Relation, keys: &[Column]) -> Result<PhysicalGroupBy> {
-    let names = keys.iter().enumerate().map(|(index, key)| format!("key {index} {key}"));
-    Ok(PhysicalGroupBy::new_single(input.physical_columns(keys)?.into_iter().zip(names).collect()))
+fn partial(input: &Relation, grouping: &Arc<Grouping>) -> Exec {
+    // The final aggregate is filled at the same time.
+    let scope = input.scope().among(input.partitions());
+    let (scope, grouping) = (Scope { peers: 2 * scope.peers, ..scope }, grouping.clone());
+    pipe("PartialAggregate", grouping.states.clone(), input.exec.clone(), move |batches, _| {
+        table::partial(batches, &grouping, &scope)
+    })
 }
 
 /// Ignores `distinct`. Outputs the keys, under the ids that they have in the input, and then the calls.
 fn hash_aggregate(input: Relation, keys: &[Column], calls: &[AggregateCall]) -> Result<Relation> {
-    let (functions, filters): (Vec<_>, Vec<_>) =
-        calls.iter().map(|call| lower_call(&input, call)).collect::<Result<_>>()?;
-    let group_by = group_by(&input, keys)?;
+    let lowered = calls.iter().map(|call| lower_call(&input, call)).collect::<Result<_>>()?;
     let output: Vec<_> = keys.iter().chain(calls.iter().map(|call| &call.column)).cloned().collect();
-    let schema = input.exec.schema();
-    let step = |mode, group_by: PhysicalGroupBy, filters, input: Relation| {
+    if keys.is_empty() {
+        return without_keys(input, lowered, output);
+    }
+    let schema = to_schema(&output);
+    let grouping = Grouping::new(&input.exec.schema(), input.indices_of(keys)?, lowered, schema.clone())?;
+    let (given, source) = match input.partitions() {
+        1 => (Given::Rows, input.clone()),
+        _ => (Given::States, input.then(partial(&input, &grouping), Vec::new())),
+    };
+    let depends_on_order =
+        |call: &AggregateCall| matches!(call.function, AggregateFunction::First { .. } | AggregateFunction::Library(_));
+    let dealt_by = if calls.iter().any(depends_on_order) { Vec::new() } else { grouping.state_keys() };
+    let exec =
+        regrouped("Aggregate", source, dealt_by, schema, move |scope| Aggregator::new(&grouping, given, scope, 0));
+    Ok(input.then(exec, output))
+}
+
+/// There is one group, so nothing to spill.
+fn without_keys(input: Relation, calls: Vec<Call>, output: Vec<Column>) -> Result<Relation> {
+    let ((functions, filters), schema): ((Vec<_>, Vec<_>), _) = (calls.into_iter().unzip(), input.exec.schema());
+    let step = |mode, filters, input: Relation| {
+        let no_keys = PhysicalGroupBy::new_single(Vec::new());
         let exec =
-            AggregateExec::try_new(mode, group_by, functions.clone(), filters, input.exec.clone(), schema.clone());
+            AggregateExec::try_new(mode, no_keys, functions.clone(), filters, input.exec.clone(), schema.clone());
         Ok::<_, Error>(input.then(Arc::new(exec.or_fulmen()?), output.clone()))
     };
     if input.partitions() == 1 {
-        return step(AggregateMode::Single, group_by, filters, input);
+        return step(AggregateMode::Single, filters, input);
     }
-
-    let (merge_by, no_filters) = (group_by.as_final(), vec![None; calls.len()]);
-    let partial = step(AggregateMode::Partial, group_by, filters, input)?;
-    let depends_on_order =
-        |call: &AggregateCall| matches!(call.function, AggregateFunction::First { .. } | AggregateFunction::Library(_));
-    if keys.is_empty() || calls.iter().any(depends_on_order) {
-        return step(AggregateMode::Final, merge_by, no_filters, partial.gather());
-    }
-    let partial_keys = (0..keys.len()).map(|index| position(&partial.exec.schema(), index)).collect();
-    let threads = partial.context.threads;
-    step(AggregateMode::FinalPartitioned, merge_by, no_filters, partial.repartition(partial_keys, threads)?)
+    step(AggregateMode::Final, vec![None; functions.len()], step(AggregateMode::Partial, filters, input)?.gather())
 }
 
-fn lower_call(input: &Relation, call: &AggregateCall) -> Result<(Arc<AggregateFunctionExpr>, Option<PhysicalExprRef>)> {
+fn lower_call(input: &Relation, call: &AggregateCall) -> Result<Call> {
     let mut filter = call.filter.clone();
     let args = match (&call.function, &call.args[..]) {
         (AggregateFunction::Count, [] | [_, _, ..]) => {

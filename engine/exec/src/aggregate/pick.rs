@@ -14,7 +14,7 @@ use crate::keys::comparable_rows;
 use crate::operator::compact;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Rule {
+pub(crate) enum Rule {
     First { ignore_nulls: bool },
     Least,
     Greatest,
@@ -23,7 +23,7 @@ pub(super) enum Rule {
 /// The place of the null that a group without a value gives.
 const UNSET: (usize, usize) = (0, 0);
 
-pub(super) struct Pick {
+pub(crate) struct Pick {
     rule: Rule,
     /// The values that were picked from each batch, after one null.
     chunks: Vec<ArrayRef>,

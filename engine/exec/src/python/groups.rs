@@ -2,20 +2,22 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
-use arrow::compute::{concat, concat_batches, partition};
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::concat_batches;
 use arrow::datatypes::Int64Type;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use fulmen_common::{DataType, Result};
 use fulmen_plan::arrow_types::to_schema;
+use fulmen_plan::compact::{batch_bytes, compact_batch};
 use fulmen_plan::{Column, OrFulmen};
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::flattened;
 use crate::QueryContext;
 use crate::keys::KeyForm;
-use crate::operator::{Batches, new_batch, pipe};
+use crate::operator::{Batches, columns_at, new_batch, pipe};
 use crate::relation::{Relation, scratch_column};
+use crate::window::Runs;
 
 /// Appends a column that rises wherever the keys change.
 pub(super) fn numbered(input: Relation, keys: &[Column]) -> Result<(Relation, Column)> {
@@ -26,23 +28,10 @@ pub(super) fn numbered(input: Relation, keys: &[Column]) -> Result<(Relation, Co
     let columns: Vec<_> = input.columns.iter().chain([&number]).cloned().collect();
     let schema = to_schema(&columns);
     let exec = pipe("NumberGroups", schema.clone(), input.exec.clone(), move |batches, _| {
-        let (keys, schema, mut last, mut group) = (keys.clone(), schema.clone(), Vec::<ArrayRef>::new(), 0);
+        let (keys, schema, mut runs, mut group) = (keys.clone(), schema.clone(), Runs::default(), 0);
         let number = move |batch: Result<RecordBatch>| {
-            let (batch, mut numbers) = (batch?, Vec::new());
-            let keys: Vec<_> = keys.iter().map(|&key| batch.column(key).clone()).collect();
-            if keys.is_empty() {
-                numbers.resize(batch.num_rows(), 0);
-            } else {
-                let seam = last.iter().zip(&keys).map(|(last, key)| concat(&[last, &key.slice(0, 1)]));
-                let seam = seam.collect::<Result<Vec<_>, _>>().or_fulmen()?;
-                let continues = !seam.is_empty() && partition(&seam).or_fulmen()?.len() == 1;
-                for run in partition(&keys).or_fulmen()?.ranges() {
-                    group += i64::from(run.start > 0 || !continues);
-                    numbers.resize(run.end, group);
-                }
-                last = keys.iter().map(|key| key.slice(key.len() - 1, 1)).collect();
-            }
-            let numbers: ArrayRef = Arc::new(Int64Array::from(numbers));
+            let batch = batch?;
+            let numbers = runs.numbers(&columns_at(&batch, &keys), batch.num_rows(), &mut group)?;
             new_batch(&schema, [batch.columns(), &[numbers]].concat(), batch.num_rows())
         };
         batches.try_filter(|batch| future::ready(batch.num_rows() > 0)).map(number).boxed()
@@ -70,15 +59,15 @@ pub(super) fn whole_groups(batches: Batches, rows: usize, context: &QueryContext
                 missing => Some(numbers[missing - 1]),
             };
             let taken = numbers.partition_point(|&number| Some(number) <= last);
-            held.push(batch.slice(0, taken));
+            held.push(compact_batch(&batch.slice(0, taken)).or_fulmen()?);
             (held_rows, last_group) = (held_rows + taken, last);
             if taken < numbers.len() {
                 complete.extend(joined(&mut held)?);
                 held_rows = 0;
                 memory.free();
             } else {
-                let width = |column: &ArrayRef| column.data_type().primitive_width().unwrap_or(32);
-                memory.try_grow(taken * batch.columns().iter().map(width).sum::<usize>()).or_fulmen()?;
+                // The group is copied into one batch, and that into a message.
+                memory.try_grow(2 * batch_bytes(&batch)).or_fulmen()?;
             }
             batch = batch.slice(taken, batch.num_rows() - taken);
         }

@@ -60,6 +60,7 @@ pub(crate) fn python(input: Relation, call: &PythonCall, node: &Apply, output: V
     let (is_stream, rows) = (call.is_stream(), Task::batch_rows(&context.settings));
     let is_slow = matches!(call.function.values, PythonValues::Objects | PythonValues::CheckedObjects);
     let (schema, shares) = (input.exec.schema(), if is_slow && !is_stream { context.threads } else { 1 });
+    let scope = input.scope().among(input.partitions());
     let exec = pipe("Python", layout.output.clone(), input.exec.clone(), move |batches, partition| {
         let (task, layout) = (task.clone(), layout.clone());
         let batches = match is_grouped && !is_stream {
@@ -67,7 +68,7 @@ pub(crate) fn python(input: Relation, call: &PythonCall, node: &Apply, output: V
             false => resized(batches, schema.clone(), rows, shares),
         };
         match is_stream {
-            true => Streaming::run(task, partition, batches, layout, is_table),
+            true => Streaming::run(task, partition, batches, layout, is_table, scope.clone()),
             false => call_on_each(task, partition, batches, layout, context.clone()),
         }
     });

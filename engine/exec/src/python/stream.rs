@@ -1,6 +1,5 @@
 //! Gives one worker all the batches of a partition, and puts its results beside the rows that they came from.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, new_null_array};
@@ -12,6 +11,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Layout, flattened};
 use crate::operator::{Batches, new_batch};
+use crate::sink::Sink;
+use crate::spill::{Scope, Spool};
 
 pub(super) struct Streaming {
     conversation: Conversation,
@@ -19,18 +20,28 @@ pub(super) struct Streaming {
     layout: Layout,
     /// A table function's results name rows of the latest batch. Others' match the rows in turn.
     is_table: bool,
-    /// The kept columns of the rows that may still get results.
-    waiting: VecDeque<RecordBatch>,
+    /// The kept columns of the rows that get the next results.
+    current: Option<RecordBatch>,
+    /// And of those after them. A function may read all its input before it yields anything.
+    waiting: Spool,
 }
 
 impl Streaming {
-    pub fn run(task: Arc<Task>, partition: usize, mut batches: Batches, layout: Layout, is_table: bool) -> Batches {
+    pub fn run(
+        task: Arc<Task>,
+        partition: usize,
+        mut batches: Batches,
+        layout: Layout,
+        is_table: bool,
+        scope: Scope,
+    ) -> Batches {
         let start = async move {
             // An empty partition starts no worker.
             let Some(first) = batches.try_next().await? else { return Ok::<_, Error>(stream::empty().boxed()) };
             let input = stream::iter([Ok(first)]).chain(batches).fuse().boxed();
             let conversation = task.start(partition).await?;
-            let this = Self { conversation, input, layout, is_table, waiting: VecDeque::new() };
+            let waiting = Spool::new(&scope, "a Python function's input");
+            let this = Self { conversation, input, layout, is_table, current: None, waiting };
             let next = |mut this: Self| async { Ok(this.next().await?.map(|batches| (batches, this))) };
             Ok(flattened(stream::try_unfold(this, next)))
         };
@@ -46,10 +57,11 @@ impl Streaming {
                 Event::WantsInput => {
                     let next = self.input.try_next().await?.map(|batch| self.layout.split(&batch)).transpose()?;
                     let (kept, sent) = next.unzip();
-                    if self.is_table || self.layout.kept == 0 {
-                        self.waiting.clear();
+                    match kept {
+                        Some(kept) if !self.is_table && self.layout.kept > 0 => self.waiting.push(kept)?,
+                        kept if self.is_table => self.current = kept,
+                        _ => {}
                     }
-                    self.waiting.extend(kept);
                     self.conversation.send(sent).await?;
                 }
             }
@@ -58,7 +70,7 @@ impl Streaming {
 
     fn beside_named_rows(&self, results: &RecordBatch) -> Result<RecordBatch> {
         let (positions, own) = (results.column(0), &results.columns()[1..]);
-        let kept = (0..self.layout.kept).map(|column| match self.waiting.front() {
+        let kept = (0..self.layout.kept).map(|column| match &self.current {
             Some(batch) => take(batch.column(column), positions, None).or_fulmen(),
             None => Ok(new_null_array(self.layout.output.field(column).data_type(), positions.len())),
         });
@@ -72,11 +84,12 @@ impl Streaming {
         }
         let mut joined = Vec::new();
         while results.num_rows() > 0 {
-            let kept = self.waiting.pop_front().ok_or_else(|| Error::internal("A Python function gave extra rows"))?;
+            let kept = if self.current.is_some() { self.current.take() } else { self.waiting.pop()? };
+            let kept = kept.ok_or_else(|| Error::internal("A Python function gave extra rows"))?;
             let rows = kept.num_rows().min(results.num_rows());
             joined.push(self.layout.join(&kept.slice(0, rows), &results.slice(0, rows))?);
             if rows < kept.num_rows() {
-                self.waiting.push_front(kept.slice(rows, kept.num_rows() - rows));
+                self.current = Some(kept.slice(rows, kept.num_rows() - rows));
             }
             results = results.slice(rows, results.num_rows() - rows);
         }

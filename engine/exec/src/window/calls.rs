@@ -14,7 +14,7 @@ use fulmen_plan::kernels::slide;
 use fulmen_plan::{AggregateFunction, FunctionLibrary, OrFulmen, WindowCall, WindowFunction};
 
 use super::frames::{Layout, Place};
-use super::library::LibraryCall;
+use super::library::{LibraryCall, once_per_frame};
 use super::output::Results;
 use crate::QueryContext;
 use crate::aggregate::{bind_to_arrays, fold};
@@ -22,9 +22,9 @@ use crate::keys::comparable_rows;
 
 /// Computes a call for whole, sorted partitions.
 pub struct WindowKernel {
-    call: WindowCall,
+    pub(super) call: WindowCall,
     /// Set for an aggregate of the function library.
-    library_function: Option<LibraryCall>,
+    pub(super) library_function: Option<LibraryCall>,
 }
 
 impl WindowKernel {
@@ -41,7 +41,9 @@ impl WindowKernel {
 
     pub fn evaluate(&self, args: &[ArrayRef], layout: &Layout, context: &QueryContext) -> Result<Results> {
         match &self.library_function {
-            Some(function) => function.over_frames(args, &layout.frames(&self.call.frame)?, context),
+            Some(function) => {
+                once_per_frame(&layout.frames(&self.call.frame)?, |frames| function.values(args, frames, context))
+            }
             None => self.builtin(args, layout).map(Results::Each),
         }
     }
@@ -78,13 +80,15 @@ impl WindowKernel {
         }
     }
 
-    fn aggregate(&self, function: &AggregateFunction, args: &[ArrayRef], frames: &[Range<usize>]) -> Result<ArrayRef> {
+    pub(super) fn aggregate(
+        &self,
+        function: &AggregateFunction,
+        args: &[ArrayRef],
+        frames: &[Range<usize>],
+    ) -> Result<ArrayRef> {
         match function {
             AggregateFunction::Count => {
-                let nulls = args
-                    .iter()
-                    .fold(None, |nulls, arg| NullBuffer::union(nulls.as_ref(), arg.logical_nulls().as_ref()));
-                let counted = Candidates::new(nulls, frames.len());
+                let counted = Candidates::new(skipped_rows(&self.call.function, args), frames.len());
                 Ok(Arc::new(Int64Array::from_iter_values(
                     frames.iter().map(|frame| counted.within(frame).len() as i64),
                 )))
@@ -109,7 +113,7 @@ impl WindowKernel {
 }
 
 /// The first tiles are one row larger when the rows do not divide evenly.
-fn tile(row: usize, rows: usize, tiles: usize) -> usize {
+pub(super) fn tile(row: usize, rows: usize, tiles: usize) -> usize {
     let (size, larger) = (rows / tiles.max(1), rows % tiles.max(1));
     match row.checked_sub(larger * (size + 1)) {
         None => row / (size + 1) + 1,
@@ -117,15 +121,29 @@ fn tile(row: usize, rows: usize, tiles: usize) -> usize {
     }
 }
 
+/// The rows that a function neither counts nor chooses.
+pub(super) fn skipped_rows(function: &WindowFunction, args: &[ArrayRef]) -> Option<NullBuffer> {
+    match function {
+        WindowFunction::Aggregate(AggregateFunction::Count) => {
+            args.iter().fold(None, |nulls, arg| NullBuffer::union(nulls.as_ref(), arg.logical_nulls().as_ref()))
+        }
+        WindowFunction::Offset { ignore_nulls: true, .. }
+        | WindowFunction::Nth { ignore_nulls: true, .. }
+        | WindowFunction::Last { ignore_nulls: true }
+        | WindowFunction::Aggregate(AggregateFunction::First { ignore_nulls: true }) => args[0].logical_nulls(),
+        _ => None,
+    }
+}
+
 /// The rows that a function may choose from.
-struct Candidates {
-    rows: Vec<usize>,
+pub(super) struct Candidates {
+    pub rows: Vec<usize>,
     /// How many of them come before each row, and before the end.
-    before: Vec<usize>,
+    pub before: Vec<usize>,
 }
 
 impl Candidates {
-    fn new(skipped: Option<NullBuffer>, rows: usize) -> Self {
+    pub fn new(skipped: Option<NullBuffer>, rows: usize) -> Self {
         let mut candidates = Self { rows: Vec::with_capacity(rows), before: vec![0] };
         for row in 0..rows {
             if skipped.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
@@ -151,7 +169,7 @@ impl Candidates {
     }
 }
 
-fn take_rows(values: &ArrayRef, rows: impl IntoIterator<Item = Option<usize>>) -> Result<ArrayRef> {
+pub(super) fn take_rows(values: &ArrayRef, rows: impl IntoIterator<Item = Option<usize>>) -> Result<ArrayRef> {
     take(values, &rows.into_iter().map(|row| row.map(|row| row as u64)).collect::<UInt64Array>(), None).or_fulmen()
 }
 
@@ -168,8 +186,12 @@ fn shifted(args: &[ArrayRef], layout: &Layout, offset: i64, ignore_nulls: bool) 
         _ => candidates.nth(&(place.partition.start..place.row), offset),
     };
     let rows: Vec<_> = layout.places().map(source).collect();
-    let values = take_rows(&args[0], rows.iter().copied())?;
-    match args.get(1).filter(|default| *default.data_type() != Arrow::Null) {
+    with_default(take_rows(&args[0], rows.iter().copied())?, &rows, args.get(1))
+}
+
+/// `values`, with the default wherever no row was chosen.
+pub(super) fn with_default(values: ArrayRef, rows: &[Option<usize>], default: Option<&ArrayRef>) -> Result<ArrayRef> {
+    match default.filter(|default| *default.data_type() != Arrow::Null) {
         Some(default) => {
             zip(&rows.iter().map(|row| Some(row.is_some())).collect::<BooleanArray>(), &values, default).or_fulmen()
         }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType as Arrow, Decimal128Type, Float64Type, Int64Type, IntervalYearMonthType};
 use fulmen_common::{Error, Result};
@@ -62,88 +62,22 @@ impl Layout {
         Ok(match (units, bound) {
             (_, FrameBound::Unbounded) => self.places().map(|place| edge(place.partition)).collect(),
             (FrameUnits::Range, FrameBound::CurrentRow) => self.places().map(|place| edge(place.peers)).collect(),
-            (FrameUnits::Range, FrameBound::Preceding(distance)) => {
-                self.edges_by_value(distance, !self.descending, is_end)?
-            }
-            (FrameUnits::Range, FrameBound::Following(distance)) => {
-                self.edges_by_value(distance, self.descending, is_end)?
-            }
-            (_, FrameBound::Calendar { months, days, micros, time_zone }) => {
-                self.edges_by_calendar((i64::from(*months), *days, *micros), Zone::of(time_zone.as_deref())?, is_end)?
-            }
-            (FrameUnits::Rows, FrameBound::CurrentRow) => by_rows(0),
-            (FrameUnits::Rows, FrameBound::Preceding(distance)) => by_rows(-whole_number(distance)?),
-            (FrameUnits::Rows, FrameBound::Following(distance)) => by_rows(whole_number(distance)?),
+            (FrameUnits::Range, _) => self.search(bound, is_end)?,
+            (FrameUnits::Rows, _) => by_rows(row_offset(bound)?),
         })
     }
 
-    fn edges_by_value(&self, distance: &Value, subtract: bool, is_end: bool) -> Result<Vec<usize>> {
+    fn search(&self, bound: &FrameBound, is_end: bool) -> Result<Vec<usize>> {
         let key = self.order_key.as_ref().ok_or_else(|| Error::internal("A range frame has no sort key"))?;
-        if let Value::Float(distance) = distance {
-            let offset = if subtract { -distance.get() } else { distance.get() };
-            let is_single = *key.data_type() == Arrow::Float32;
-            let doubles = cast(key, &Arrow::Float64).or_fulmen()?;
-            let values = doubles.as_primitive::<Float64Type>().values();
-            return Ok(self.search(key, is_end, |other, row| {
-                let bound =
-                    if is_single { f64::from(values[row] as f32 + offset as f32) } else { values[row] + offset };
-                values[other].partial_cmp(&bound).unwrap_or_else(|| values[other].is_nan().cmp(&bound.is_nan()))
-            }));
-        }
-        let offset = if subtract { -whole_number(distance)? } else { whole_number(distance)? };
-        let values: Vec<i128> = match key.data_type() {
-            Arrow::Decimal128(..) => key.as_primitive::<Decimal128Type>().values().to_vec(),
-            Arrow::Interval(_) => {
-                key.as_primitive::<IntervalYearMonthType>().values().iter().map(|&months| months.into()).collect()
-            }
-            _ => cast(key, &Arrow::Int64)
-                .or_fulmen()?
-                .as_primitive::<Int64Type>()
-                .values()
-                .iter()
-                .map(|&value| value.into())
-                .collect(),
-        };
-        Ok(self.search(key, is_end, |other, row| values[other].cmp(&values[row].saturating_add(offset))))
-    }
-
-    fn edges_by_calendar(
-        &self,
-        (months, days, micros): (i64, i64, i64),
-        zone: Zone,
-        is_end: bool,
-    ) -> Result<Vec<usize>> {
-        let key = self.order_key.as_ref().ok_or_else(|| Error::internal("A range frame has no sort key"))?;
-        let moved_day =
-            |day: i64| days + if months == 0 { day } else { Civil::from_days(day).plus_months(months).days() };
-        let moved = |value: i64| {
-            if *key.data_type() == Arrow::Date32 {
-                return Some(moved_day(value));
-            }
-            let (day, time) = zone.split(value);
-            zone.moved_to(value, moved_day(day), time)?.checked_add(micros)
-        };
-        let longs = cast(key, &Arrow::Int64).or_fulmen()?;
-        let longs = longs.as_primitive::<Int64Type>();
-        let bounds = longs.iter().map(|value| value.map_or(Some(0), moved)).collect::<Option<Vec<_>>>();
-        let bounds = bounds.ok_or_else(datetime_overflow)?;
-        Ok(self.search(key, is_end, |other, row| longs.value(other).cmp(&bounds[row])))
-    }
-
-    /// `compare` orders one row's key against the bound of another row's frame.
-    fn search(&self, key: &dyn Array, is_end: bool, compare: impl Fn(usize, usize) -> Ordering) -> Vec<usize> {
-        let mut edge = 0;
+        let (compare, mut edge) = (against_bound(key, bound, self.descending)?, 0);
         let find = |place: Place| {
             if key.is_null(place.row) {
                 return if is_end { place.peers.end } else { place.peers.start };
             }
-            let is_before = |other: usize| {
-                if key.is_null(other) {
-                    return other < place.row;
-                }
-                let order =
-                    if self.descending { compare(other, place.row).reverse() } else { compare(other, place.row) };
-                if is_end { order.is_le() } else { order.is_lt() }
+            let is_before = |other: usize| match key.is_null(other) {
+                true => other < place.row,
+                false if is_end => compare(other, place.row).is_le(),
+                false => compare(other, place.row).is_lt(),
             };
             edge = place.partition.start.max(edge);
             while edge < place.partition.end && is_before(edge) {
@@ -151,7 +85,73 @@ impl Layout {
             }
             edge
         };
-        self.places().map(find).collect()
+        Ok(self.places().map(find).collect())
+    }
+}
+
+/// Says where one row stands against the bound of another row's frame.
+type Comparison = Box<dyn Fn(usize, usize) -> Ordering>;
+
+/// For a bound that is measured by the sort key, and rows whose keys are not null.
+pub(super) fn against_bound(key: &ArrayRef, bound: &FrameBound, descending: bool) -> Result<Comparison> {
+    let ascending = match bound {
+        FrameBound::Preceding(distance) => by_value(key, distance, !descending)?,
+        FrameBound::Following(distance) => by_value(key, distance, descending)?,
+        FrameBound::Calendar { months, days, micros, time_zone } => {
+            by_calendar(key, (i64::from(*months), *days, *micros), Zone::of(time_zone.as_deref())?)?
+        }
+        _ => return Err(Error::internal("A frame's bound has no distance")),
+    };
+    Ok(if descending { Box::new(move |other, row| ascending(other, row).reverse()) } else { ascending })
+}
+
+fn by_value(key: &ArrayRef, distance: &Value, subtract: bool) -> Result<Comparison> {
+    if let Value::Float(distance) = distance {
+        let offset = if subtract { -distance.get() } else { distance.get() };
+        let is_single = *key.data_type() == Arrow::Float32;
+        let values = cast(key, &Arrow::Float64).or_fulmen()?.as_primitive::<Float64Type>().values().clone();
+        return Ok(Box::new(move |other, row| {
+            let bound = if is_single { f64::from(values[row] as f32 + offset as f32) } else { values[row] + offset };
+            values[other].partial_cmp(&bound).unwrap_or_else(|| values[other].is_nan().cmp(&bound.is_nan()))
+        }));
+    }
+    let offset = if subtract { -whole_number(distance)? } else { whole_number(distance)? };
+    let values: Vec<i128> = match key.data_type() {
+        Arrow::Decimal128(..) => key.as_primitive::<Decimal128Type>().values().to_vec(),
+        Arrow::Interval(_) => {
+            key.as_primitive::<IntervalYearMonthType>().values().iter().map(|&months| months.into()).collect()
+        }
+        _ => longs(key)?.values().iter().map(|&value| value.into()).collect(),
+    };
+    Ok(Box::new(move |other, row| values[other].cmp(&values[row].saturating_add(offset))))
+}
+
+fn by_calendar(key: &ArrayRef, (months, days, micros): (i64, i64, i64), zone: Zone) -> Result<Comparison> {
+    let moved_day = |day: i64| days + if months == 0 { day } else { Civil::from_days(day).plus_months(months).days() };
+    let moved = |value: i64| {
+        if *key.data_type() == Arrow::Date32 {
+            return Some(moved_day(value));
+        }
+        let (day, time) = zone.split(value);
+        zone.moved_to(value, moved_day(day), time)?.checked_add(micros)
+    };
+    let longs = longs(key)?;
+    let bounds = longs.iter().map(|value| value.map_or(Some(0), moved)).collect::<Option<Vec<_>>>();
+    let bounds = bounds.ok_or_else(datetime_overflow)?;
+    Ok(Box::new(move |other, row| longs.value(other).cmp(&bounds[row])))
+}
+
+fn longs(key: &ArrayRef) -> Result<Int64Array> {
+    Ok(cast(key, &Arrow::Int64).or_fulmen()?.as_primitive::<Int64Type>().clone())
+}
+
+/// How many rows after its own a bound of a `ROWS` frame lies.
+pub(super) fn row_offset(bound: &FrameBound) -> Result<i128> {
+    match bound {
+        FrameBound::CurrentRow => Ok(0),
+        FrameBound::Preceding(distance) => Ok(-whole_number(distance)?),
+        FrameBound::Following(distance) => whole_number(distance),
+        _ => Err(Error::internal("A frame's bound counts no rows")),
     }
 }
 

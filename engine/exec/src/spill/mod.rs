@@ -1,5 +1,9 @@
 //! Files for the rows that a query's operators cannot keep in memory.
 
+mod budget;
+mod scatter;
+mod spool;
+
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -10,6 +14,9 @@ pub use fulmen_plan::scratch::{Block, init};
 use fulmen_plan::scratch::{SPILL_FAILED, ScratchFile};
 use fulmen_plan::{NodeId, Profile};
 
+pub(crate) use self::budget::{Budget, Scope, rows_within};
+pub(crate) use self::scatter::Scatter;
+pub(crate) use self::spool::Spool;
 use crate::QueryContext;
 use crate::memory::{Usage, process_pool};
 
