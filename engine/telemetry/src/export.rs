@@ -1,13 +1,15 @@
 //! Sends spans to an OpenTelemetry collector, as the standard `OTEL_*` variables say.
 
 use std::error::Error;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::{SpanExporter, WithTonicConfig};
+use opentelemetry_otlp::WithTonicConfig;
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use tokio::runtime::{Builder, Runtime};
 use tonic::transport::{ClientTlsConfig, Endpoint};
 use tracing::Level;
@@ -15,6 +17,7 @@ use tracing_subscriber::Layer;
 use tracing_subscriber::filter::{LevelFilter, filter_fn};
 
 use crate::variable;
+use crate::zipkin::Zipkin;
 
 /// How long a process that is ending waits for a collector.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,25 +30,21 @@ pub struct Exporter {
 
 impl Exporter {
     pub fn from_environment(service: &str) -> Result<Option<Self>, Box<dyn Error>> {
-        let is = |name, value: &str| variable(name).is_some_and(|set| set.eq_ignore_ascii_case(value));
-        let endpoint = otlp_variable("ENDPOINT");
-        let wanted = endpoint.is_some() || is("OTEL_TRACES_EXPORTER", "otlp");
-        if !wanted || is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none") {
+        let named = variable("OTEL_TRACES_EXPORTER").map(|name| name.to_ascii_lowercase());
+        let is_disabled = variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+        let kind = named.as_deref().unwrap_or(if otlp_variable("ENDPOINT").is_some() { "otlp" } else { "none" });
+        if is_disabled || kind == "none" {
             return Ok(None);
         }
-        if let Some(protocol) = otlp_variable("PROTOCOL").filter(|protocol| protocol != "grpc") {
-            return Err(format!("the OTLP protocol must be grpc, not {protocol}").into());
-        }
         let runtime = Builder::new_multi_thread().worker_threads(1).thread_name("traces").enable_all().build()?;
-        let exporter = {
-            let _entered = runtime.enter();
-            let mut exporter = SpanExporter::builder().with_tonic();
-            if let Some(endpoint) = endpoint.filter(|endpoint| endpoint.starts_with("https://")) {
-                exporter = exporter.with_channel(secure_endpoint(endpoint)?.connect_lazy());
+        let provider = SdkTracerProvider::builder().with_resource(resource(service));
+        let provider = match kind {
+            "otlp" => provider.with_batch_exporter(Reported::new(otlp(&runtime)?)),
+            "zipkin" => {
+                provider.with_batch_exporter(Reported::new(Zipkin::from_environment(runtime.handle().clone())?))
             }
-            exporter.build()?
+            _ => return Err(format!("OTEL_TRACES_EXPORTER must be otlp, zipkin or none, not {kind}").into()),
         };
-        let provider = SdkTracerProvider::builder().with_resource(resource(service)).with_batch_exporter(exporter);
         Ok(Some(Self { provider: provider.build(), _runtime: runtime }))
     }
 
@@ -71,6 +70,45 @@ impl Drop for Exporter {
             tracing::warn!(%error, "The last spans did not reach the collector");
         }
     }
+}
+
+/// Warns when a collector stops taking spans, and not again until it has taken some.
+#[derive(Debug)]
+struct Reported<E> {
+    exporter: E,
+    is_failing: AtomicBool,
+}
+
+impl<E> Reported<E> {
+    fn new(exporter: E) -> Self {
+        Self { exporter, is_failing: AtomicBool::new(false) }
+    }
+}
+
+impl<E: SpanExporter> SpanExporter for Reported<E> {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let outcome = self.exporter.export(batch).await;
+        if let (false, Err(error)) = (self.is_failing.swap(outcome.is_err(), Ordering::Relaxed), outcome) {
+            tracing::warn!(%error, "Spans are not reaching the collector");
+        }
+        Ok(())
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
+}
+
+fn otlp(runtime: &Runtime) -> Result<opentelemetry_otlp::SpanExporter, Box<dyn Error>> {
+    if let Some(protocol) = otlp_variable("PROTOCOL").filter(|protocol| protocol != "grpc") {
+        return Err(format!("the OTLP protocol must be grpc, not {protocol}").into());
+    }
+    let _entered = runtime.enter();
+    let mut exporter = opentelemetry_otlp::SpanExporter::builder().with_tonic();
+    if let Some(endpoint) = otlp_variable("ENDPOINT").filter(|endpoint| endpoint.starts_with("https://")) {
+        exporter = exporter.with_channel(secure_endpoint(endpoint)?.connect_lazy());
+    }
+    Ok(exporter.build()?)
 }
 
 fn otlp_variable(name: &str) -> Option<String> {

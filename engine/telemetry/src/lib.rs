@@ -7,6 +7,7 @@ mod export;
 pub mod logs;
 pub mod metrics;
 pub mod trace;
+mod zipkin;
 
 use tonic_health::pb::health_server::{Health, HealthServer};
 use tracing_subscriber::layer::SubscriberExt;
