@@ -1,5 +1,6 @@
 """Fixtures that start real Fulmen processes and connect real PySpark sessions to them."""
 
+import json
 import os
 import queue
 import re
@@ -8,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -131,6 +133,10 @@ class Server(Process):
             spark.conf.set(key, value)
         return spark
 
+    def status(self, *args):
+        """What `fulmen executors list` says of this driver."""
+        return json.loads(run_fulmen("executors", "list", "--json", "--driver", self.scheduler, *args).stdout)
+
     def stop(self):
         for spark in self._sessions:
             spark.client.close()
@@ -150,6 +156,14 @@ def start():
     yield start_one
     for process in reversed(started):
         process.stop()
+
+
+@pytest.fixture
+def background():
+    """`background(function, *args)` calls it on another thread, and returns a future."""
+    pool = ThreadPoolExecutor()
+    yield pool.submit
+    pool.shutdown(wait=False)
 
 
 @pytest.fixture(scope="session")

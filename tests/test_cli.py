@@ -76,7 +76,7 @@ def test_a_script_stops_at_its_first_error(where):
         (["sql", "--conf", "spark.fulmen.execution=fast"], "one of auto, local, staged"),
         (["sql", "--tables", "absent"], "cannot list absent"),
         (["sql", "--remote", "nonsense"], "not a Spark Connect URL"),
-        (["serve", "--host", "0.0.0.0", "--port", "0"], "needs a token"),
+        (["serve", "--host", "192.0.2.1", "--port", "0"], "needs a token"),
         (["datagen", "tpch", "--scale", "0", "--out", "unused"], "from 0.001"),
     ],
 )

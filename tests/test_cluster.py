@@ -1,17 +1,12 @@
-"""Staged queries on real executor processes: their answers, their errors, and what survives a fault."""
+"""Staged queries on real executor processes: their answers and their errors."""
 
-import os
 import re
-import signal
-import socket
-import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import DEADLINE, Process, Server
-from pyspark.errors import ArithmeticException, PySparkException
+from conftest import DEADLINE, Server
+from pyspark.errors import ArithmeticException
 
 STAGED = {"spark.fulmen.execution": "staged"}
 LOCAL = {"spark.fulmen.execution": "local"}
@@ -63,37 +58,9 @@ ORDERED = [
     "SELECT id, note FROM sales ORDER BY note NULLS LAST, id",
 ]
 
-# Has a stage with two readers, shuffles, a broadcast and a result of several parts.
-LONG = """
-    WITH t AS (SELECT id % 30011 AS k, count(*) AS n, sum(id) AS s FROM range(1200000) GROUP BY id % 30011)
-    SELECT a.k % 1000 AS g, count(*), sum(a.s - b.n) FROM t a JOIN t b ON a.k = b.s % 30011
-    WHERE a.s > (SELECT min(s) FROM t) GROUP BY a.k % 1000"""
-LONG_CONF = {"spark.sql.files.maxPartitionBytes": "256k"}
-# The small side's file shows that the query has begun.
-ENDLESS = "SELECT count(*) FROM range(1000000000000) a JOIN range(10) b ON a.id % 100 = b.id"
-ENDLESS_CONF = {"spark.sql.files.maxPartitionBytes": "1t"}
-
 
 def rows(spark, query):
     return sorted(map(repr, spark.sql(query).collect()))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + DEADLINE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
-
-
-def shuffle_files(folder):
-    return [name for _, _, names in os.walk(folder) for name in names if name.endswith(".shuffle")]
-
-
-@pytest.fixture
-def background():
-    pool = ThreadPoolExecutor()
-    yield pool.submit
-    pool.shutdown(wait=False)
 
 
 @pytest.fixture(scope="module")
@@ -127,35 +94,6 @@ def session(server, tables, conf):
     for name in ["sales", "shops"]:
         spark.read.parquet(str(tables / name)).createOrReplaceTempView(name)
     return spark
-
-
-class Manual:
-    """A driver whose one-core executors the test starts."""
-
-    def __init__(self, start, folder, *args):
-        self.start, self.folder, self.started = start, folder, 0
-        self.driver = start(Server, *args, by_hand=True)
-
-    def executor(self):
-        self.started += 1
-        folder = self.folder / str(self.started)
-        args = ["--driver", self.driver.scheduler, "--cores", 1, "--work-dir", folder]
-        executor = self.start(Process, "fulmen-executor", *args, env={"FULMEN_LOG": "fulmen_executor=info"})
-        executor.folder = folder
-        executor.wait_for("Joined as executor")
-        return executor
-
-
-@pytest.fixture
-def manual(start, tmp_path):
-    return Manual(start, tmp_path)
-
-
-@pytest.fixture(scope="module")
-def long_answer(server):
-    answer = rows(server.session(), LONG)
-    assert len(answer) == 1000
-    return answer
 
 
 @pytest.mark.parametrize("conf", [{}, FINE, FINE | NO_BROADCAST], ids=["default", "fine", "shuffled"])
@@ -194,108 +132,3 @@ def test_concurrent_queries_share_the_slots(cluster, tables, background):
     query = "SELECT count(*) FROM (SELECT DISTINCT id % {} FROM sales)"
     counts = [background(lambda n=n: spark.sql(query.format(n)).collect()[0][0]) for n in range(1, 33)]
     assert [count.result(DEADLINE) for count in counts] == list(range(1, 33))
-
-
-def test_a_killed_executor_changes_no_answer_with_one_core_left(manual, long_answer, background):
-    survivor = manual.executor()
-    spark = manual.driver.session(STAGED | LONG_CONF)
-    interrupted = 0
-    for files in range(1, 11):
-        victim = manual.executor()
-        answer = background(rows, spark, LONG)
-        wait_until(lambda: len(shuffle_files(victim.folder)) >= files or answer.done())  # noqa: B023
-        interrupted += not answer.done()
-        victim.process.kill()
-        assert answer.result(DEADLINE) == long_answer
-    assert interrupted >= 5
-    wait_until(lambda: not shuffle_files(survivor.folder))
-
-
-def test_a_paused_executor_is_given_up_and_joins_again(manual, long_answer, background):
-    manual.executor()
-    paused = manual.executor()
-    spark = manual.driver.session(STAGED | LONG_CONF)
-    answer = background(rows, spark, LONG)
-    wait_until(lambda: len(shuffle_files(paused.folder)) >= 2)
-    paused.process.send_signal(signal.SIGSTOP)
-    try:
-        assert answer.result(DEADLINE) == long_answer
-    finally:
-        paused.process.send_signal(signal.SIGCONT)
-    paused.wait_for("Joined as executor 3")
-    wait_until(lambda: not shuffle_files(paused.folder))
-    assert rows(spark, LONG) == long_answer
-
-
-def test_deleted_shuffle_files_are_made_again(manual, long_answer, background):
-    executor = manual.executor()
-    answer = background(rows, manual.driver.session(STAGED | LONG_CONF), LONG)
-    wait_until(lambda: len(shuffle_files(executor.folder)) >= 2)
-    for file in list(executor.folder.glob("*/*.shuffle")):
-        file.unlink()
-    assert answer.result(DEADLINE) == long_answer
-    executor.wait_for("Cannot read a shuffle block")
-
-
-def test_an_executor_that_cannot_write_fails_the_query_with_the_reason(manual):
-    executor = manual.executor()
-    (folder,) = executor.folder.iterdir()
-    folder.rename(executor.folder / "elsewhere")
-    with pytest.raises(PySparkException, match="SHUFFLE_WRITE_FAILED"):
-        manual.driver.session(STAGED).sql("SELECT 1").collect()
-
-
-def test_a_query_waits_for_executors_that_join_later(manual, long_answer, background):
-    answer = background(rows, manual.driver.session(STAGED | LONG_CONF), LONG)
-    first = manual.executor()
-    wait_until(lambda: len(shuffle_files(first.folder)) >= 2)
-    first.process.kill()
-    manual.executor()
-    assert answer.result(DEADLINE) == long_answer
-
-
-def test_a_query_without_executors_fails_in_the_end(start, tmp_path):
-    manual = Manual(start, tmp_path, "--executor-wait", 1)
-    with pytest.raises(PySparkException, match="NO_EXECUTORS"):
-        manual.driver.session(STAGED).sql("SELECT 1").collect()
-    assert manual.driver.session().sql("SELECT 1").collect()[0][0] == 1
-
-
-def test_an_interrupt_frees_the_only_core(manual, mode, background):
-    executor = manual.executor()
-    spark = manual.driver.session(mode | STAGED | ENDLESS_CONF)
-    endless = background(rows, spark, ENDLESS)
-    wait_until(lambda: shuffle_files(executor.folder))
-    wait_until(spark.interruptAll)
-    with pytest.raises(PySparkException, match="OPERATION_CANCELED"):
-        endless.result(DEADLINE)
-    assert background(rows, spark, "SELECT 1 AS one").result(DEADLINE) == ["Row(one=1)"]
-    wait_until(lambda: not shuffle_files(executor.folder))
-
-
-def test_an_executor_joins_a_restarted_driver(manual, start):
-    executor = manual.executor()
-    manual.driver.process.kill()
-    manual.driver.process.wait()
-    port = manual.driver.scheduler.rpartition(":")[2]
-    driver = start(Process, "fulmen-driver", "--port", 0, "--scheduler-port", port)
-    executor.wait_for("Joined as executor 1")
-    assert driver.wait_for("Listening on")
-    executor.stop()
-    assert (executor.process.returncode, list(executor.folder.iterdir())) == (0, [])
-
-
-def test_an_executor_without_a_driver_exits(start, tmp_path):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        executor = start(Process, "fulmen-executor", "--driver", address, "--driver-wait", 1, "--work-dir", tmp_path)
-        executor.wait_for("DRIVER_UNAVAILABLE")
-    assert executor.process.wait(DEADLINE) != 0
-    assert list(tmp_path.iterdir()) == []
-
-
-def test_an_executor_listens_beyond_loopback_only_when_allowed(manual, start):
-    executor = start(Process, "fulmen-executor", "--driver", manual.driver.scheduler, "--host", "0.0.0.0")
-    executor.wait_for("--allow-insecure-network")
-    assert executor.process.wait(DEADLINE) != 0

@@ -1,5 +1,6 @@
 //! Joins the driver's cluster, and joins again whenever the connection breaks.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fulmen_common::ErrorKind::Execution;
@@ -27,7 +28,7 @@ pub(crate) async fn stay_attached(
     config: &ExecutorConfig,
     driver: Endpoint,
     hello: Hello,
-    worker: &Worker,
+    worker: &Arc<Worker>,
 ) -> Result<()> {
     // Without a driver there is nothing to finish.
     while let Some(joined) = config.drain.run_until_cancelled(join(config, &driver, &hello, worker)).await {
@@ -37,6 +38,7 @@ pub(crate) async fn stay_attached(
                 Reply::Welcome(welcome) => (config.on_join)(&welcome.executor_id),
                 Reply::Draining(_) => config.drain.cancel(),
                 Reply::Dismissed(_) => return Ok(()),
+                Reply::JobEnded(job) => worker.end_job(job.into()),
             }
         }
         tracing::warn!("The connection to the driver at {} has ended", config.driver);

@@ -53,9 +53,8 @@ impl ExecutorGrpc for Service {
     }
 
     async fn remove_job_data(&self, request: Request<RemoveJobDataParams>) -> Reply<RemoveJobDataResult> {
-        let (worker, job) = (self.worker.clone(), request.into_inner().job_id);
-        let removed = tokio::task::spawn_blocking(move || worker.end_job(job.into())).await;
-        removed.map(|()| Response::new(RemoveJobDataResult {})).map_err(|error| Status::internal(error.to_string()))
+        self.worker.end_job(request.into_inner().job_id.into());
+        Ok(Response::new(RemoveJobDataResult {}))
     }
 
     async fn stop_executor(&self, request: Request<StopExecutorParams>) -> Reply<StopExecutorResult> {

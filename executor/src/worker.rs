@@ -113,13 +113,15 @@ impl Worker {
         }
     }
 
-    pub fn end_job(&self, job: Arc<str>) {
+    pub fn end_job(self: &Arc<Self>, job: Arc<str>) {
         let mut state = self.state.lock();
         state.running.iter().filter(|((of, _), _)| *of == job).for_each(|(_, task)| task.cancel());
         state.ended_jobs.truncate(ENDED_JOBS - 1);
         state.ended_jobs.push_front(job.clone());
         drop(state);
-        self.resources.store.remove_job(&job);
+        // A slow disk must not hold up the threads that answer pings.
+        let worker = self.clone();
+        tokio::task::spawn_blocking(move || worker.resources.store.remove_job(&job));
     }
 
     async fn run(

@@ -19,6 +19,7 @@ use ballista_scheduler::state::task_manager::{JobInfoCache, TaskLauncher};
 use fulmen_common::Settings;
 use fulmen_planner::stages::Task;
 use fulmen_proto::cluster::ExecutorState;
+use fulmen_proto::cluster::driver_message::Kind as Reply;
 use fulmen_shuffle::{Location, OutputId};
 use fulmen_telemetry::trace;
 use parking_lot::Mutex;
@@ -26,7 +27,7 @@ use tokio::sync::watch;
 
 use super::envelope;
 use super::job::{Job, TaskRef};
-use super::member::{Identity, Member};
+use super::member::{Identity, Member, Replies};
 use super::placement::{Candidate, Placement};
 use crate::console::Attempt;
 
@@ -56,6 +57,8 @@ struct Entry {
     running_tasks: usize,
     /// The executors that began to drain during this job. They finish it if no other executor is left.
     leavers: Vec<String>,
+    /// The executors that have had a task of it.
+    used: HashSet<String>,
 }
 
 pub(super) struct Slot {
@@ -102,9 +105,9 @@ impl Ledger {
         self.state.lock().members.keys().next().cloned()
     }
 
-    pub fn admit(&self, identity: Arc<Identity>) {
+    pub fn admit(&self, identity: Arc<Identity>, replies: Replies) {
         let mut state = self.state.lock();
-        state.members.insert(identity.metadata.id.clone(), Member::new(identity));
+        state.members.insert(identity.metadata.id.clone(), Member::new(identity, replies));
         self.publish_size(&state);
     }
 
@@ -141,17 +144,26 @@ impl Ledger {
     }
 
     pub fn add_job(&self, job: Arc<Job>, settings: &Settings) {
-        let entry = Entry { job, placement: Placement::new(settings), running_tasks: 0, leavers: Vec::new() };
+        let entry = Entry {
+            job,
+            placement: Placement::new(settings),
+            running_tasks: 0,
+            leavers: Vec::new(),
+            used: HashSet::new(),
+        };
         self.state.lock().jobs.insert(0, entry);
     }
 
-    /// Frees the job's slots, since a task that was never launched never reports.
+    /// Has executors drop the job, and frees its slots, since a task that was never launched never reports.
     pub fn remove_job(&self, id: &JobId) {
         let mut state = self.state.lock();
-        state.jobs.retain(|entry| entry.job.id != *id);
-        for member in state.members.values_mut().filter(|member| !member.slots.is_empty()) {
-            member.slots.retain(|key, _| key.job_id != *id);
-            member.last_busy = Instant::now();
+        let Some(place) = state.jobs.iter().position(|entry| entry.job.id == *id) else { return };
+        for executor in state.jobs.remove(place).used {
+            let Some(member) = state.members.get_mut(&executor) else { continue };
+            member.replies.send(Reply::JobEnded(id.to_string()));
+            if member.slots.extract_if(|key, _| key.job_id == *id).count() > 0 {
+                member.last_busy = Instant::now();
+            }
         }
     }
 
@@ -202,6 +214,7 @@ impl Ledger {
         let attempt = Attempt::begin(&job.record, task.stage, job.plan.stages[task.stage].tasks, task.index, &executor);
         member.slots.insert(key.clone(), Slot { job: job.clone(), task, attempt, payload: Some(payload) });
         jobs[place].running_tasks += 1;
+        jobs[place].used.insert(executor.clone());
         jobs[place..].rotate_left(1);
         let description = TaskDescription {
             session_id: member.identity.hello.attachment.clone(),

@@ -7,16 +7,31 @@ use std::time::Instant;
 use ballista_core::serde::protobuf::{ExecutorHeartbeat, ExecutorStatus, executor_status};
 use ballista_core::serde::scheduler::{ExecutorMetadata, TaskKey};
 use ballista_scheduler::scheduler_server::timestamp_secs;
-use fulmen_proto::cluster::{ExecutorState, Hello};
+use fulmen_proto::cluster::driver_message::Kind as Reply;
+use fulmen_proto::cluster::{DriverMessage, ExecutorState, Hello};
+use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
+use tonic::Status;
 
 use super::ledger::Slot;
 
 pub(super) struct Member {
     pub identity: Arc<Identity>,
+    pub replies: Replies,
     pub slots: HashMap<TaskKey, Slot>,
     pub finished_tasks: u64,
     pub last_busy: Instant,
+}
+
+/// The way to an executor. Its call ends when the last of these is dropped.
+#[derive(Clone)]
+pub(super) struct Replies(pub UnboundedSender<Result<DriverMessage, Status>>);
+
+impl Replies {
+    pub fn send(&self, reply: Reply) {
+        // One that no longer listens is noticed by the end of its messages.
+        let _ = self.0.send(Ok(DriverMessage { kind: Some(reply) }));
+    }
 }
 
 /// What the ledger shares with the call that the executor holds open.
@@ -34,8 +49,8 @@ impl Identity {
 }
 
 impl Member {
-    pub fn new(identity: Arc<Identity>) -> Self {
-        Self { identity, slots: HashMap::new(), finished_tasks: 0, last_busy: Instant::now() }
+    pub fn new(identity: Arc<Identity>, replies: Replies) -> Self {
+        Self { identity, replies, slots: HashMap::new(), finished_tasks: 0, last_busy: Instant::now() }
     }
 
     pub fn cores(&self) -> usize {

@@ -15,7 +15,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::member::Identity;
+use super::member::{Identity, Replies};
 use super::reports::take_report;
 use super::scheduler::Scheduler;
 
@@ -45,9 +45,8 @@ impl Membership for Service {
         };
         let member = Arc::new(self.identify(hello).await?);
         let (replies, stream) = mpsc::unbounded_channel();
-        // One that no longer listens is noticed by the end of its messages.
-        let reply = move |kind| drop(replies.send(Ok(DriverMessage { kind: Some(kind) })));
-        tokio::spawn(keep(self.scheduler.clone(), member, messages, reply));
+
+        tokio::spawn(keep(self.scheduler.clone(), member, messages, Replies(replies)));
         Ok(Response::new(UnboundedReceiverStream::new(stream)))
     }
 }
@@ -83,16 +82,17 @@ async fn keep(
     scheduler: Arc<Scheduler>,
     member: Arc<Identity>,
     messages: Streaming<ExecutorMessage>,
-    reply: impl Fn(Reply) + Sync,
+    replies: Replies,
 ) {
     let (id, address) = (&member.metadata.id, member.address());
-    scheduler.ledger.admit(member.clone());
+    scheduler.ledger.admit(member.clone(), replies.clone());
+    replies.send(Reply::Welcome(Welcome { executor_id: id.clone() }));
     tracing::info!("Executor {id} at {address} joined with {} cores", member.hello.cores);
-    reply(Reply::Welcome(Welcome { executor_id: id.clone() }));
+
     scheduler.offer_slots().await;
     let drained = async {
         member.draining.cancelled().await;
-        reply(Reply::Draining(Signal {}));
+        replies.send(Reply::Draining(Signal {}));
         // A query may have been waiting for this executor rather than for another.
         scheduler.offer_slots().await;
         while scheduler.needs(id).await {
@@ -108,7 +108,7 @@ async fn keep(
         Some(reason) => tracing::warn!("Executor {id} at {address} is gone: {reason}"),
         None => {
             tracing::info!("Executor {id} at {address} has drained");
-            reply(Reply::Dismissed(Signal {}));
+            replies.send(Reply::Dismissed(Signal {}));
         }
     }
     scheduler.executor_lost(id, loss.unwrap_or_default()).await;

@@ -111,10 +111,8 @@ impl Scheduler {
             Err(error) => Err(error),
         };
         self.ledger.remove_job(&job.id);
-        match &outcome {
-            Ok(()) => self.ballista.state.executor_manager.clean_up_job_data(job.id.clone()),
-            // This also has the executors stop the job's tasks and remove its files.
-            Err(_) => self.ballista.cancel_job(job.id.clone()).await.map_err(Error::internal)?,
+        if outcome.is_err() {
+            self.ballista.cancel_job(job.id.clone()).await.map_err(Error::internal)?;
         }
         self.offer_slots().await;
         outcome?;

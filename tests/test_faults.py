@@ -1,0 +1,336 @@
+"""Executors that die, pause, join, drain or lag while staged queries run, and what they leave behind."""
+
+import os
+import re
+import signal
+import socket
+import time
+from pathlib import Path
+from urllib.request import urlopen
+
+import pytest
+from conftest import DEADLINE, Process, Server, eventually, run_fulmen
+from pyspark.errors import PySparkException
+from pyspark.sql.functions import udf
+
+STAGED = {"spark.fulmen.execution": "staged"}
+# Every eight rows of a range are a task.
+TINY_TASKS = STAGED | {"spark.sql.files.maxPartitionBytes": "64"}
+
+# Has a stage with two readers, shuffles, a broadcast and a result of several parts.
+LONG = """
+    WITH t AS (SELECT id % 30011 AS k, count(*) AS n, sum(id) AS s FROM range(1200000) GROUP BY id % 30011)
+    SELECT a.k % 1000 AS g, count(*), sum(a.s - b.n) FROM t a JOIN t b ON a.k = b.s % 30011
+    WHERE a.s > (SELECT min(s) FROM t) GROUP BY a.k % 1000"""
+LONG_CONF = {"spark.sql.files.maxPartitionBytes": "256k"}
+# The small side's file shows that the query has begun.
+ENDLESS = "SELECT count(*) FROM range(1000000000000) a JOIN range(10) b ON a.id % 100 = b.id"
+ENDLESS_CONF = {"spark.sql.files.maxPartitionBytes": "1t"}
+
+
+def rows(spark, query):
+    return sorted(map(repr, spark.sql(query).collect()))
+
+
+def shuffle_files(folder):
+    return [name for _, _, names in os.walk(folder) for name in names if name.endswith(".shuffle")]
+
+
+class Executor(Process):
+    def __init__(self, scheduler, folder, *args, env=None):
+        options = ["--driver", scheduler, "--cores", 1, "--work-dir", folder, "--metrics-port", 0]
+        super().__init__("fulmen-executor", *options, "--conf", f"spark.local.dir={folder}", *args, env=env)
+        self.folder = folder
+
+    def join(self):
+        self.metrics = self.wait_for(r"Metrics at (\S+)")[1]
+        self.id = self.wait_for(r"Joined as executor (\d+)")[1]
+        return self
+
+    def metric(self, name):
+        with urlopen(self.metrics, timeout=DEADLINE) as page:
+            return int(re.search(rf"^fulmen_{name} (\d+)", page.read().decode(), re.MULTILINE)[1])
+
+    def is_empty(self):
+        # Spill files have no names.
+        opened = [Path(os.path.realpath(link)) for link in Path(f"/proc/{self.pid}/fd").iterdir()]
+        has_files = shuffle_files(self.folder) or any(
+            self.folder in path.parents and not path.is_dir() for path in opened
+        )
+        return not (has_files or self.metric("executor_tasks_running") or self.metric("memory_reserved_bytes"))
+
+
+class Manual:
+    """A driver whose one-core executors the test starts."""
+
+    def __init__(self, start, folder, *args):
+        self.start, self.folder, self.started = start, folder, 0
+        self.driver = start(Server, *args, by_hand=True)
+
+    def executor(self, *args, folder=None, env=None):
+        self.started += 1
+        folder = folder or self.folder / str(self.started)
+        return self.start(Executor, self.driver.scheduler, folder, *args, env=env).join()
+
+    def state(self, executor):
+        return next(state for state in self.driver.status()["executors"] if state["id"] == executor.id)
+
+
+class Gate:
+    """`hold` is a function of a column that waits until the gate opens, except on executors with PASS set."""
+
+    def __init__(self, folder):
+        folder.mkdir()
+        self.folder = folder
+
+        def hold(value):
+            (folder / "reached").touch()
+            while not (folder / "open").exists() and "PASS" not in os.environ:
+                time.sleep(0.01)
+            return value
+
+        self.hold = udf(hold, "long")
+
+    def is_reached(self):
+        return (self.folder / "reached").exists()
+
+    def open(self):
+        (self.folder / "open").touch()
+
+    def total(self, frame):
+        return frame.select(self.hold("id").alias("id")).groupBy().sum("id").collect()[0][0]
+
+
+@pytest.fixture
+def gate(tmp_path, start):
+    """It opens before the processes are stopped."""
+    gate = Gate(tmp_path / "gate")
+    yield gate
+    gate.open()
+
+
+@pytest.fixture
+def manual(start, tmp_path):
+    return Manual(start, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def long_answer(server):
+    answer = rows(server.session(), LONG)
+    assert len(answer) == 1000
+    return answer
+
+
+def test_a_killed_executor_changes_no_answer_with_one_core_left(manual, long_answer, background):
+    survivor = manual.executor()
+    spark = manual.driver.session(STAGED | LONG_CONF)
+    interrupted = 0
+    for files in range(1, 11):
+        victim = manual.executor()
+        answer = background(rows, spark, LONG)
+        eventually(lambda: len(shuffle_files(victim.folder)) >= files or answer.done())  # noqa: B023
+        interrupted += not answer.done()
+        victim.process.kill()
+        assert answer.result(DEADLINE) == long_answer
+    assert interrupted >= 5
+    eventually(lambda: not shuffle_files(survivor.folder))
+
+
+def test_a_paused_executor_is_given_up_and_joins_again(start, tmp_path, long_answer, background):
+    manual = Manual(start, tmp_path, "--conf", "spark.fulmen.cluster.peerTimeout=2s")
+    manual.executor()
+    paused = manual.executor()
+    spark = manual.driver.session(STAGED | LONG_CONF)
+    answer = background(rows, spark, LONG)
+    eventually(lambda: len(shuffle_files(paused.folder)) >= 2)
+    paused.process.send_signal(signal.SIGSTOP)
+    try:
+        assert answer.result(DEADLINE) == long_answer
+    finally:
+        paused.process.send_signal(signal.SIGCONT)
+    paused.wait_for("Joined as executor")
+    eventually(lambda: not shuffle_files(paused.folder))
+    assert rows(spark, LONG) == long_answer
+
+
+def test_deleted_shuffle_files_are_made_again(manual, long_answer, background):
+    executor = manual.executor()
+    answer = background(rows, manual.driver.session(STAGED | LONG_CONF), LONG)
+    eventually(lambda: len(shuffle_files(executor.folder)) >= 2)
+    for file in list(executor.folder.glob("*/*.shuffle")):
+        file.unlink()
+    assert answer.result(DEADLINE) == long_answer
+    executor.wait_for("Cannot read a shuffle block")
+
+
+def test_an_executor_that_cannot_write_fails_the_query_with_the_reason(manual):
+    executor = manual.executor()
+    (folder,) = executor.folder.iterdir()
+    folder.rename(executor.folder / "elsewhere")
+    with pytest.raises(PySparkException, match="SHUFFLE_WRITE_FAILED"):
+        manual.driver.session(STAGED).sql("SELECT 1").collect()
+
+
+def test_a_query_waits_for_executors_that_join_later(manual, long_answer, background):
+    answer = background(rows, manual.driver.session(STAGED | LONG_CONF), LONG)
+    first = manual.executor()
+    eventually(lambda: len(shuffle_files(first.folder)) >= 2)
+    first.process.kill()
+    manual.executor()
+    assert answer.result(DEADLINE) == long_answer
+
+
+def test_a_query_without_executors_fails_in_the_end(start, tmp_path):
+    manual = Manual(start, tmp_path, "--executor-wait", 1)
+    with pytest.raises(PySparkException, match="NO_EXECUTORS"):
+        manual.driver.session(STAGED).sql("SELECT 1").collect()
+    assert manual.driver.session().sql("SELECT 1").collect()[0][0] == 1
+
+
+def test_an_interrupt_frees_cores_memory_and_files_everywhere(manual, mode, background):
+    executors = [manual.executor("--conf", "spark.executor.memory=64m") for _ in range(2)]
+    spark = manual.driver.session(mode | STAGED | ENDLESS_CONF)
+    endless = background(rows, spark, ENDLESS)
+    eventually(lambda: any(shuffle_files(executor.folder) for executor in executors))
+    eventually(lambda: all(executor.metric("memory_reserved_bytes") for executor in executors))
+    eventually(spark.interruptAll)
+    with pytest.raises(PySparkException, match="OPERATION_CANCELED"):
+        endless.result(DEADLINE)
+    assert background(rows, spark, "SELECT 1 AS one").result(DEADLINE) == ["Row(one=1)"]
+    for executor in executors:
+        eventually(executor.is_empty)
+
+
+def test_an_executor_joins_a_restarted_driver(manual, start):
+    executor = manual.executor()
+    manual.driver.process.kill()
+    manual.driver.process.wait()
+    port = manual.driver.scheduler.rpartition(":")[2]
+    driver = start(Process, "fulmen-driver", "--port", 0, "--scheduler-port", port)
+    executor.wait_for("Joined as executor 1")
+    assert driver.wait_for("Listening on")
+    executor.stop()
+    assert (executor.process.returncode, list(executor.folder.iterdir())) == (0, [])
+
+
+def test_an_executor_without_a_driver_exits(start, tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        executor = start(Process, "fulmen-executor", "--driver", address, "--driver-wait", 1, "--work-dir", tmp_path)
+        executor.wait_for("DRIVER_UNAVAILABLE")
+    assert executor.process.wait(DEADLINE) != 0
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_executor_that_joins_takes_tasks_of_a_running_query(manual, gate, background):
+    manual.executor()
+    total = background(gate.total, manual.driver.session(TINY_TASKS).range(80))
+    eventually(gate.is_reached)
+    assert manual.driver.status()["waiting_tasks"] == 9
+    late = manual.executor(env={"PASS": "1"})
+    eventually(lambda: manual.state(late)["finished_tasks"] == 9)
+    gate.open()
+    assert total.result(DEADLINE) == sum(range(80))
+
+
+@pytest.mark.parametrize("how", ["signal", "command"])
+def test_a_draining_executor_finishes_its_part_and_takes_nothing_new(manual, gate, background, how):
+    leaver = manual.executor("--name", "leaver")
+    spark = manual.driver.session(TINY_TASKS)
+    total = background(gate.total, spark.range(80).selectExpr("id % 40 AS id").distinct())
+    eventually(gate.is_reached)
+    manual.executor(env={"PASS": "1"})
+    if how == "signal":
+        leaver.process.terminate()
+    else:
+        command = background(run_fulmen, "executors", "drain", "leaver", "--driver", manual.driver.scheduler)
+    before = eventually(lambda: (state := manual.state(leaver))["draining"] and state)
+    assert before["running_tasks"] == 1 and before["shuffle_outputs"] > 0
+    assert spark.range(80).count() == 80
+    gate.open()
+    assert total.result(DEADLINE) == sum(range(40))
+    assert (leaver.process.wait(DEADLINE), list(leaver.folder.iterdir())) == (0, [])
+    assert how == "signal" or command.result(DEADLINE)
+    assert "is gone" not in "".join(manual.driver.output)
+
+
+def test_the_last_executor_finishes_the_query_before_it_drains(manual, gate, background):
+    leaver = manual.executor()
+    total = background(gate.total, manual.driver.session(TINY_TASKS).range(80))
+    eventually(gate.is_reached)
+    leaver.process.terminate()
+    eventually(lambda: manual.state(leaver)["draining"])
+    gate.open()
+    assert total.result(DEADLINE) == sum(range(80))
+    assert leaver.process.wait(DEADLINE) == 0
+    unknown = run_fulmen("executors", "drain", "7", "--driver", manual.driver.scheduler, check=False)
+    assert "no executor has the id or name '7'" in unknown.stderr
+
+
+def test_work_that_outlasts_the_drain_timeout_runs_again_elsewhere(manual, gate, background):
+    leaver = manual.executor("--drain-timeout", 0)
+    total = background(gate.total, manual.driver.session(TINY_TASKS).range(80))
+    eventually(gate.is_reached)
+    manual.executor(env={"PASS": "1"})
+    leaver.process.terminate()
+    assert total.result(DEADLINE) == sum(range(80))
+    assert leaver.process.wait(DEADLINE) == 0
+
+
+def test_a_skewed_executor_gets_no_more_map_tasks(manual, gate, background):
+    manual.executor()
+    fast = manual.executor(env={"PASS": "1"})
+    rule = {"spark.scheduler.excludeShuffleSkewExecutors": "true", "spark.scheduler.shuffleSkew.minFinishedTasks": "3"}
+    total = background(gate.total, manual.driver.session(TINY_TASKS | rule).range(80))
+    eventually(lambda: gate.is_reached() and manual.state(fast)["idle_millis"] > 300)
+    assert (manual.state(fast)["finished_tasks"], manual.driver.status()["waiting_tasks"]) == (3, 6)
+    gate.open()
+    assert total.result(DEADLINE) == sum(range(80))
+
+
+def test_a_short_query_does_not_wait_for_a_long_ones_tasks(manual, background):
+    manual.executor()
+    spark = manual.driver.session(TINY_TASKS)
+    dawdle = udf(lambda value: time.sleep(0.01) or value, "long")
+    long = background(spark.range(80000).select(dawdle("id")).collect)
+    eventually(lambda: manual.driver.status()["waiting_tasks"])
+    assert spark.range(24).count() == 24
+    assert manual.driver.status()["waiting_tasks"] > 0
+    spark.interruptAll()
+    assert "OPERATION_CANCELED" in str(long.exception(DEADLINE))
+
+
+def test_the_next_executor_deletes_a_killed_ones_files_and_no_others(manual, tmp_path):
+    folder = tmp_path / "shared"
+    manual.executor(folder=folder)
+    (folder / "fulmen-notes").mkdir()
+    others = set(folder.iterdir())
+    victim = manual.executor(folder=folder)
+    (left,) = set(folder.iterdir()) - others
+    victim.process.kill()
+    victim.process.wait()
+    assert left.exists()
+    manual.executor(folder=folder)
+    eventually(lambda: not left.exists())
+    assert others < set(folder.iterdir())
+
+
+def test_the_next_server_deletes_what_a_killed_one_was_writing(start, gate, background, tmp_path):
+    temporary, table = tmp_path / "temporary", tmp_path / "table"
+    temporary.mkdir()
+    victim = start(Server, env={"TMPDIR": str(temporary)})
+    background(victim.session().range(1).select(gate.hold("id").alias("id")).write.parquet, str(table))
+    eventually(gate.is_reached)
+    victim.process.kill()
+    victim.process.wait()
+    assert list(table.iterdir()) and list(temporary.iterdir())
+    start(Server, env={"TMPDIR": str(temporary)})
+    eventually(lambda: not list(table.iterdir()) and not list(temporary.iterdir()))
+
+
+def test_serve_replaces_an_executor_that_is_killed(start):
+    server = start(Server, "--executors", 1)
+    os.kill(server.executor_pids[0], signal.SIGKILL)
+    server.wait_for("Joined as executor 2")
+    assert server.session(TINY_TASKS).range(80).count() == 80
