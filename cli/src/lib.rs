@@ -8,6 +8,7 @@ mod executor;
 mod executors;
 mod interrupt;
 mod lifetime;
+mod loadtest;
 mod local_executors;
 mod monitoring;
 mod options;
@@ -93,6 +94,12 @@ Examples:
   fulmen datagen tpch --scale 0.1 --out data/tpch
   fulmen datagen tpcds --scale 10 --out data/tpcds")]
     Datagen(datagen::Datagen),
+    /// Measure time, memory and spill under a load, for each of several settings
+    #[command(subcommand)]
+    #[command(after_help = "\
+Examples:
+  fulmen loadtest shuffle --partitions 200,20000 --writer auto,hash")]
+    Loadtest(loadtest::Loadtest),
     /// Make the certificates and the token with which servers may listen beyond loopback
     #[command(after_help = "\
 Examples:
@@ -129,6 +136,7 @@ impl Command {
             }
             Self::Agent(agent) => block_on(agent.run()),
             Self::Datagen(datagen) => block_on(datagen.run()),
+            Self::Loadtest(loadtest) => block_on(loadtest.run()),
             Self::Certs(certs) => certs.run(),
             Self::Executors(executors) => block_on(executors.run()),
         }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use arrow::array::RecordBatch;
 use fulmen_common::settings::TIME_ZONE;
 use fulmen_common::{Field, Settings};
+use fulmen_console::client::{Usage, usage};
 use fulmen_driver::connect::status::ERROR_ID;
 use fulmen_driver::connect::{MAX_MESSAGE_BYTES, batches, types};
 use futures::{StreamExt, TryStreamExt};
@@ -87,6 +88,24 @@ impl Remote {
         Ok(Rows { fields, batches: batches.try_flatten().boxed(), settings })
     }
 
+    /// All the rows of a query, which runs under the given id.
+    pub async fn collect(&self, query: &str, operation_id: &str) -> Result<Vec<RecordBatch>> {
+        let mut responses = self.execute_as(OpType::Root(relation_of(query)), Some(operation_id.to_owned())).await?;
+        let mut rows = Vec::new();
+        while let Some(response) = self.next(&mut responses).await? {
+            if let Some(ResponseType::ArrowBatch(batch)) = response.response_type {
+                rows.extend(batches::decode(batch.data, None)?.1);
+            }
+        }
+        Ok(rows)
+    }
+
+    /// Only a Fulmen server tells.
+    pub async fn usage(&self, operation_id: &str) -> Result<Usage> {
+        let token = self.address.token.as_ref().map(|token| token.expose());
+        Ok(usage(self.address.connect().await?, token, operation_id).await?)
+    }
+
     /// Frees the session now, unless the URL named it. If this fails, the server frees it when it has been idle.
     pub async fn close(mut self) {
         if self.address.session_id.is_some() {
@@ -98,8 +117,7 @@ impl Remote {
 
     /// Carries out a command or checks a query, and returns the relation that gives its rows.
     async fn prepare(&self, statement: &str) -> Result<proto::Relation> {
-        let sql = proto::Sql { query: statement.to_owned(), ..Default::default() };
-        let mut relation = proto::Relation { common: None, rel_type: Some(RelType::Sql(sql)) };
+        let mut relation = relation_of(statement);
         let command =
             CommandType::SqlCommand(proto::SqlCommand { input: Some(relation.clone()), ..Default::default() });
         let mut responses = self.execute(OpType::Command(proto::Command { command_type: Some(command) })).await?;
@@ -111,9 +129,14 @@ impl Remote {
         Ok(relation)
     }
 
-    /// The execution is not reattachable, so dropping the responses stops it.
     async fn execute(&self, plan: OpType) -> Result<Streaming<proto::ExecutePlanResponse>> {
-        let request = request!(self, ExecutePlanRequest { plan: Some(proto::Plan { op_type: Some(plan) }) });
+        self.execute_as(plan, None).await
+    }
+
+    /// The execution is not reattachable, so dropping the responses stops it.
+    async fn execute_as(&self, plan: OpType, id: Option<String>) -> Result<Streaming<proto::ExecutePlanResponse>> {
+        let request =
+            request!(self, ExecutePlanRequest { plan: Some(proto::Plan { op_type: Some(plan) }), operation_id: id });
         Ok(self.check(self.client.clone().execute_plan(request).await).await?.into_inner())
     }
 
@@ -149,6 +172,11 @@ impl Remote {
         }
         Err(anyhow!(status.message().to_owned()))
     }
+}
+
+fn relation_of(statement: &str) -> proto::Relation {
+    let sql = proto::Sql { query: statement.to_owned(), ..Default::default() };
+    proto::Relation { common: None, rel_type: Some(RelType::Sql(sql)) }
 }
 
 fn decode(response: proto::ExecutePlanResponse, fields: &[Field]) -> Result<Vec<RecordBatch>> {

@@ -6,13 +6,15 @@
 
 use std::fmt;
 
-use fulmen_common::DataType;
+use fulmen_common::{Condition, DataType, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{EvalMode, Expr, ExprKind, Function, SortKey, Value};
 
 /// The most partitions that a query may ask for.
 pub const MAX_PARTITIONS: u32 = 1 << 24;
+
+const INVALID_COUNT: Condition = Condition::new("INVALID_PARTITION_COUNT", "22003", ErrorKind::IllegalArgument);
 
 /// Stands for the number of the row's partition until the planner knows it.
 pub const PARTITION_ID: &str = "spark_partition_id";
@@ -70,6 +72,12 @@ impl Direction {
     pub fn of(self, expr: Expr) -> SortKey {
         SortKey { expr, descending: self.descending, nulls_first: self.nulls_first }
     }
+}
+
+/// `name` says in an error where the count was given.
+pub fn checked_count(count: i64, name: &str) -> Result<u32> {
+    let valid = u32::try_from(count).ok().filter(|count| (1..=MAX_PARTITIONS).contains(count));
+    valid.ok_or_else(|| INVALID_COUNT.error(format!("{name} must be from 1 to {MAX_PARTITIONS}, not {count}.")))
 }
 
 /// The number of the row's partition. An `Apply` that has this as its last argument gets whole partitions in each

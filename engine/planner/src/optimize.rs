@@ -21,6 +21,7 @@ fn optimize_from(plan: Plan, context: &Arc<QueryContext>, next_id: &mut u32) -> 
     let optimizer = Context { settings: &context.settings, library: context.library, sampler: &NativeSampler(context) };
     let mut plan = fulmen_optimizer::optimize(partitions::resolve(plan, &context.settings)?, &optimizer)?;
     partitions::honour_hints(&mut plan);
+    partitions::sort_before_dealing(&mut plan, &context.settings);
     partitions::shuffle_as_spark(&mut plan, &context.settings)?;
     plan.number(next_id);
     plan.rewrite(&mut |plan| {

@@ -18,7 +18,7 @@ use fulmen_common::{DataType, Error, Field, Result};
 use fulmen_exec::QueryContext;
 use fulmen_net::Peers;
 use fulmen_plan::arrow_types::{to_arrow, to_schema};
-use fulmen_plan::{Column, Expr, Function, FunctionLibrary, OrFulmen, ScalarKernel, hash};
+use fulmen_plan::{Column, Expr, Function, FunctionLibrary, OrFulmen, ScalarKernel, SortKey, hash};
 use tokio::runtime::Handle;
 use tonic::Code;
 
@@ -72,7 +72,7 @@ impl Fixture {
         Partitioning::Hash { keys: vec![self.columns[0].expr()], partitions }
     }
 
-    fn write(&self, task: u32, partitioning: &Partitioning, batches: Vec<RecordBatch>) -> Location {
+    fn output(&self, partitioning: &Partitioning, batches: Vec<RecordBatch>) -> MapOutput {
         let context = QueryContext {
             memory: self.memory.clone(),
             threads: 1,
@@ -80,7 +80,11 @@ impl Fixture {
         };
         let mut writer = Writer::new(&self.columns, partitioning, self.store.folder(), &context).unwrap();
         batches.into_iter().for_each(|batch| writer.write(batch).unwrap());
-        let (written, output) = (writer.finish().unwrap(), OutputId { stage: 0, task });
+        writer.finish().unwrap()
+    }
+
+    fn write(&self, task: u32, partitioning: &Partitioning, batches: Vec<RecordBatch>) -> Location {
+        let (written, output) = (self.output(partitioning, batches), OutputId { stage: 0, task });
         let rows = written.rows;
         self.store.insert(JOB, output, written);
         Location { executor: "7".into(), address: self.address.as_str().into(), output, rows }
@@ -146,6 +150,27 @@ async fn each_row_reaches_its_partition_in_order_however_little_memory_there_is(
             assert_eq!(read, written.iter().copied().filter(belongs).collect::<Vec<_>>());
         }
     }
+}
+
+#[tokio::test]
+async fn sampled_bounds_cut_rows_into_even_ranges_in_the_order_of_their_keys() {
+    let fixture = Fixture::new(1 << 30).await;
+    let by = vec![SortKey { expr: fixture.columns[0].expr(), descending: true, nulls_first: false }];
+    let sample = |keys: Range<i64>| {
+        let written = fixture.output(&Partitioning::Sampled { keys: by.clone() }, vec![fixture.batch(keys)]);
+        (written.sample, written.rows)
+    };
+    let bounds = range_bounds([sample(0..36_000), sample(36_000..40_000)], 4);
+    let location = fixture.write(0, &Partitioning::Range { keys: by, bounds }, vec![fixture.batch(0..40_000)]);
+    let mut end = 40_000;
+    for partition in 0..4 {
+        let source = fixture.source(std::slice::from_ref(&location), partition..partition + 1);
+        let read = keys(&fixture.read(source, true, &Blame::default()).await.unwrap());
+        assert!(read.len().abs_diff(10_000) < 200, "{}", read.len());
+        assert_eq!(read, (end - read.len() as i64..end).collect::<Vec<_>>());
+        end = read[0];
+    }
+    assert_eq!(end, 0);
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use fulmen_ast::{self as ast, ExprKind, Literal, Transformation};
 use fulmen_common::ErrorKind::{Analysis, IllegalArgument};
 use fulmen_common::settings::SHUFFLE_PARTITIONS;
 use fulmen_common::{Condition, DataType, Error, Result};
-use fulmen_plan::partitions::{Arrangement, Direction, MAX_PARTITIONS, int, stateful_call};
+use fulmen_plan::partitions::{Arrangement, Direction, checked_count, int, stateful_call};
 use fulmen_plan::{Column, CompareOp, Expr, NamedExpr, Operation, Value};
 
 use super::ordering::{at_ordinal, ordinal};
@@ -14,20 +14,18 @@ use crate::expressions::{Binder, Clause, sort_key};
 use crate::plans::extend;
 use crate::scope::Bound;
 
-const INVALID_COUNT: Condition = Condition::new("INVALID_PARTITION_COUNT", "22003", IllegalArgument);
 const INVALID_FRACTION: Condition = Condition::new("INVALID_SAMPLE_FRACTION", "22003", IllegalArgument);
 const INVALID_HINT: Condition = Condition::new("INVALID_HINT_PARAMETER", "22023", Analysis);
 const INVALID_ID: Condition = Condition::new("DATATYPE_MISMATCH.UNEXPECTED_INPUT_TYPE", "42K09", Analysis);
 
+const COUNT: &str = "The number of partitions";
 /// What rounding may add to the sum of a split's weights.
 const FRACTION_TOLERANCE: f64 = 1e-6;
 /// From this mean on, Spark draws a row's copies in another way.
 const MAX_COPIES: f64 = 40.0;
 
 pub(super) fn partition_count(count: i32) -> Result<u32> {
-    u32::try_from(count).ok().filter(|count| (1..=MAX_PARTITIONS).contains(count)).ok_or_else(|| {
-        INVALID_COUNT.error(format!("The number of partitions must be from 1 to {MAX_PARTITIONS}, not {count}."))
-    })
+    checked_count(count.into(), COUNT)
 }
 
 pub(super) fn arranged(input: Bound, arrangement: Arrangement, keys: Vec<Expr>) -> Bound {
@@ -99,7 +97,7 @@ impl Analyzer<'_> {
         id: &ast::Expr,
         environment: Environment<'_>,
     ) -> Result<Bound> {
-        let partitions = partition_count(partitions.unwrap_or(self.settings.number(&SHUFFLE_PARTITIONS) as i32))?;
+        let partitions = checked_count(partitions.map_or(self.settings.number(&SHUFFLE_PARTITIONS), i64::from), COUNT)?;
         let id = self.key(&mut input, id, environment)?;
         if !matches!(id.data_type, DataType::Int | DataType::Null) {
             return Err(INVALID_ID.error(format!("A partition's id is an INT, not a {}.", id.data_type.sql())));

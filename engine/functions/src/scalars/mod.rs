@@ -32,6 +32,7 @@ mod pattern;
 pub mod records;
 mod regexes;
 mod rounding;
+mod row_order;
 mod sentences;
 mod similarity;
 mod span;

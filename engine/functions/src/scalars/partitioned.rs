@@ -17,6 +17,7 @@ use fulmen_plan::{Expr, OrFulmen, ScalarKernel, Value, hash};
 use parking_lot::Mutex;
 
 use super::generators::{Bits, MersenneTwister, Well, XorShift, java_long};
+use super::row_order::row_order;
 use crate::call::Call;
 use crate::coercion::{ARRAY, INT, LONG};
 use crate::errors::mismatch;
@@ -51,6 +52,7 @@ pub fn register(registry: &mut Registry) {
             |value: i64| ((((i128::from(value) - start) / step + 1) * parts - 1) / i128::from(count.max(1))) as i32;
         if call.types[0] == T::Int { call.map(|value: i32| slice(value.into())) } else { call.map(slice) }
     });
+    registry.kernel("row_order", |call| primitive_array(row_order(&call.columns()?, call.rows)?, None, call.result));
     registry.kernel("partition_of_hash", |call| {
         let partitions = primitive_values::<i32>(call.arg(0)?)?[0] as usize;
         let hashes = hash::hash_columns(&call.columns()?[1..], call.rows)?;

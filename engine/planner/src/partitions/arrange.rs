@@ -2,7 +2,7 @@
 
 use fulmen_common::settings::{SHUFFLE_PARTITIONS, SHUFFLE_WRITER};
 use fulmen_common::{DataType, Error, Result, Settings};
-use fulmen_plan::partitions::{Arrangement, MAX_PARTITIONS, Step, call, int, stateful_call};
+use fulmen_plan::partitions::{Arrangement, Step, call, checked_count, int, stateful_call};
 use fulmen_plan::{Apply, Expr, Node, Operation, Plan, SortKey};
 
 use super::functions::{evaluate_stateful, observes};
@@ -97,7 +97,7 @@ impl Resolver<'_> {
         need: Need,
         number: impl FnOnce(&mut Plan, Vec<Expr>, u32) -> Expr,
     ) -> Result<Numbers> {
-        let partitions = given.unwrap_or(shuffle_partitions(self.settings));
+        let partitions = given.map_or_else(|| shuffle_partitions(self.settings), Ok)?;
         let (bytes, merges) = (input_bytes(plan), given.is_none() && self.settings.merges_small_partitions());
         let is_tiny = merges && bytes < SMALLEST_MERGED_BYTES;
         let sources = self.prepare_keys(plan, &mut keys, Need { numbers: is_tiny, ..need })?;
@@ -117,8 +117,8 @@ impl Resolver<'_> {
     }
 }
 
-pub(super) fn shuffle_partitions(settings: &Settings) -> u32 {
-    settings.number(&SHUFFLE_PARTITIONS).clamp(1, MAX_PARTITIONS.into()) as u32
+pub(super) fn shuffle_partitions(settings: &Settings) -> Result<u32> {
+    checked_count(settings.number(&SHUFFLE_PARTITIONS), SHUFFLE_PARTITIONS.key)
 }
 
 pub(super) fn partition_of_hash(mut keys: Vec<Expr>, partitions: u32) -> Expr {
@@ -156,7 +156,7 @@ fn merge(plan: &mut Plan, numbers: Numbers, partitions: u32) -> Numbers {
     Numbers::computed(plan, number, partitions)
 }
 
-fn input_bytes(plan: &Plan) -> u64 {
+pub(super) fn input_bytes(plan: &Plan) -> u64 {
     let mut bytes = 0_u64;
     plan.visit(&mut |plan| {
         bytes = bytes.saturating_add(match &plan.node {

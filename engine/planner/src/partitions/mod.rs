@@ -3,6 +3,7 @@
 //! The result of a join, an aggregate, a window, a sort or a limit is one partition, as small ones are in Spark.
 
 mod arrange;
+mod dealing;
 mod files;
 mod functions;
 mod hints;
@@ -18,6 +19,7 @@ use fulmen_plan::{
     Operation, Plan, ScanColumn, SortKey,
 };
 
+pub(crate) use self::dealing::sort_before_dealing;
 use self::functions::{evaluate_stateful, observes, resolve_partition_ids};
 pub(crate) use self::hints::{can_broadcast, honour_hints, is_hinted, take_hint};
 pub(crate) use self::shuffles::shuffle_as_spark;
