@@ -18,6 +18,9 @@ pub const PREFIX: &str = "/fulmen.console";
 /// The gRPC metadata, or the parameter of an `sc://` URL, that names the job to which a query belongs.
 pub const JOB_HEADER: &str = "x-fulmen-job";
 
+/// Raised whenever the pages could no longer read an archive that is already stored.
+pub const ARCHIVE_FORMAT: u32 = 1;
+
 const UNAVAILABLE: Condition = Condition::new("DRIVER_HISTORY_UNAVAILABLE", "08006", Execution);
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY_BYTES: usize = 64 << 20;

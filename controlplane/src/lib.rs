@@ -4,6 +4,7 @@
 
 pub mod access;
 pub mod agent;
+pub mod console;
 pub mod nodes;
 mod plane;
 mod reconcile;

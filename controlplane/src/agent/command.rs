@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use fulmen_common::settings::{DETACHED_TIMEOUT, DRIVER_MEMORY, EXECUTOR_MEMORY, LOG_LEVEL, THREADS, WAREHOUSE};
+use fulmen_console::client::JOB_HEADER;
 use fulmen_dataproc::nodes::Role;
 use fulmen_dataproc::records::program::Kind;
 use fulmen_dataproc::records::{Program, Workload};
@@ -160,8 +161,8 @@ impl Task {
         if !self.setup.token.is_empty() {
             address = address.replace("127.0.0.1:", "localhost:");
         }
-        let parameters = self.setup.traceparent.as_ref().map(|parent| format!("/;{}={parent}", trace::HEADER));
-        Ok(format!("sc://{address}{}", parameters.unwrap_or_default()))
+        let parent = self.setup.traceparent.as_ref().map(|parent| format!(";{}={parent}", trace::HEADER));
+        Ok(format!("sc://{address}/;{JOB_HEADER}={}{}", self.process.name, parent.unwrap_or_default()))
     }
 
     async fn job(

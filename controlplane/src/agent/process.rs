@@ -9,12 +9,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use fulmen_common::folder::PrivateFolder;
 use fulmen_dataproc::nodes::{Process, Role, Setup, Wish};
+use fulmen_telemetry::trace;
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::sync::watch;
+use tracing::Span;
 
 use super::command::Launch;
 use super::{Agent, supervisor};
@@ -29,7 +31,8 @@ pub(super) struct Task {
 }
 
 impl Task {
-    pub async fn run(self, wishes: watch::Receiver<Wish>) {
+    pub async fn run(mut self, wishes: watch::Receiver<Wish>) {
+        let span = self.join_trace();
         let outcome = async {
             let folder =
                 PrivateFolder::new_in(&self.agent.config.work_dir, "node").context("its folder cannot be made")?;
@@ -37,7 +40,22 @@ impl Task {
             tokio::task::spawn_blocking(|| drop(folder)).await?;
             outcome
         };
-        self.agent.report_exit(&self.process.id, outcome.await);
+        let outcome = outcome.await;
+        if let Err(error) = &outcome {
+            // Later lines are the process's own output.
+            trace::fail(&span, error.to_string().lines().next().unwrap_or_default());
+        }
+        self.agent.report_exit(&self.process.id, outcome);
+    }
+
+    /// A span for the life of the process, and the parent of all that it does. A cluster's nodes are in no trace.
+    fn join_trace(&mut self) -> Span {
+        let Some(parent) = self.setup.traceparent.take() else { return Span::none() };
+        let role = self.process.role().as_str_name().to_ascii_lowercase();
+        let span = tracing::info_span!(parent: None, "process", otel.name = role, node = self.process.name, project = self.setup.project);
+        let span = trace::child_of(span, Some(&parent));
+        self.setup.traceparent = trace::parent_of(&span).or(Some(parent));
+        span
     }
 
     async fn run_in(&self, folder: &Path, mut wishes: watch::Receiver<Wish>) -> Result<()> {

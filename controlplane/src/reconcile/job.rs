@@ -111,7 +111,7 @@ async fn start(job: &mut JobRecord, group: &mut Group<'_>, nodes: &GroupRecord) 
 
 /// Its group goes in the next step. If it went first, a leader that died now would leave a job that never ran.
 async fn end(job: &mut JobRecord, group: &Group<'_>, state: State, details: &str) -> Result<()> {
-    if let Some(workload) = job.workload.as_ref().filter(|workload| workload.profile.is_some()) {
+    if let Some(workload) = &job.workload {
         let cluster = job.job.as_ref().and_then(|job| job.placement.as_ref()).map_or("", |placed| &placed.cluster_name);
         group.keep_queries(&group.id.sibling(cluster).key::<ClusterRecord>(), workload).await;
     }

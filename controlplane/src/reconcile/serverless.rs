@@ -9,6 +9,7 @@ use prost::Name;
 
 use super::group::Group;
 use crate::Result;
+use crate::console::keep_history;
 use crate::nodes::{archive_diagnostics, driver_of, profile_uri, warehouse_uri, within};
 
 const HISTORY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,8 +31,9 @@ impl Group<'_> {
     pub async fn keep_queries(&self, key: &str, workload: &Workload) {
         let keep = async {
             let Some(driver) = driver_of(&self.leader.state, key).await? else { return Ok(()) };
-            let _ = (driver, profile_uri(workload));
-            Ok::<_, tonic::Status>(())
+            // A job shares its master with others.
+            let job = (key != self.key).then_some(&*self.id.name);
+            keep_history(&self.leader.plane, &driver, job, workload).await
         };
         if !matches!(tokio::time::timeout(HISTORY_TIMEOUT, keep).await, Ok(Ok(()))) {
             tracing::warn!("The queries of {} were not kept", self.key);

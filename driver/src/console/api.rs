@@ -10,6 +10,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use fulmen_common::settings::{self, CONSOLE_CANCELS};
 use fulmen_common::{Mode, Settings};
+use fulmen_console::client::ARCHIVE_FORMAT;
 use fulmen_console::{redact, refusal};
 use fulmen_exec::memory::{pool, process_pool};
 use fulmen_planner::record::{Totals, now, shortened};
@@ -75,7 +76,12 @@ async fn archive(State(settings): State<Settings>, extract::Query(scope): extrac
     drawn(move || {
         let mut kept = history::all();
         kept.retain(|query| scope.job.is_none() || query.request.job == scope.job);
-        let pages = [("queries", list(&kept)), ("driver", driver), ("settings", shown_settings(&settings))];
+        let pages = [
+            ("format", ARCHIVE_FORMAT.into()),
+            ("queries", list(&kept)),
+            ("driver", driver),
+            ("settings", shown_settings(&settings)),
+        ];
         let each = kept.iter().map(|query| (format!("queries/{}", query.id), details(query)));
         Value::Object(pages.into_iter().map(|(path, page)| (path.to_owned(), page)).chain(each).collect())
     })
