@@ -32,6 +32,19 @@ need_older_clients() {
     done
 }
 
+# Apache Spark's jars and a JDK, for the tests of jar jobs.
+need_spark() {
+    export FULMEN_TEST_SPARK_HOME=${FULMEN_TEST_SPARK_HOME:-$venv/spark/pyspark}
+    if [ ! -d "$FULMEN_TEST_SPARK_HOME/jars" ]; then
+        echo "Installing Apache Spark into $venv/spark" >&2
+        pip_install --no-deps --no-compile --target "$venv/spark" 'pyspark~=4.3.0'
+    fi
+    if ! command -v javac >/dev/null; then
+        echo "The tests need a JDK, 17 or later, on PATH; Debian's package is default-jdk-headless" >&2
+        return 1
+    fi
+}
+
 need_protoc() {
     if [ -n "${PROTOC:-}" ] || command -v protoc >/dev/null; then
         return

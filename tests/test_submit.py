@@ -48,5 +48,5 @@ def test_a_failing_script_shows_its_own_traceback(tmp_path):
 def test_sql_files_run_and_other_files_are_refused(tmp_path):
     (tmp_path / "job.sql").write_text("SELECT 6 * 7 AS answer;")
     assert "42" in run_fulmen("submit", tmp_path / "job.sql").stdout
-    for name, cause in [("job.jar", "jars need Apache Spark"), ("missing.py", "cannot read")]:
+    for name, cause in [("job.txt", "is no .py, .sql, .jar or .R file"), ("missing.py", "cannot read")]:
         assert cause in run_fulmen("submit", tmp_path / name, check=False).stderr
