@@ -54,9 +54,8 @@ class Executor(Process):
     def is_empty(self):
         # Spill files have no names.
         opened = [Path(os.path.realpath(link)) for link in Path(f"/proc/{self.pid}/fd").iterdir()]
-        has_files = shuffle_files(self.folder) or any(
-            self.folder in path.parents and not path.is_dir() for path in opened
-        )
+        spills = [path for path in opened if self.folder in path.parents and not path.is_dir()]
+        has_files = spills or shuffle_files(self.folder)
         return not (has_files or self.metric("executor_tasks_running") or self.metric("memory_reserved_bytes"))
 
 

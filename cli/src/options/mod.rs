@@ -1,41 +1,19 @@
 //! Options that several commands share.
 
+mod conf;
+mod properties;
+
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use fulmen_ast::{Read, RelationKind};
-use fulmen_common::Settings;
 use fulmen_common::settings::DRIVER_MEMORY;
 use fulmen_planner::stages::StageRunner;
 use fulmen_session::{Session, off_thread};
 
-#[derive(Args)]
-pub struct Conf {
-    /// A setting, such as spark.sql.ansi.enabled=false; may be repeated
-    #[arg(long = "conf", value_name = "KEY=VALUE", value_parser = parse_pair)]
-    #[arg(default_values = INHERITED.iter().map(String::as_str), hide_default_value = true)]
-    pub pairs: Vec<(String, String)>,
-}
-
-/// A node agent passes settings as a JSON list in this variable, because other users can see arguments.
-static INHERITED: LazyLock<Vec<String>> = LazyLock::new(|| {
-    std::env::var("FULMEN_CONF").ok().and_then(|list| serde_json::from_str(&list).ok()).unwrap_or_default()
-});
-
-fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("expected KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
-}
-
-impl Conf {
-    pub fn settings(&self) -> Result<Settings> {
-        let mut settings = Settings::default();
-        self.pairs.iter().try_for_each(|(key, value)| settings.set(key, value))?;
-        Ok(settings)
-    }
-}
+pub use conf::Conf;
 
 #[derive(Args)]
 pub struct SessionOptions {
