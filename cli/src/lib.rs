@@ -3,6 +3,7 @@
 mod access;
 mod agent;
 mod completions;
+mod controlplane;
 mod datagen;
 mod executor;
 mod executors;
@@ -117,6 +118,7 @@ Examples:
 /// The server binaries start this program under their own names.
 pub fn main() -> ExitCode {
     exit_code(match std::env::args_os().next().unwrap_or_default().to_str() {
+        Some("fulmen-controlplane") => block_on(controlplane::ControlPlane::parse().run()),
         Some("fulmen-driver") => block_on(serve::Driver::parse().run()),
         Some("fulmen-executor") => block_on(executor::Executor::parse().run()),
         Some(fulmen_controlplane::agent::SUPERVISOR) => return fulmen_controlplane::agent::supervise(),
@@ -131,9 +133,12 @@ impl Command {
             Self::Serve(serve) => block_on(serve.run()),
             Self::Submit(submit) => block_on(submit.run()),
             Self::Qualify(qualify) => block_on(qualify.run()),
-            Self::Completions(completions) => {
-                completions.run(vec![Fulmen::command(), serve::Driver::command(), executor::Executor::command()])
-            }
+            Self::Completions(completions) => completions.run(vec![
+                Fulmen::command(),
+                controlplane::ControlPlane::command(),
+                serve::Driver::command(),
+                executor::Executor::command(),
+            ]),
             Self::Agent(agent) => block_on(agent.run()),
             Self::Datagen(datagen) => block_on(datagen.run()),
             Self::Loadtest(loadtest) => block_on(loadtest.run()),

@@ -87,7 +87,7 @@ impl Caller {
 pub struct Options {
     /// A file with one token, which has every role in every project
     #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
     /// A file of lines `NAME ROLE PROJECT TOKEN`. ROLE is viewer, editor or worker; PROJECT may be *; TOKEN may be
     /// key=FILE, the public key of the service account NAME
     #[arg(long, value_name = "FILE")]
@@ -115,7 +115,7 @@ fn digest(text: &str) -> [u8; 32] {
     Sha256::digest(text).into()
 }
 
-fn read(file: &Path) -> anyhow::Result<String> {
+pub(crate) fn read(file: &Path) -> anyhow::Result<String> {
     std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
 }
 

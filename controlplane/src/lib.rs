@@ -4,10 +4,14 @@
 
 pub mod access;
 pub mod agent;
+mod api;
 pub mod console;
 pub mod nodes;
 mod plane;
 mod reconcile;
+mod routes;
+mod rules;
+pub mod server;
 pub mod state;
 pub mod storage;
 pub mod store;

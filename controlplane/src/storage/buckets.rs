@@ -9,7 +9,7 @@ use tonic::Status;
 use super::{Location, Objects};
 use crate::Result;
 use crate::access::{ANY_PROJECT, Caller, Role};
-use crate::state::{Id, now};
+use crate::state::{Id, decode, now};
 use crate::store::Transaction;
 
 const STAGING_PREFIX: &str = "dataproc-staging-";
@@ -26,6 +26,19 @@ impl Objects {
     pub async fn bucket(&self, bucket: &str) -> Result<Option<BucketRecord>> {
         Location::check_bucket(bucket)?;
         Ok(self.state.read(&key(bucket)).await?.0)
+    }
+
+    /// Those that belong to `project`, or to every project, and start with `prefix`.
+    pub async fn buckets(&self, caller: &Caller, project: &str, prefix: &str) -> Result<Vec<(String, BucketRecord)>> {
+        caller.require(Role::Viewer, project)?;
+        let mut buckets = Vec::new();
+        for entry in self.state.store.scan(&key(prefix), "", usize::MAX).await? {
+            let record: BucketRecord = decode(&entry)?;
+            if [project, ANY_PROJECT].contains(&&*record.project) && caller.has(Role::Viewer, &record.project) {
+                buckets.push((entry.key[key("").len()..].to_owned(), record));
+            }
+        }
+        Ok(buckets)
     }
 
     /// The bucket, if there is one and the caller may read it.

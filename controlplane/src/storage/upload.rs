@@ -26,6 +26,14 @@ pub struct Upload {
 }
 
 impl Objects {
+    pub fn check_size(&self, bytes: u64) -> Result<()> {
+        if bytes > self.max_bytes {
+            let limit = self.max_bytes >> 20;
+            return Err(Status::out_of_range(format!("An object may have at most {limit} MiB (--max-object-mb).")));
+        }
+        Ok(())
+    }
+
     pub async fn begin_upload(&self) -> Result<Upload> {
         self.resume_upload(Uuid::new_v4(), 0, true).await
     }
@@ -60,10 +68,7 @@ impl Objects {
 impl Upload {
     pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.size += bytes.len() as u64;
-        if self.size > self.objects.max_bytes {
-            let limit = self.objects.max_bytes >> 20;
-            return Err(Status::out_of_range(format!("An object may have at most {limit} MiB (--max-object-mb).")));
-        }
+        self.objects.check_size(self.size)?;
         self.file.write_all(bytes).await.map_err(disk_error)
     }
 

@@ -8,7 +8,7 @@ use fulmen_common::{Condition, Error, ErrorKind, Result, Settings};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::multipart::MultipartStore;
-use object_store::{ClientConfigKey, ObjectStore, RetryConfig, StaticCredentialProvider};
+use object_store::{Certificate, ClientConfigKey, ClientOptions, ObjectStore, RetryConfig, StaticCredentialProvider};
 use parking_lot::Mutex;
 
 use super::bucket::Bucket;
@@ -149,6 +149,7 @@ impl Config<'_> {
         {
             return Err(Error::unsupported(format_args!("the property fs.gs.{key}")));
         }
+        let token = self.gs("auth.access.token");
         let mut builder = match self.gs("auth.type").unwrap_or(implied).to_uppercase().as_str() {
             "SERVICE_ACCOUNT_JSON_KEYFILE" => GoogleCloudStorageBuilder::new().with_service_account_path(
                 keyfile.ok_or_else(|| self.invalid("fs.gs.auth.service.account.json.keyfile is not set"))?,
@@ -157,9 +158,20 @@ impl Config<'_> {
                 let nothing = StaticCredentialProvider::new(GcpCredential { bearer: String::new() });
                 GoogleCloudStorageBuilder::new().with_credentials(Arc::new(nothing)).with_skip_signature(true)
             }
+            "ACCESS_TOKEN" => {
+                let bearer = token.ok_or_else(|| self.invalid("fs.gs.auth.access.token is not set"))?.to_owned();
+                let credential = StaticCredentialProvider::new(GcpCredential { bearer });
+                GoogleCloudStorageBuilder::new().with_credentials(Arc::new(credential))
+            }
             "APPLICATION_DEFAULT" | "COMPUTE_ENGINE" => GoogleCloudStorageBuilder::from_env(),
             other => return Err(Error::unsupported(format_args!("fs.gs.auth.type={other}"))),
         };
+        if let Some(pem) = self.gs("storage.root.certificate") {
+            let authorities = Certificate::from_pem_bundle(pem.as_bytes()).map_err(|fault| self.invalid(fault))?;
+            builder = builder.with_client_options(
+                authorities.into_iter().fold(ClientOptions::new(), ClientOptions::with_root_certificate),
+            );
+        }
         if let Some(endpoint) = self.gs("storage.root.url") {
             self.check_endpoint(endpoint)?;
             builder = builder.with_base_url(endpoint.trim_end_matches('/')).with_config(
@@ -173,7 +185,7 @@ impl Config<'_> {
             .with_config(GoogleConfigKey::Client(ClientConfigKey::Timeout), REQUEST_TIMEOUT);
         // The parser's complaint may quote the key.
         let store = builder.build().map_err(|_| self.invalid("its key file is missing or not valid"))?;
-        Ok(self.finish(store, Vec::new()))
+        Ok(self.finish(store, Vec::from_iter(token.map(str::to_owned))))
     }
 
     fn check_endpoint(&self, endpoint: &str) -> Result<()> {
