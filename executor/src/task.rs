@@ -6,7 +6,8 @@ use fulmen_common::settings::EXECUTOR_MEMORY;
 use fulmen_common::{Result, Settings};
 use fulmen_exec::QueryContext;
 use fulmen_plan::OrFulmen;
-use fulmen_planner::stages::Task;
+use fulmen_plan::compact::shown_bytes;
+use fulmen_planner::stages::{Sharing, Task, TaskSizes};
 use fulmen_proto::cluster::{NodeProfile, Written};
 use fulmen_shuffle::{Blame, Fetcher, MapOutput, Store, Writer, reader};
 use futures::TryStreamExt;
@@ -29,28 +30,37 @@ impl Resources {
         &self,
         job: &Arc<str>,
         task: Vec<u8>,
+        sharing: &Sharing,
         cancel: CancellationToken,
         blame: &Blame,
     ) -> Result<(MapOutput, Written)> {
-        let Task { plan, inputs, partitioning, settings, profiled } = Task::decode(&task)?;
+        let mut task = Task::decode(&task)?;
         let context = Arc::new(QueryContext {
             threads: 1,
-            profile: profiled.then(Arc::default),
+            profile: task.profiled.then(Arc::default),
             cancel,
             python_slots: Arc::new(tokio::sync::Semaphore::new(1)),
-            ..QueryContext::new(settings, fulmen_functions::library())
+            ..QueryContext::new(task.settings.clone(), fulmen_functions::library())
         });
-        let inputs = inputs.into_iter().map(|source| reader(job.clone(), source, self.fetcher.clone(), blame.clone()));
-        let lowered = fulmen_planner::lower(&plan, &inputs.collect::<Result<Vec<_>>>()?, &context)?;
-        let mut writer = Writer::new(&plan.output(), &partitioning, self.store.folder(), &context)?;
-        let mut batches = fulmen_planner::execute(lowered, &context)?;
+        let open = |source| reader(job.clone(), source, self.fetcher.clone(), blame.clone());
+        let inputs = task.inputs.drain(..).map(open).collect::<Result<Vec<_>>>()?;
+        let (shared, _held) = sharing.prepare(&task, &inputs, &context).await?;
+        let context = Arc::new(QueryContext { shared: Arc::new(shared), ..Arc::unwrap_or_clone(context) });
+        let (lowered, columns) = (fulmen_planner::lower(&task.plan, &inputs, &context)?, task.plan.output());
+        let mut writer = Writer::new(&columns, &task.partitioning, self.store.folder(), &context)?;
+        let (mut batches, mut column_bytes) = (fulmen_planner::execute(lowered, &context)?, vec![0; columns.len()]);
         while let Some(batch) = batches.try_next().await.or_fulmen()? {
+            column_bytes
+                .iter_mut()
+                .zip(batch.columns())
+                .for_each(|(bytes, column)| *bytes += shown_bytes(column) as u64);
             writer.write(batch)?;
             // A stream that is always ready would otherwise never notice that it is cancelled.
             tokio::task::coop::consume_budget().await;
         }
         drop(batches);
-        let output = writer.finish()?;
+        let mut output = writer.finish()?;
+        let sizes = TaskSizes::new(&mut output, column_bytes, fulmen_exec::memory::process_pool().limit()).encode()?;
         let nodes = context.profile.iter().flat_map(|profile| profile.snapshot());
         let spills = context.profile.as_ref().map(|profile| profile.spills()).unwrap_or_default();
         let profile = nodes
@@ -62,7 +72,8 @@ impl Resources {
             })
             .collect();
         let (peak_memory_bytes, spilled_bytes) = (context.usage.peak_bytes(), context.usage.spilled_bytes());
-        let written = Written { rows: output.rows, bytes: output.bytes(), profile, peak_memory_bytes, spilled_bytes };
+        let written =
+            Written { rows: output.rows, bytes: output.bytes(), profile, sizes, peak_memory_bytes, spilled_bytes };
         Ok((output, written))
     }
 }

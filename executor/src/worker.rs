@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use fulmen_common::{Error, Result};
+use fulmen_planner::stages::Sharing;
 use fulmen_proto::cluster::task_report::Outcome;
 use fulmen_proto::cluster::{Cancelled, Failure, FetchFailure, TaskReport};
 use fulmen_shuffle::{Blame, Fetcher, OutputId, Store, WRITE_FAILED};
@@ -33,11 +34,13 @@ pub(crate) struct Worker {
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     runtime: Option<Runtime>,
     /// The name of the call to the driver, while there is one, and the way into it.
     reports: Option<(String, UnboundedSender<TaskReport>)>,
     running: HashMap<(Arc<str>, OutputId), CancellationToken>,
+    sharing: HashMap<Arc<str>, Arc<Sharing>>,
     ended_jobs: VecDeque<Arc<str>>,
 }
 
@@ -56,8 +59,7 @@ impl Worker {
             .enable_all()
             .build()
             .map_err(Error::internal)?;
-        let state =
-            State { runtime: Some(runtime), reports: None, running: HashMap::new(), ended_jobs: VecDeque::new() };
+        let state = State { runtime: Some(runtime), ..State::default() };
         Ok(Self { cores, resources, slots: Semaphore::new(cores), state: Mutex::new(state) })
     }
 
@@ -69,6 +71,7 @@ impl Worker {
     pub fn detach(&self) {
         let mut state = self.state.lock();
         state.reports = None;
+        state.sharing.clear();
         state.running.values().for_each(CancellationToken::cancel);
         drop(state);
         self.resources.store.clear();
@@ -104,6 +107,7 @@ impl Worker {
             // Without a driver nobody waits for it.
             let _ = reports.send(report);
         });
+        state.sharing.entry(key.0.clone()).or_default();
         state.running.insert(key, token);
     }
 
@@ -116,6 +120,7 @@ impl Worker {
     pub fn end_job(self: &Arc<Self>, job: Arc<str>) {
         let mut state = self.state.lock();
         state.running.iter().filter(|((of, _), _)| *of == job).for_each(|(_, task)| task.cancel());
+        state.sharing.remove(&job);
         state.ended_jobs.truncate(ENDED_JOBS - 1);
         state.ended_jobs.push_front(job.clone());
         drop(state);
@@ -138,7 +143,8 @@ impl Worker {
         let work = async {
             let _slot = self.slots.acquire().await;
             let watched = Watched::begin(traceparent.as_deref());
-            let work = self.resources.run(job, task, stop.token().clone(), &blame);
+            let sharing = self.state.lock().sharing.get(job).cloned().unwrap_or_default();
+            let work = self.resources.run(job, task, &sharing, stop.token().clone(), &blame);
             let result =
                 AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|payload| Err(Error::from_panic(&*payload)));
             watched.end(result.as_ref().map(|(_, written)| written));
@@ -183,7 +189,8 @@ mod tests {
         let plan = Node::Values { columns: vec![Column::new("a", DataType::Long, true)], rows: [row].into() }.into();
         let mut settings = Settings::default();
         settings.set("spark.dataproc.engine", "default").unwrap();
-        Task { plan, inputs: Vec::new(), partitioning: Partitioning::Single, settings, profiled: false }
+        let (inputs, filters, shared_tables) = Default::default();
+        Task { plan, inputs, filters, shared_tables, partitioning: Partitioning::Single, settings, profiled: false }
             .encode()
             .unwrap()
     }

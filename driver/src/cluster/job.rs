@@ -1,18 +1,18 @@
 //! One staged query: what has been computed, and how it ended.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ballista_core::JobId;
 use fulmen_common::{Error, Result, Settings};
-use fulmen_exec::{Progress, QueryContext};
+use fulmen_exec::{Progress, QueryContext, StageProgress};
 use fulmen_plan::{NodeId, NodeProfile, Profile};
 use fulmen_planner::record::Run;
-use fulmen_planner::stages::{StagedPlan, Task};
-use fulmen_proto::cluster;
-use fulmen_shuffle::{OutputId, Spool, Spooled};
+use fulmen_planner::stages::{Role, Stage, StagedPlan, Task, TaskSizes};
+use fulmen_proto::cluster::Written;
+use fulmen_shuffle::{Location, OutputId, Spool, Spooled};
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
@@ -33,26 +33,28 @@ pub(super) struct TaskRef {
 #[derive(Debug)]
 pub(super) struct Job {
     pub id: JobId,
-    pub plan: Arc<StagedPlan>,
+    plan: Arc<StagedPlan>,
+    pub record: Arc<Run>,
     pub spool: Spool,
     pub state: Mutex<JobState>,
-    pub record: Arc<Run>,
     settings: Settings,
     profile: Option<Arc<Profile>>,
+    progress: Arc<Progress>,
     outcome: SetOnce<Result<()>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct JobState {
     pub outputs: Outputs,
     pub round: Round,
     /// The copies of the last stage's outputs.
     pub results: HashMap<OutputId, Spooled>,
-    /// The tasks whose work is in the profile.
-    profiled: HashSet<TaskRef>,
+    /// Of each task's latest attempt.
+    reports: HashMap<TaskRef, Written>,
+    progress: Vec<Arc<StageProgress>>,
 }
 
-/// The tasks that Ballista's current graph runs. Each recovery starts a round, whose stages have new ids, so that
+/// The tasks that Ballista's current graphs run. Each recovery starts a round, whose stages have new ids, so that
 /// news of an earlier round's task is never taken for news of this one's.
 #[derive(Debug, Default)]
 pub(super) struct Round {
@@ -69,45 +71,87 @@ impl Round {
 }
 
 impl Job {
-    pub fn new(id: JobId, plan: Arc<StagedPlan>, context: &QueryContext, record: Arc<Run>) -> Self {
-        let state = JobState {
-            outputs: Outputs::new(&plan.stages),
-            round: Round::default(),
-            results: HashMap::new(),
-            profiled: HashSet::new(),
-        };
-        Self {
+    pub fn new(id: JobId, plan: Arc<StagedPlan>, context: &QueryContext, record: Arc<Run>) -> Result<Self> {
+        let first = plan.start()?;
+        let job = Self {
             id,
             plan,
+            record,
             spool: Spool::new(RESULT_MEMORY_BYTES),
-            state: Mutex::new(state),
+            state: Mutex::default(),
             settings: context.settings.clone(),
             profile: context.profile.clone(),
-            record,
+            progress: context.progress.clone(),
             outcome: SetOnce::new(),
+        };
+        job.add(first);
+        Ok(job)
+    }
+
+    fn add(&self, stages: Vec<Arc<Stage>>) {
+        let mut state = self.state.lock();
+        for stage in stages {
+            state.progress.push(self.progress.begin(stage.tasks));
+            state.outputs.add(stage);
         }
+        drop(state);
+        self.record.replan(self.plan.clone());
     }
 
     /// The task that a partition of one of Ballista's stages stands for.
     pub fn task(&self, stage_id: usize, partition: usize) -> Result<(TaskRef, Task)> {
         let state = self.state.lock();
         let task = state.round.task(stage_id, partition).ok_or_else(|| Error::internal("No such task."))?;
-        Ok((task, self.plan.task(task.stage, task.index, &state.outputs.0, &self.settings, self.profile.is_some())?))
+        let Outputs { stages, locations, .. } = &state.outputs;
+        Ok((task, Task::new(stages, (task.stage, task.index), locations, &self.settings, self.profile.is_some())?))
     }
 
-    /// Keeps `progress` up to date for as long as it is polled.
-    pub async fn report(&self, progress: &Progress) -> Infallible {
-        let stages: Vec<_> = self.plan.stages.iter().map(|stage| progress.begin(stage.tasks)).collect();
+    /// Records where a task's output is. If its stage has now run for the first time, plans what follows from that, and
+    /// says whether there are new stages.
+    pub fn complete(&self, task: TaskRef, location: Location) -> Result<bool> {
+        let mut state = self.state.lock();
+        if !state.outputs.complete(task, location) {
+            return Ok(false);
+        }
+        let tasks = state.outputs.stages[task.stage].tasks;
+        state.progress[task.stage].set_completed(tasks);
+        let sizes = (0..tasks).map(|index| {
+            let report = state.reports.get_mut(&TaskRef { index, ..task });
+            TaskSizes::decode(&report.map(|report| std::mem::take(&mut report.sizes)).unwrap_or_default())
+        });
+        let sizes = sizes.collect::<Result<_>>()?;
+        drop(state);
+        let stages = self.plan.advance(task.stage, sizes)?;
+        let is_growing = !stages.is_empty();
+        self.add(stages);
+        Ok(is_growing)
+    }
+
+    /// Keeps the query's progress up to date for as long as it is polled.
+    pub async fn report(&self) -> Infallible {
         loop {
             tokio::time::sleep(PROGRESS_PERIOD).await;
-            for (stage, outputs) in stages.iter().zip(&self.state.lock().outputs.0) {
+            let state = self.state.lock();
+            for (stage, outputs) in state.progress.iter().zip(&state.outputs.locations) {
                 stage.set_completed(outputs.iter().flatten().count());
             }
         }
     }
 
+    pub fn tasks_of(&self, stage: usize) -> usize {
+        self.state.lock().outputs.stages[stage].tasks
+    }
+
+    /// Whether the task writes a part of the result.
     pub fn is_last(&self, task: TaskRef) -> bool {
-        task.stage + 1 == self.plan.stages.len()
+        self.state.lock().outputs.stages[task.stage].role == Role::Result
+    }
+
+    /// How many outputs only that executor has, and their bytes.
+    pub fn holds_on(&self, executor: &str) -> (usize, u64) {
+        let state = self.state.lock();
+        let bytes = state.outputs.held_by(executor).map(|task| state.reports.get(&task).map_or(0, |it| it.bytes));
+        bytes.fold((0, 0), |(count, sum), bytes| (count + 1, sum + bytes))
     }
 
     /// The first outcome stays.
@@ -124,8 +168,10 @@ impl Job {
     }
 
     /// A task that is run again counts once.
-    pub fn add_profile(&self, task: TaskRef, nodes: &[cluster::NodeProfile]) {
-        let Some(profile) = self.profile.as_ref().filter(|_| self.state.lock().profiled.insert(task)) else { return };
+    pub fn note(&self, task: TaskRef, mut written: Written) {
+        let nodes = std::mem::take(&mut written.profile);
+        let is_first = self.state.lock().reports.insert(task, written).is_none();
+        let Some(profile) = self.profile.as_ref().filter(|_| is_first) else { return };
         for node in nodes {
             profile.add(NodeId(node.node), NodeProfile { rows: node.rows, nanos: node.nanos });
             if node.spilled_bytes > 0 {
@@ -137,8 +183,11 @@ impl Job {
     pub fn take_result(&self) -> Result<Vec<Spooled>> {
         let mut state = self.state.lock();
         let mut results = std::mem::take(&mut state.results);
-        let last = state.outputs.0.last().into_iter().flatten();
-        let parts = last.map(|location| results.remove(&location.as_ref()?.output));
-        parts.collect::<Option<_>>().ok_or_else(|| Error::internal("A part of the result is missing."))
+        let part = |location: &Option<Location>| results.remove(&location.as_ref()?.output);
+        state
+            .outputs
+            .result()
+            .and_then(|last| last.iter().map(part).collect())
+            .ok_or_else(|| Error::internal("A part of the result is missing."))
     }
 }

@@ -211,7 +211,7 @@ impl Ledger {
         (info.global_input_partition_ids, info.vcores_consumed) = (partitions, 1);
         stage.task_infos.push(info);
         let key = TaskKey { job_id: job.id.clone(), stage_id: stage.stage_id, task_id };
-        let attempt = Attempt::begin(&job.record, task.stage, job.plan.stages[task.stage].tasks, task.index, &executor);
+        let attempt = Attempt::begin(&job.record, task.stage, job.tasks_of(task.stage), task.index, &executor);
         member.slots.insert(key.clone(), Slot { job: job.clone(), task, attempt, payload: Some(payload) });
         jobs[place].running_tasks += 1;
         jobs[place].used.insert(executor.clone());

@@ -143,7 +143,7 @@ impl StageRunner for Cluster {
         context: &Arc<QueryContext>,
         record: &Arc<Run>,
     ) -> Result<SendableRecordBatchStream> {
-        let schema = to_schema(&plan.stages.last().ok_or_else(|| Error::internal("A plan has no stages."))?.columns);
+        let schema = to_schema(&plan.columns);
         let cancel = context.cancel.child_token();
         let running =
             self.handle.spawn(self.scheduler.clone().run(plan, context.clone(), record.clone(), cancel.clone()));

@@ -60,9 +60,9 @@ pub(super) async fn take_report(scheduler: Arc<Scheduler>, member: Arc<Identity>
                     Err(error) => return job.end(Err(error)),
                 }
             }
-            job.add_profile(task, &written.profile);
             let output =
                 ShuffleWritePartition { num_rows: written.rows, num_bytes: written.bytes, ..Default::default() };
+            job.note(task, written);
             task_status::Status::Successful(SuccessfulTask { partitions: vec![output], ..Default::default() })
         }
         Some(Outcome::Failure(failure)) if failure.retryable => {

@@ -100,13 +100,13 @@ impl Scheduler {
         record: Arc<Run>,
         cancel: CancellationToken,
     ) -> Result<Vec<Spooled>> {
-        let job = Arc::new(Job::new(JobId::new(RandomIds.next_id().await), plan, &context, record));
+        let job = Arc::new(Job::new(JobId::new(RandomIds.next_id().await), plan, &context, record)?);
         let outcome = match self.submit(&job, &context.settings).await {
             Ok(()) => tokio::select! {
                 outcome = job.outcome() => outcome,
                 () = cancel.cancelled() => Err(OPERATION_CANCELED.error("The query was cancelled.")),
                 error = self.starved() => Err(error),
-                never = job.report(&context.progress) => match never {},
+                never = job.report() => match never {},
             },
             Err(error) => Err(error),
         };

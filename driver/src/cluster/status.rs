@@ -68,11 +68,3 @@ impl Scheduler {
         self.ledger.may_use(executor)
     }
 }
-
-impl super::job::Job {
-    fn holds_on(&self, executor: &str) -> (usize, u64) {
-        let state = self.state.lock();
-        let outputs = state.outputs.0.iter().rev().skip(1).flatten().flatten();
-        (outputs.filter(|location| *location.executor == *executor).count(), 0)
-    }
-}

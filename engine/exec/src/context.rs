@@ -29,6 +29,7 @@ pub struct QueryContext {
     pub progress: Arc<crate::Progress>,
     /// Keeps the busy Python workers to one for each thread.
     pub python_slots: Arc<Semaphore>,
+    pub shared: Arc<crate::shared::Shared>,
 }
 
 impl QueryContext {
@@ -47,6 +48,7 @@ impl QueryContext {
             cancel: CancellationToken::new(),
             progress: crate::Progress::current(),
             python_slots: Arc::new(Semaphore::new(threads)),
+            shared: Arc::default(),
         }
     }
 

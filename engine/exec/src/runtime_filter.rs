@@ -112,6 +112,24 @@ impl Collector {
     }
 }
 
+/// The filter of a stream of one column, as scans take it from [`crate::shared::Shared`], and its size. There is none
+/// of too many keys.
+pub async fn filter_of_keys(
+    mut keys: datafusion::execution::SendableRecordBatchStream,
+    context: &crate::QueryContext,
+) -> Result<Option<(crate::shared::Made, usize)>> {
+    let memory = MemoryConsumer::new("runtime filter").with_can_spill(true).register(&context.memory);
+    let mut collector = Collector { hashes: Vec::new(), bounds: None, running: 1, memory };
+    while let Some(batch) = keys.next().await {
+        if !collector.add(batch.or_fulmen()?.column(0))? {
+            return Ok(None);
+        }
+    }
+    let set = collector.finish();
+    let bytes = set._memory.free();
+    Ok(Some((Arc::new(OnceLock::from(set)), bytes)))
+}
+
 /// Passes `build` through, and fills `slot` with the values of `key` when all its partitions have ended.
 pub(crate) fn publish(build: Relation, key: &Column, slot: FilterSlot) -> Result<Relation> {
     let position = build.index_of(key.id)?;

@@ -36,7 +36,7 @@ pub(crate) fn scan(scan: &Scan, runtime_filters: &mut RuntimeFilters, context: &
         let position = columns.iter().position(|column| column.id == filter.column);
         slots.push((
             position.ok_or_else(|| Error::internal("A runtime filter's column is not scanned"))?,
-            runtime_filters.slot(filter.id),
+            context.shared.filter(filter.id).unwrap_or_else(|| runtime_filters.slot(filter.id)),
         ));
     }
     let reader = Arc::new(Reader {

@@ -22,5 +22,6 @@ mod word_table;
 
 pub use allocator::Allocator;
 pub use exec::NativeExec;
+pub use join::filter_of_keys;
 pub use sample::sample;
 pub use support::supports;

@@ -99,6 +99,10 @@ impl<'a> Explainer<'a> {
         notes
     }
 
+    pub(crate) fn filter(&mut self, id: fulmen_plan::FilterId) -> String {
+        format!("rf{}", self.filters.of(id.0))
+    }
+
     pub(crate) fn operator(&mut self, plan: &Plan, runtime: Option<&Runtime>) -> String {
         match &plan.node {
             Node::Scan(scan) => self.scan(scan),
@@ -157,7 +161,7 @@ impl<'a> Explainer<'a> {
         let runtime_filters = self.clause("runtime filters", &scan.runtime_filters, |this, filter| {
             let scanned = scan.columns.iter().find(|scanned| scanned.column.id == filter.column);
             let column = scanned.map(|scanned| this.column(&scanned.column)).unwrap_or_default();
-            format!("{column} in rf{}", this.filters.of(filter.id.0))
+            format!("{column} in {}", this.filter(filter.id))
         });
         let files = counted(scan.table.files.len(), "file");
         line(&format!("Scan {}", scan.table.name), [Some(columns), filters, runtime_filters, Some(files)])
@@ -180,7 +184,7 @@ impl<'a> Explainer<'a> {
             kind => format!("{kind:?}").to_lowercase(),
         };
         let keys = self.clause("keys", &join.keys, |this, key| {
-            let filter = key.filter.map(|id| format!(" -> rf{}", this.filters.of(id.0))).unwrap_or_default();
+            let filter = key.filter.map(|id| format!(" -> {}", this.filter(id))).unwrap_or_default();
             format!(
                 "{} {} {}{filter}",
                 this.expr(&key.left),
@@ -285,7 +289,7 @@ fn valued(name: &str, value: Option<impl Display>) -> Option<String> {
     value.map(|value| format!("{name}={value}"))
 }
 
-fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

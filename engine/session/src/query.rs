@@ -126,12 +126,12 @@ impl Query {
         let planned = self.optimize(&context)?;
         let planning = began.elapsed();
         if mode != ExplainMode::Analyze {
-            return Ok(text + &planned.explain(&context));
+            return Ok(text + &planned.explain(&context)?);
         }
         let count = planned.start(&context, since)?.try_fold(0, async |rows, batch| Ok(rows + batch.num_rows()));
         let rows = Handle::current().block_on(count)?;
         let running = began.elapsed() - planning;
-        text = planned.explain(&context);
+        text = planned.explain(&context)?;
         writeln!(text, "\nRows: {rows}, planning: {planning:.1?}, execution: {running:.1?}")
             .map_err(Error::internal)?;
         Ok(text)
@@ -179,12 +179,12 @@ impl Planned {
         drive(stream.map_err(from_datafusion), context.cancel.clone())
     }
 
-    fn explain(&self, context: &Arc<QueryContext>) -> String {
+    fn explain(&self, context: &Arc<QueryContext>) -> Result<String> {
         let plan = match self {
             Self::Local(plan) => fulmen_planner::explain(plan, context),
-            Self::Staged(plan, _) => stages::explain(plan, context),
+            Self::Staged(plan, _) => stages::explain(plan, context)?,
         };
-        format!("== Physical Plan ==\n{plan}")
+        Ok(format!("== Physical Plan ==\n{plan}"))
     }
 }
 

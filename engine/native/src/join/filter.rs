@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use fulmen_common::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use fulmen_common::{DataType, Result};
+use fulmen_exec::shared::Made;
+use fulmen_plan::OrFulmen;
+use futures::StreamExt;
 
 use super::index::{candidates, present};
 use super::key_set::KeySet;
@@ -12,6 +16,19 @@ use crate::vector::{Batch, Vector};
 pub struct KeyFilter {
     pub(super) encoding: KeyEncoding,
     pub(super) set: Arc<KeySet>,
+}
+
+/// The filter of a stream of one column, as scans take it from [`fulmen_exec::shared::Shared`], and its size.
+pub async fn filter_of_keys(mut batches: SendableRecordBatchStream, data_type: &DataType) -> Result<(Made, usize)> {
+    let (encoding, mut keys) = (KeyEncoding::for_filter(data_type), Vec::new());
+    while let Some(batch) = batches.next().await {
+        for piece in Batch::pieces_of(&batch.or_fulmen()?) {
+            keys.extend_from_slice(&present(&*encoding.encode(&piece.columns, piece.rows)?)?.0);
+        }
+    }
+    let set = Arc::new(KeySet::new(&keys));
+    let bytes = set.size();
+    Ok((Arc::new(KeyFilter { encoding, set }), bytes))
 }
 
 impl KeyFilter {

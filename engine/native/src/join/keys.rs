@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fulmen_common::Result;
+use fulmen_common::{DataType, Result};
 use fulmen_plan::JoinKey;
 
 use crate::simd::{min_max, vectorized};
@@ -46,8 +46,8 @@ impl KeyEncoding {
     }
 
     /// How a runtime filter encodes one key column.
-    pub fn for_filter(key: &JoinKey) -> Self {
-        if Layout::of(&key.left.data_type) == Layout::Int { Self::Plain } else { Self::Hashed(vec![false]) }
+    pub fn for_filter(key: &DataType) -> Self {
+        if Layout::of(key) == Layout::Int { Self::Plain } else { Self::Hashed(vec![false]) }
     }
 
     pub fn is_exact(&self) -> bool {

@@ -18,7 +18,7 @@ mod spilled;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-pub use filter::KeyFilter;
+pub use filter::{KeyFilter, filter_of_keys};
 use fulmen_common::{Error, Result};
 use fulmen_plan::{Column, ColumnId, Expr, FilterId, GroupKey, Join, JoinKey, JoinKind, Side};
 pub use probe::Prober;
@@ -150,7 +150,7 @@ impl JoinTable {
         let (key, values) = found.ok_or_else(|| Error::internal("A join does not have a runtime filter."))?;
         match self.encoding {
             KeyEncoding::Plain => Ok(KeyFilter { encoding: KeyEncoding::Plain, set: self.index.set.clone() }),
-            _ => KeyFilter::new(KeyEncoding::for_filter(key), values),
+            _ => KeyFilter::new(KeyEncoding::for_filter(&key.left.data_type), values),
         }
     }
 

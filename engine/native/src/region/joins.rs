@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fulmen_common::{DataType, Error, Result};
+use fulmen_exec::shared::Claim;
 use fulmen_plan::{Aggregate, Column, Expr, FilterId, GroupJoin, Join, NamedExpr, Node, Plan, Scan};
 
 use super::Region;
@@ -19,8 +20,14 @@ const SMALL_TABLE_BYTES: u64 = 16 << 20;
 
 /// A join's build side.
 pub(super) enum Build<'a> {
-    InMemory { table: Arc<JoinTable>, _memory: Reservation<'a> },
+    InMemory { table: Arc<JoinTable>, memory: Reservation<'a> },
     OnDisk { partitions: Partitions<'a>, columns: Vec<Column> },
+}
+
+/// The table of a broadcast side, as one task leaves it to others.
+struct SharedTable {
+    table: Arc<JoinTable>,
+    columns: Vec<Column>,
 }
 
 impl<'a> Build<'a> {
@@ -78,13 +85,13 @@ impl<'a> Region<'a> {
         scan.run(scan.morsels(self.workers.threads()), self.workers, sink)
     }
 
-    /// A runtime filter, unless its join is elsewhere, has spilled or depends on a scan that is waiting.
+    /// A runtime filter, unless its join is in another region, has spilled or depends on a scan that is waiting.
     fn filter(&self, id: FilterId) -> Flow<Option<Arc<KeyFilter>>> {
         if let Some(filter) = self.filters.borrow().get(&id) {
             return Ok(Some(filter.clone()));
         }
         let Some(plan @ Plan { node: Node::Join(join), .. }) = self.producers.get(&id).copied() else {
-            return Ok(None);
+            return Ok(self.workers.context.shared.filter(id));
         };
         if !self.tables.borrow().contains_key(&address(plan)) && self.needs_waiting_scan(join.sides().0) {
             return Ok(None);
@@ -122,20 +129,44 @@ impl<'a> Region<'a> {
         if let Some(build) = self.tables.borrow().get(&address(plan)) {
             return Ok(build.clone());
         }
+        let columns = self.columns_read(plan, join, join.sides().0);
+        let once = self.workers.context.shared.tables.get(&plan.id);
+        let build = match once.map(|once| futures::executor::block_on(once.claim())) {
+            Some(Claim::Made(ref made))
+                if let Some(shared) = made.downcast_ref::<SharedTable>().filter(|it| it.columns == columns) =>
+            {
+                Build::InMemory { table: shared.table.clone(), memory: self.workers.reserve("join") }
+            }
+            Some(Claim::First(maker)) => {
+                let build = self.build_anew(plan, join, columns.clone())?;
+                if let Build::InMemory { table, memory } = &build {
+                    memory.resize(0);
+                    if !maker.keep(Arc::new(SharedTable { table: table.clone(), columns }), table.size()) {
+                        memory.resize(table.size());
+                    }
+                }
+                build
+            }
+            _ => self.build_anew(plan, join, columns)?,
+        };
+        let build = Arc::new(build);
+        self.tables.borrow_mut().insert(address(plan), build.clone());
+        Ok(build)
+    }
+
+    fn build_anew(&self, plan: &'a Plan, join: &'a Join, columns: Vec<Column>) -> Flow<Build<'a>> {
         let (side, memory) = (join.sides().0, self.workers.reserve("join"));
-        let (columns, keys) = (self.columns_read(plan, join, side), JoinTable::build_keys(join).collect::<Vec<_>>());
+        let keys = JoinTable::build_keys(join).collect::<Vec<_>>();
         let partitions = Partitions::new(self.disk(plan), columns.len()..columns.len() + keys.len());
         let build = match self.collect(side, &columns, &keys, &memory, FOOTPRINT, &spill_to(&partitions))? {
             Some(batches) => {
                 let table = JoinTable::new(join, &columns, batches, self.workers)?;
                 memory.resize(table.size());
-                Some(Build::InMemory { table: Arc::new(table), _memory: memory })
+                Some(Build::InMemory { table: Arc::new(table), memory })
             }
             None => None,
         };
-        let build = Arc::new(build.unwrap_or(Build::OnDisk { partitions, columns }));
-        self.tables.borrow_mut().insert(address(plan), build.clone());
-        Ok(build)
+        Ok(build.unwrap_or(Build::OnDisk { partitions, columns }))
     }
 
     pub(super) fn join(&self, plan: &'a Plan, join: &'a Join, output: &[Column], sink: &dyn Sink) -> Flow {

@@ -69,18 +69,19 @@ pub fn shortened(text: &str, bytes: usize) -> String {
 
 impl Outline {
     pub fn of(subject: &Subject, context: &QueryContext) -> Self {
+        let all = if let Subject::Staged(staged) = subject { staged.stages().unwrap_or_default() } else { Vec::new() };
         let mut drawer = Drawer { outline: Self::default(), explainer: Explainer::new(context), stage: None };
         let placement = |plan| Placement::of(plan, context.settings.mode());
         match subject {
             Subject::Local(plan) => drawer.add(plan, Some(&placement(plan)), None),
-            Subject::Staged(staged) => {
-                drawer.outline.stage_count = staged.stages.len();
-                for (index, stage) in staged.stages.iter().enumerate() {
+            Subject::Staged(_) => {
+                drawer.outline.stage_count = all.len();
+                for (index, stage) in all.iter().enumerate() {
                     let has_room = drawer.outline.operators.len() < MAX_OPERATORS;
-                    drawer.stage = Some((index, stage));
+                    drawer.stage = Some((index, &**stage));
                     drawer.add(&stage.plan, Some(&placement(&stage.plan)), None);
                     if has_room {
-                        let output = shortened(&stages::output(staged, index, &mut drawer.explainer), MAX_DETAIL_BYTES);
+                        let output = shortened(&stages::output(stage, &mut drawer.explainer), MAX_DETAIL_BYTES);
                         drawer.outline.stages.push(StageOutline { stage: index, tasks: stage.tasks, output });
                     }
                 }

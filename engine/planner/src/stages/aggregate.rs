@@ -1,32 +1,53 @@
 //! Aggregates: in place, in two phases around a shuffle, or after a shuffle of their input.
 
-use fulmen_common::{Error, Result};
-use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnSet, Expr, NamedExpr, Node, Plan};
+use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnSet, Expr, NamedExpr, Node, NodeId, Plan};
+use fulmen_shuffle::Partitioning;
+use itertools::Itertools;
 
-use super::cut::{Cutter, with_inputs};
+use super::cut::Cutter;
 use super::fragment::Fragment;
+use super::walk::columns_read;
+use super::{Read, Role};
 
 /// A first phase that keeps nearly all its input only costs. The bar is high, because estimates of groups take keys
 /// to be independent and so tend to be too large.
 const MAX_GROUPS_PER_ROW: f64 = 0.9;
+/// Where they say so, each task groups this many rows as a trial, if it has many times more.
+const TRIAL_ROWS: u64 = 8192;
+const MIN_ROWS_PER_TRIAL_ROW: f64 = 16.0;
+const MAX_GROUPS_PER_TRIAL_ROW: f64 = 0.6;
 
 impl Cutter {
-    pub(super) fn aggregate(&mut self, mut plan: Plan, reads: &ColumnSet) -> Result<Fragment> {
-        let mut input = self.input_of(&mut plan, reads)?;
-        let Node::Aggregate(aggregate) = &mut plan.node else { return Err(Error::internal("Not an aggregate.")) };
-        let keyless = aggregate.keys.is_empty();
-        let groups = if keyless { Some(1.0) } else { plan.estimated_rows };
-        let reduces = keyless || groups.is_none_or(|groups| groups <= input.rows * MAX_GROUPS_PER_ROW);
-        let mut reads = reads.clone();
+    /// Brings each group's rows, or what a first phase has made of them, into one task.
+    pub(super) fn group(&mut self, plan: &mut Plan, mut input: Fragment) -> Fragment {
+        let (id, estimate) = (plan.id, plan.estimated_rows);
+        let Node::Aggregate(aggregate) = &mut plan.node else { return input };
+        let (keyless, splits) = (aggregate.keys.is_empty(), split_calls(aggregate, false));
+        // Keys with few values would leave a few tasks all the rows, unless a first phase has thinned them.
+        let enough = self.shared_keys.get(&id).filter(|_| splits.is_some()).cloned().unwrap_or_default();
         if !input.is_clustered_by(&key_exprs(aggregate)) {
-            if reduces && let Some(calls) = split_calls(aggregate) {
+            let groups = if keyless { Some(1.0) } else { estimate };
+            let reduces = keyless || groups.is_none_or(|groups| groups <= input.rows * MAX_GROUPS_PER_ROW);
+            let splits = match (splits, distinct_arguments(aggregate)) {
+                (Some(splits), _) if reduces => Some(splits),
+                (Some(splits), _) => match self.try_first_phase(id, aggregate, &input) {
+                    Some(pays) => pays.then_some(splits),
+                    None => return input,
+                },
+                (None, Some(arguments)) if input.is_clustered_by(&arguments) => split_calls(aggregate, true),
+                (None, Some(arguments)) => {
+                    return self.cluster(input, &arguments, &[], &columns_read(plan, &ColumnSet::new()));
+                }
+                (None, None) => None,
+            };
+            if let Some((calls, merging)) = splits {
                 let keys = split_keys(aggregate);
+                aggregate.calls = merging;
                 let rows = groups.map_or(input.rows, |groups| input.rows.min(groups * input.tasks as f64));
                 let by_build_row = std::mem::take(&mut aggregate.by_build_row);
                 let partial =
                     |input: Plan| Node::Aggregate(Aggregate { input: input.into(), keys, calls, by_build_row });
                 input = Fragment { rows, ..input.map(|input| self.node(partial(input), rows)) };
-                reads = input.plan.output_ids();
             } else if aggregate.keys.iter().any(|key| key.expr.as_column().is_none()) {
                 // The keys are computed once, and travel instead of what they are computed from.
                 let mut arguments = ColumnSet::new();
@@ -36,13 +57,44 @@ impl Cutter {
                 exprs.extend(input.columns(&arguments).iter().map(NamedExpr::pass_through));
                 let rows = input.rows;
                 input = input.map(|input| self.node(Node::Project { input: input.into(), exprs }, rows));
-                reads = input.plan.output_ids();
             }
         }
-        let mut input = self.cluster(input, &key_exprs(aggregate), &reads);
-        input.placement.define(&aggregate.keys);
-        input.rows = groups.unwrap_or(input.rows);
-        Ok(input.map(|input| with_inputs(plan, [input])))
+        let keys = key_exprs(aggregate);
+        self.cluster(input, &keys, &enough, &columns_read(plan, &ColumnSet::new()))
+    }
+
+    /// Whether a first phase pays although the estimates say not, as it does when equal keys lie side by side. Gives
+    /// nothing while a trial finds out.
+    fn try_first_phase(&mut self, id: NodeId, aggregate: &Aggregate, input: &Fragment) -> Option<bool> {
+        let tried = (TRIAL_ROWS * input.tasks as u64) as f64;
+        if let Some(trial) = self.trials.get(&id) {
+            return Some(self.drafts[*trial].sizes.as_ref()?.rows <= tried * MAX_GROUPS_PER_TRIAL_ROW);
+        }
+        if !self.sizing.adapts || input.rows < tried * MIN_ROWS_PER_TRIAL_ROW || !self.streams(&input.plan) {
+            return Some(false);
+        }
+        let first =
+            self.node(Node::Limit { input: input.plan.clone().into(), offset: 0, limit: Some(TRIAL_ROWS) }, tried);
+        // It has the calls too, so that the tables that it builds are those that the real stage needs.
+        let groups = Node::Aggregate(Aggregate { input: first.into(), by_build_row: false, ..aggregate.clone() });
+        let groups =
+            Fragment { plan: self.node(groups, tried), tasks: input.tasks, rows: tried, placement: Default::default() };
+        let count = self.narrowed(groups, &ColumnSet::new());
+        let trial = self.seal(count, Partitioning::Single, Role::Trial);
+        self.trials.insert(id, trial);
+        None
+    }
+
+    /// Whether a plan gives its first rows without much work.
+    fn streams(&self, mut plan: &Plan) -> bool {
+        let is_broadcast = |side: &Plan| matches!(side.node, Node::Input { index, .. } if matches!(self.inputs[index].read, Read::All));
+        loop {
+            plan = match &plan.node {
+                Node::Filter { input, .. } | Node::Project { input, .. } => input,
+                Node::Join(join) if is_broadcast(join.sides().0) => join.sides().1,
+                node => return matches!(node, Node::Scan(_) | Node::Range { .. } | Node::Input { .. }),
+            };
+        }
     }
 }
 
@@ -50,19 +102,35 @@ fn key_exprs(aggregate: &Aggregate) -> Vec<Expr> {
     aggregate.keys.iter().map(|key| key.expr.clone()).collect()
 }
 
-/// Leaves `aggregate` the calls of the second phase, and returns those of the first.
+/// The arguments that all distinct calls share, if the aggregate has no keys and can be split once each value of those
+/// is in one task.
+fn distinct_arguments(aggregate: &Aggregate) -> Option<Vec<Expr>> {
+    use AggregateFunction::{Count, Max, Min, Sum};
+    let distinct = aggregate.calls.iter().filter(|call| call.distinct);
+    let arguments = distinct.map(|call| &call.args).all_equal_value().ok()?;
+    let ignores_order = aggregate.calls.iter().all(|call| matches!(call.function, Count | Sum(_) | Min | Max));
+    // A call's filter may be what keeps its arguments from failing.
+    let is_guarded =
+        aggregate.calls.iter().any(|call| call.filter.is_some()) && arguments.iter().any(Expr::is_fallible);
+    let splits = aggregate.keys.is_empty() && ignores_order && !is_guarded && split_calls(aggregate, true).is_some();
+    splits.then(|| arguments.clone())
+}
+
+/// The calls of the first phase and of the second. `are_apart` says that no two tasks share a distinct value.
 ///
 /// Without keys every task outputs one row, even from no input. So a merged count is never null, but a merged
 /// `first` could take an empty task's null for a value.
-fn split_calls(aggregate: &mut Aggregate) -> Option<Vec<AggregateCall>> {
+fn split_calls(aggregate: &Aggregate, are_apart: bool) -> Option<(Vec<AggregateCall>, Vec<AggregateCall>)> {
     let keeps_null = |call: &AggregateCall| call.function == AggregateFunction::First { ignore_nulls: false };
     if aggregate.keys.is_empty() && aggregate.calls.iter().any(keeps_null) {
         return None;
     }
-    let (partial, merged) =
-        aggregate.calls.iter().map(AggregateCall::split_into_phases).collect::<Option<(Vec<_>, Vec<_>)>>()?;
-    aggregate.calls = merged;
-    Some(partial)
+    let split = |call: &AggregateCall| {
+        let (partial, merging) =
+            AggregateCall { distinct: call.distinct && !are_apart, ..call.clone() }.split_into_phases()?;
+        Some((AggregateCall { distinct: call.distinct, ..partial }, merging))
+    };
+    aggregate.calls.iter().map(split).collect()
 }
 
 /// Has `aggregate` group by new columns, and returns their definitions.

@@ -1,145 +1,136 @@
 //! Runtime filters across stages.
 //!
-//! A join's filter reaches only the scans of its own task, and is valid only if the task holds the whole build side.
-//! Any other scan that names it gets a semi join of its own, with a second reader of the stage that stored the build
-//! side, if those keys are few enough to broadcast.
+//! A join's own filter reaches only the scans of its task, and is valid only if the task holds the whole build side.
+//! Any other scan's stage waits until the build side is stored. Each executor then makes a bitmap or Bloom filter of
+//! its keys, once, and hands that to the scan in each task.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use fulmen_common::{DataType, Result};
-use fulmen_plan::{
-    Column, ColumnId, EvalMode, Expr, ExprKind, FilterId, Join, JoinKey, JoinKind, Node, Plan, Scan, Side,
-};
+use fulmen_common::Result;
+use fulmen_plan::{Column, ColumnId, Expr, FilterId, Join, NamedExpr, Node, Plan, Scan};
 
-use super::Read;
 use super::cut::Cutter;
 use super::fragment::Fragment;
-use super::sizing::{scan_rows, value_bytes};
+use super::sizing::{Sizing, scan_rows};
+use super::{Read, Stage};
 
-/// Every task of the scan builds its own table of the keys, which pays only if it then reads this many rows per key.
-const MIN_ROWS_PER_KEY: f64 = 2.0;
+pub(super) struct Filters {
+    /// Those whose joins may yet store their build sides.
+    undecided: BTreeSet<FilterId>,
+    /// Those that scans of other stages name.
+    awaited: BTreeSet<FilterId>,
+    publishers: BTreeMap<FilterId, Publisher>,
+}
 
 /// Where the keys of a runtime filter are stored.
 #[derive(Clone)]
-pub(super) struct Publisher {
-    stage: usize,
+struct Publisher {
+    draft: usize,
     key: Expr,
-    /// The columns that `key` reads, each with the stage's column that holds it.
+    /// The columns that `key` reads, each with the draft's column that holds it.
     columns: Vec<(Column, ColumnId)>,
-    rows: f64,
+}
+
+impl Filters {
+    pub fn new(plan: &Plan, sizing: &Sizing) -> Self {
+        let mut filters = Self { undecided: published(plan), awaited: BTreeSet::new(), publishers: BTreeMap::new() };
+        plan.visit(&mut |plan| match &plan.node {
+            Node::Scan(scan) if sizing.scan_tasks(scan) > 1 => filters.expect(scan),
+            _ => {}
+        });
+        filters
+    }
+
+    /// Notes that the scan is not in one task with all else.
+    pub fn expect(&mut self, scan: &Scan) {
+        self.awaited.extend(scan.runtime_filters.iter().map(|filter| filter.id));
+    }
+
+    /// Whether the build side is worth storing, so that scans of other stages can have its keys.
+    pub fn await_keys_of(&self, join: &Join) -> bool {
+        portable(join).any(|(id, _)| self.awaited.contains(&id))
+    }
+
+    /// Notes that the join will publish nothing more.
+    pub fn close(&mut self, join: &Join) {
+        join.keys.iter().filter_map(|key| key.filter).for_each(|id| _ = self.undecided.remove(&id));
+    }
+}
+
+/// The filters that another task can make, each with the build side's expression.
+fn portable(join: &Join) -> impl Iterator<Item = (FilterId, &Expr)> {
+    let filters =
+        join.keys.iter().filter(|key| !key.null_safe).filter_map(|key| Some((key.filter?, key.sides(join.build).0)));
+    filters.filter(|(_, key)| key.is_deterministic() && !key.data_type.is_nested())
+}
+
+fn published(plan: &Plan) -> BTreeSet<FilterId> {
+    let mut ids = BTreeSet::new();
+    plan.visit(&mut |plan| {
+        if let Node::Join(join) = &plan.node {
+            ids.extend(join.keys.iter().filter_map(|key| key.filter));
+        }
+    });
+    ids
+}
+
+/// The filters that the plan's scans name, each with the rows of those scans.
+pub(super) fn named(plan: &Plan) -> BTreeMap<FilterId, f64> {
+    let mut rows = BTreeMap::new();
+    plan.visit(&mut |plan| {
+        if let Node::Scan(scan) = &plan.node {
+            let scanned = plan.estimated_rows.unwrap_or_else(|| scan_rows(scan));
+            scan.runtime_filters.iter().for_each(|filter| *rows.entry(filter.id).or_default() += scanned);
+        }
+    });
+    rows
 }
 
 impl Cutter {
-    /// Notes the filters of scans that will be in stages of their own, because they have several tasks.
-    pub(super) fn await_filters_of_large_scans(&mut self, plan: &Plan) {
-        plan.visit(&mut |plan| match &plan.node {
-            Node::Scan(scan) if self.sizing.scan_tasks(scan) > 1 => self.await_filters(scan),
-            _ => {}
-        });
-    }
-
-    pub(super) fn await_filters(&mut self, scan: &Scan) {
-        self.awaited_filters.extend(scan.runtime_filters.iter().map(|filter| filter.id));
-    }
-
-    /// Whether the build side is worth storing, so that scans of other stages can read its keys.
-    pub(super) fn awaits_keys_of(&self, join: &Join, build: &Fragment) -> bool {
-        self.portable_filters(join, build).iter().any(|(id, _)| self.awaited_filters.contains(id))
-    }
-
-    /// The filters whose keys can be broadcast, each with the build side's expression.
-    fn portable_filters<'a>(&self, join: &'a Join, build: &Fragment) -> Vec<(FilterId, &'a Expr)> {
-        let filters = join.keys.iter().filter_map(|key| Some((key.filter?, key.sides(join.build).0)));
-        let is_small = |key: &Expr| self.sizing.may_broadcast(build.rows * value_bytes(&key.data_type));
-        filters.filter(|(_, key)| key.is_deterministic() && is_small(key)).collect()
-    }
-
+    /// Offers the keys of a build side that is stored.
     pub(super) fn publish_filters(&mut self, join: &Join, build: &Fragment) {
         let Node::Input { index, columns } = &build.plan.node else { return };
         let input = &self.inputs[*index];
-        let stored = input.projection.iter().map(|place| self.stages[input.stage].columns[*place].id);
-        for (id, key) in self.portable_filters(join, build) {
+        let stored = input.projection.iter().map(|place| self.drafts[input.stage].stage.columns[*place].id);
+        for (id, key) in portable(join) {
             let reads = key.columns();
             let columns = columns.iter().cloned().zip(stored.clone());
             let columns = columns.filter(|(column, _)| reads.contains(&column.id)).collect();
-            self.publishers.insert(id, Publisher { stage: input.stage, key: key.clone(), columns, rows: build.rows });
+            self.filters.publishers.entry(id).or_insert(Publisher { draft: input.stage, key: key.clone(), columns });
         }
+        self.filters.close(join);
     }
 
-    /// Leaves each scan only filters that a join of its own stage publishes.
-    pub(super) fn carry_filters(&mut self) -> Result<()> {
-        for stage in 0..self.stages.len() {
-            let (mut published, mut named) = (BTreeSet::new(), BTreeSet::new());
-            self.stages[stage].plan.visit(&mut |plan| match &plan.node {
-                Node::Join(join) => published.extend(join.keys.iter().filter_map(|key| key.filter)),
-                Node::Scan(scan) => named.extend(scan.runtime_filters.iter().map(|filter| filter.id)),
-                _ => {}
-            });
-            // A stage cannot wait for one that waits for it.
-            let is_ready = |id: &&FilterId| {
-                self.publishers.get(id).is_some_and(|publisher| !self.upstream(publisher.stage).contains(&stage))
-            };
-            let carried: BTreeSet<_> = named.difference(&published).filter(is_ready).copied().collect();
-            let (mut plan, tasks) = (self.stages[stage].plan.take(), self.stages[stage].tasks);
-            plan.rewrite(&mut |plan| {
-                self.filter_scan(plan, tasks, &published, &carried);
-                Ok(())
-            })?;
-            self.stages[stage].plan = plan;
-        }
-        Ok(())
+    pub(super) fn waits_for_filters(&self, plan: &Plan) -> bool {
+        let Filters { undecided, publishers, .. } = &self.filters;
+        let is_coming = |publisher: &Publisher| self.drafts[publisher.draft].sizes.is_none();
+        named(plan).keys().any(|id| undecided.contains(id) || publishers.get(id).is_some_and(is_coming))
     }
 
-    fn filter_scan(&mut self, plan: &mut Plan, tasks: usize, local: &BTreeSet<FilterId>, carried: &BTreeSet<FilterId>) {
-        let Node::Scan(scan) = &mut plan.node else { return };
-        let rows = scan_rows(scan);
-        let mut joins = Vec::new();
-        scan.runtime_filters.retain_mut(|filter| {
-            let column = scan.columns.iter().find(|scanned| scanned.column.id == filter.column);
-            match (self.publishers.get(&filter.id), column) {
-                (Some(publisher), Some(scanned))
-                    if carried.contains(&filter.id) && publisher.rows * MIN_ROWS_PER_KEY * tasks as f64 <= rows =>
-                {
-                    filter.id = FilterId::fresh();
-                    joins.push((filter.id, scanned.column.expr(), publisher.clone()));
-                    true
-                }
-                _ => local.contains(&filter.id),
+    /// Gives the stage the filters of other stages that are worth making, and drops those with one end only.
+    pub(super) fn hand_over_filters(&mut self, stage: &mut Stage) -> Result<()> {
+        let (mut available, named) = (published(&stage.plan), named(&stage.plan));
+        for (id, scanned) in &named {
+            if !available.contains(id)
+                && let Some(Publisher { draft, key, columns }) = self.filters.publishers.get(id).cloned()
+                && let Some(keys) = self.drafts[draft].sizes.as_ref().map(|sizes| sizes.rows)
+                && self.sizing.filter_pays(keys, *scanned, stage.tasks)
+            {
+                let input = self.read_as(draft, Read::All, columns, keys).into();
+                let plan = self.node(Node::Project { input, exprs: vec![NamedExpr::new("key", key)] }, keys);
+                stage.filters.push((*id, plan));
+                available.insert(*id);
             }
-        });
-        let rows = plan.estimated_rows.unwrap_or(rows);
-        for (id, column, publisher) in joins {
-            let join = self.semi_join(plan.take(), id, column, publisher);
-            *plan = self.node(Node::Join(join), rows);
         }
+        stage.plan.rewrite(&mut |plan| {
+            match &mut plan.node {
+                Node::Scan(scan) => scan.runtime_filters.retain(|filter| available.contains(&filter.id)),
+                Node::Join(join) => {
+                    join.keys.iter_mut().for_each(|key| key.filter = key.filter.filter(|id| named.contains_key(id)));
+                }
+                _ => {}
+            }
+            Ok(())
+        })
     }
-
-    fn semi_join(&mut self, input: Plan, id: FilterId, mut left: Expr, publisher: Publisher) -> Join {
-        let Publisher { stage, key: mut right, columns, rows } = publisher;
-        let renewed: Vec<_> = columns.iter().map(|(column, stored)| (column.renewed(), *stored)).collect();
-        right.substitute(&|id| columns.iter().position(|(old, _)| old.id == id).map(|place| renewed[place].0.expr()));
-        if left.data_type != right.data_type {
-            (left, right) = (as_long(left), as_long(right));
-        }
-        Join {
-            kind: JoinKind::Semi,
-            left: input.into(),
-            right: self.read_as(stage, Read::All, renewed, rows).into(),
-            keys: vec![JoinKey { left, right, null_safe: false, filter: Some(id) }],
-            condition: None,
-            build: Side::Right,
-        }
-    }
-}
-
-fn as_long(integral: Expr) -> Expr {
-    if integral.data_type == DataType::Long {
-        return integral;
-    }
-    let nullable = integral.nullable;
-    Expr::new(
-        ExprKind::Cast { input: integral.into(), mode: EvalMode::Legacy, time_zone: None },
-        DataType::Long,
-        nullable,
-    )
 }

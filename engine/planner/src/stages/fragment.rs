@@ -1,8 +1,14 @@
 //! The part of a stage that has been planned so far, and what is known about where its rows are.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use fulmen_plan::{Column, ColumnId, ColumnSet, Expr, NamedExpr, Plan};
 
 use super::sizing::row_bytes;
+
+/// A shuffle is done again if it should have had this many times more partitions.
+const TOO_COARSE: u32 = 16;
 
 pub(super) struct Fragment {
     pub plan: Plan,
@@ -39,17 +45,30 @@ impl Fragment {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Placement {
     keys: Vec<Vec<Expr>>,
+    /// The partitions of that hash which each task has.
+    pub ranges: Arc<[Range<u32>]>,
     /// A column of which each task has an adjacent stretch of values, the first task the lowest.
     stretches: Option<ColumnId>,
 }
 
 impl Placement {
-    pub fn hashed_by(keys: &[Expr]) -> Self {
-        Self { keys: keys.iter().map(|key| vec![key.clone()]).collect(), stretches: None }
+    /// The `ranges` are chosen when the sizes of the partitions are known.
+    pub fn hashed_by(keys: &[Expr], partitions: u32) -> Self {
+        let keys = keys.iter().map(|key| vec![key.clone()]).collect();
+        Self { keys, ranges: std::iter::once(0..partitions).collect(), stretches: None }
+    }
+
+    /// None unless the rows are hashed.
+    pub fn partitions(&self) -> u32 {
+        self.ranges.last().map_or(0, |range| range.end)
+    }
+
+    pub fn is_fine_enough_for(&self, partitions: u32) -> bool {
+        self.partitions().saturating_mul(TOO_COARSE) > partitions
     }
 
     pub fn in_stretches_of(column: Option<ColumnId>) -> Self {
-        Self { keys: Vec::new(), stretches: column }
+        Self { stretches: column, ..Self::default() }
     }
 
     pub fn is_in_stretches_of(&self, expr: &Expr) -> bool {
@@ -62,9 +81,14 @@ impl Placement {
         places.collect::<Option<Vec<_>>>().filter(|places| !places.is_empty())
     }
 
-    /// Whether the hash is of exactly `keys`, in their order.
-    pub fn is(&self, keys: &[Expr]) -> bool {
-        self.keys.len() == keys.len() && self.keys.iter().zip(keys).all(|(equals, key)| equals.contains(key))
+    /// Whether this hash and the `other` are of equal values, in rows where `keys` equal `other_keys`.
+    pub fn matches(&self, keys: &[Expr], other: &Self, other_keys: &[Expr]) -> bool {
+        let are_paired = |(ours, theirs): (&Vec<Expr>, &Vec<Expr>)| {
+            keys.iter().zip(other_keys).any(|(key, other_key)| ours.contains(key) && theirs.contains(other_key))
+        };
+        !self.keys.is_empty()
+            && self.keys.len() == other.keys.len()
+            && self.keys.iter().zip(&other.keys).all(are_paired)
     }
 
     /// Notes that `a` equals `b` in every row.
@@ -88,6 +112,6 @@ impl Placement {
             let is_key = |id| equals.iter().any(|key| key.as_column() == Some(id));
             names.iter().filter(|(_, id)| is_key(*id)).map(|(column, _)| column.expr()).collect()
         };
-        Self { keys: self.keys.iter().map(renamed).collect(), stretches: None }
+        Self { keys: self.keys.iter().map(renamed).collect(), ranges: self.ranges.clone(), stretches: None }
     }
 }

@@ -1,6 +1,5 @@
 //! Keeps each of Spark's partitions within one task, and the tasks in the order of their partitions.
 
-use fulmen_common::Result;
 use fulmen_plan::partitions::Step;
 use fulmen_plan::{Apply, ColumnSet, Expr, Node, Operation, Plan};
 use fulmen_shuffle::Partitioning;
@@ -11,9 +10,8 @@ use super::fragment::{Fragment, Placement};
 
 impl Cutter {
     /// Plans a step that brings together the rows of each of `partitions`.
-    pub(super) fn align(&mut self, mut plan: Plan, partitions: u32, reads: &ColumnSet) -> Result<Fragment> {
-        let input = self.input_of(&mut plan, reads)?;
-        let tasks = self.sizing.partitions(input.bytes(reads)).min(partitions as usize);
+    pub(super) fn align(&mut self, plan: Plan, input: Fragment, partitions: u32, reads: &ColumnSet) -> Fragment {
+        let tasks = self.sizing.partitions(self.bytes(&input, reads)).min(partitions as usize);
         let input = match plan.expressions().first() {
             Some(&key) if tasks > 1 => {
                 let stretches = Partitioning::Stretches { key: key.clone(), of: partitions, partitions: tasks as u32 };
@@ -24,7 +22,7 @@ impl Cutter {
             }
             _ => self.gather(input, reads),
         };
-        Ok(input.map(|input| with_inputs(plan, [input])))
+        input.map(|input| with_inputs(plan, [input]))
     }
 }
 

@@ -9,8 +9,8 @@ use fulmen_common::{Result, Settings};
 use fulmen_exec::QueryContext;
 use fulmen_plan::{Node, Plan};
 
+use super::StagedPlan;
 use super::sizing::stored_bytes;
-use super::{StagedPlan, cut};
 use crate::record::Run;
 
 /// Runs stages on executors.
@@ -33,7 +33,7 @@ pub fn choose(plan: &Plan, runner: &dyn StageRunner, settings: &Settings) -> Res
     let cores = runner.cores();
     let worth_staging = || cores > 0 && input_bytes(plan) >= settings.number(&STAGED_MIN_BYTES).max(0) as u64;
     if settings.is(&EXECUTION, "staged") || (settings.is(&EXECUTION, "auto") && worth_staging()) {
-        return Ok(Some(Arc::new(cut(plan, cores, settings)?)));
+        return Ok(Some(Arc::new(StagedPlan::new(plan.clone(), cores, settings))));
     }
     Ok(None)
 }

@@ -1,20 +1,26 @@
 //! One task's share of a stage, as it travels to an executor.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use fulmen_common::{Error, Result, Settings};
-use fulmen_plan::{Apply, DataFile, NamedExpr, Node, Operation, Plan, Scan, Table};
+use fulmen_plan::{Apply, DataFile, FilterId, NamedExpr, Node, NodeId, Operation, Plan, Scan, Table};
 use fulmen_shuffle::{ALL_PARTITIONS, Location, Partitioning, Source};
 use serde::{Deserialize, Serialize};
 
+use super::filters::named;
 use super::sizing::{extent, range_rows, stored_bytes};
-use super::{Read, Stage, StagedPlan};
+use super::{Read, Role, Stage};
+use crate::partitions::can_broadcast;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Task {
     pub plan: Plan,
-    /// What the plan's `Input` nodes read, by their index.
+    /// What the `Input` nodes of the plan and of the filters read, by their index.
     pub inputs: Vec<Source>,
+    pub filters: Vec<TaskFilter>,
+    /// The joins against a broadcast side, each with a number that is equal for the tasks that can share its table.
+    pub shared_tables: Vec<(NodeId, u64)>,
     pub partitioning: Partitioning,
     pub settings: Settings,
     /// Whether to report what each node did.
@@ -31,22 +37,46 @@ impl Task {
     }
 }
 
-impl StagedPlan {
-    /// Task `index` of `stage`. `outputs` says where the output of each task of each earlier stage is.
-    pub fn task(
-        &self,
-        stage: usize,
-        index: usize,
+/// A runtime filter that a join of another stage has left.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TaskFilter {
+    pub id: FilterId,
+    /// Gives the keys, as its one column.
+    pub keys: Plan,
+    /// Equal for the tasks of a query that can share it.
+    pub identity: u64,
+}
+
+impl Task {
+    /// Task `index` of `stages[stage]`. `outputs` says where the output of each task of each earlier stage is.
+    pub fn new(
+        stages: &[Arc<Stage>],
+        (stage, index): (usize, usize),
         outputs: &[Vec<Option<Location>>],
         settings: &Settings,
         profiled: bool,
-    ) -> Result<Task> {
-        let stage = &self.stages[stage];
-        let mut narrower = Narrower { staged: self, stage, outputs, inputs: Vec::new() };
+    ) -> Result<Self> {
+        let stage = &*stages[stage];
+        let mut narrower = Narrower { stages, stage, outputs, inputs: Vec::new(), shared_tables: Vec::new() };
         let mut plan = stage.plan.clone();
         narrower.narrow(&mut plan, Share { index, of: stage.tasks })?;
-        let (inputs, partitioning) = (narrower.inputs, stage.partitioning.clone());
-        Ok(Task { plan, inputs, partitioning, settings: settings.clone(), profiled })
+        let (named, mut filters) = (named(&plan), Vec::new());
+        for (id, keys) in stage.filters.iter().filter(|(id, _)| named.contains_key(id)) {
+            let mut filter =
+                TaskFilter { id: *id, keys: keys.clone(), identity: narrower.identity(("filter", id), keys) };
+            narrower.narrow(&mut filter.keys, Share { index: 0, of: 1 })?;
+            filters.push(filter);
+        }
+        Ok(Self {
+            plan,
+            inputs: narrower.inputs,
+            filters,
+            shared_tables: narrower.shared_tables,
+            partitioning: stage.partitioning.clone(),
+            settings: settings.clone(),
+            // A trial runs nodes that a later stage runs in full.
+            profiled: profiled && stage.role != Role::Trial,
+        })
     }
 }
 
@@ -65,13 +95,27 @@ impl Share {
 }
 
 struct Narrower<'a> {
-    staged: &'a StagedPlan,
+    stages: &'a [Arc<Stage>],
     stage: &'a Stage,
     outputs: &'a [Vec<Option<Location>>],
     inputs: Vec<Source>,
+    shared_tables: Vec<(NodeId, u64)>,
 }
 
 impl Narrower<'_> {
+    /// Names what is made from the inputs of `plan`, which changes if any of their tasks has run again.
+    fn identity(&self, name: impl Hash, plan: &Plan) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        name.hash(&mut hasher);
+        plan.visit(&mut |plan| {
+            if let Node::Input { index, .. } = plan.node {
+                let outputs = self.outputs[self.stage.inputs[index].stage].iter().flatten();
+                outputs.for_each(|location| location.output.hash(&mut hasher));
+            }
+        });
+        hasher.finish()
+    }
+
     /// Leaves each leaf only its `share`. Literal rows are never in a fragment of several tasks.
     #[recursive::recursive]
     fn narrow(&mut self, plan: &mut Plan, mut share: Share) -> Result<()> {
@@ -95,8 +139,12 @@ impl Narrower<'_> {
             Node::Input { index, columns } => {
                 let input = &self.stage.inputs[std::mem::replace(index, self.inputs.len())];
                 let all = &self.outputs[input.stage][..];
-                let (outputs, partitions) = match input.read {
+                let (outputs, partitions) = match &input.read {
                     Read::Partition => (all, share.index as u32..share.index as u32 + 1),
+                    Read::Slices(slices) => {
+                        let slice = &slices[share.index];
+                        (&all[slice.maps.clone()], slice.partitions.clone())
+                    }
                     Read::SameTask => (&all[share.index..=share.index], ALL_PARTITIONS),
                     Read::All => (all, ALL_PARTITIONS),
                 };
@@ -104,13 +152,24 @@ impl Narrower<'_> {
                     .ok_or_else(|| Error::internal("A task was started before its input was complete."))?;
                 locations.retain(|location| location.rows > 0);
                 let rows = locations.iter().map(|location| location.rows as f64).sum::<f64>();
-                plan.estimated_rows = Some(if input.read == Read::Partition { rows / share.of as f64 } else { rows });
-                let stored = self.staged.stages[input.stage].columns.clone();
+                plan.estimated_rows = Some(match &input.read {
+                    Read::Partition => rows / share.of as f64,
+                    Read::Slices(slices) => slices[share.index].rows,
+                    Read::SameTask | Read::All => rows,
+                });
+                let stored = self.stages[input.stage].columns.clone();
                 let columns = columns.iter().cloned().zip(input.projection.iter().copied()).collect();
                 self.inputs.push(Source { locations, partitions, stored, columns });
             }
+            Node::Join(join) if share.of > 1 && can_broadcast(&join.kind, join.build) => {
+                if let build @ Plan { node: Node::Input { index, .. }, .. } = join.sides().0
+                    && matches!(self.stage.inputs[*index].read, Read::All)
+                {
+                    self.shared_tables.push((plan.id, self.identity(("table", plan.id), build)));
+                }
+            }
             Node::Union { inputs, columns } => {
-                if let Some(layout) = self.staged.unions.get(&plan.id) {
+                if let Some(layout) = self.stage.unions.get(&plan.id) {
                     let mut branch = 0;
                     while share.index >= layout[branch] {
                         share.index -= layout[branch];

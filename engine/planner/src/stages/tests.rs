@@ -7,7 +7,7 @@ use fulmen_plan::{
 };
 use fulmen_shuffle::{Location, OutputId};
 
-use super::{StagedPlan, Task, cut};
+use super::{Read, Stage, StagedPlan, Task};
 
 const CORES: usize = 4;
 const LARGE: u64 = 100_000_000;
@@ -56,19 +56,29 @@ fn group_by(input: Plan, column: usize, call: AggregateCall) -> Plan {
     input.aggregate(vec![key], vec![call])
 }
 
-fn staged(plan: &Plan) -> StagedPlan {
-    let staged = cut(plan, CORES, &Settings::default()).unwrap();
-    assert_eq!(staged.stages.last().unwrap().columns, plan.output());
-    staged
+fn staged_with(plan: &Plan, changes: &[(&str, &str)]) -> Vec<Arc<Stage>> {
+    let mut settings = Settings::default();
+    changes.iter().for_each(|(key, value)| settings.set(key, value).unwrap());
+    let stages = StagedPlan::new(plan.clone(), CORES, &settings).stages().unwrap();
+    assert_eq!(stages.last().unwrap().columns, plan.output());
+    stages
+}
+
+/// From estimates alone. `tests/test_adaptive.py` has what real sizes change.
+fn staged(plan: &Plan) -> Vec<Arc<Stage>> {
+    staged_with(plan, &[("spark.sql.adaptive.enabled", "false")])
 }
 
 /// Each stage as its tasks, its nodes with the parents first, and its partitions.
 fn shape(plan: &Plan) -> Vec<String> {
-    let describe = |stage: &super::Stage| {
+    let describe = |stage: &Arc<Stage>| {
         let mut words = vec![format!("{}x", stage.tasks)];
         stage.plan.visit(&mut |plan| {
             words.push(match &plan.node {
-                Node::Input { index, .. } => format!("{:?}({})", stage.inputs[*index].read, stage.inputs[*index].stage),
+                Node::Input { index, .. } => match &stage.inputs[*index].read {
+                    Read::Slices(_) => format!("Partition({})", stage.inputs[*index].stage),
+                    read => format!("{read:?}({})", stage.inputs[*index].stage),
+                },
                 Node::Scan(scan) => format!("Scan{}", "*".repeat(scan.runtime_filters.len())),
                 Node::Join(join) => {
                     format!(
@@ -82,7 +92,7 @@ fn shape(plan: &Plan) -> Vec<String> {
         });
         format!("{} > {}", words.join(" "), stage.partitioning.partitions())
     };
-    staged(plan).stages.iter().map(describe).collect()
+    staged(plan).iter().map(describe).collect()
 }
 
 /// The tasks of the last stage, after a trip over the wire. Each earlier task's output is named after that task.
@@ -90,12 +100,12 @@ fn last_tasks(plan: &Plan) -> Vec<Task> {
     let staged = staged(plan);
     let location =
         |stage, task| Location { executor: "".into(), address: "".into(), output: OutputId { stage, task }, rows: 1 };
-    let outputs: Vec<Vec<_>> = (staged.stages.iter().zip(0..))
+    let outputs: Vec<Vec<_>> = (staged.iter().zip(0..))
         .map(|(stage, n)| (0..stage.tasks as u32).map(|task| Some(location(n, task))).collect())
         .collect();
-    let last = staged.stages.len() - 1;
-    let task = |index| staged.task(last, index, &outputs, &Settings::default(), false).unwrap();
-    (0..staged.stages[last].tasks).map(|index| Task::decode(&task(index).encode().unwrap()).unwrap()).collect()
+    let last = staged.len() - 1;
+    let task = |index| Task::new(&staged, (last, index), &outputs, &Settings::default(), false).unwrap();
+    (0..staged[last].tasks).map(|index| Task::decode(&task(index).encode().unwrap()).unwrap()).collect()
 }
 
 #[test]
@@ -211,10 +221,8 @@ fn aggregates_split_only_where_parts_can_be_merged() {
 #[test]
 fn partitions_follow_size_up_to_the_setting() {
     let plan = group_by(table(&[100 * LARGE]), 0, AggregateCall::count_rows());
-    assert_eq!(staged(&plan).stages[1].tasks, 76);
-    let mut settings = Settings::default();
-    settings.set("spark.sql.shuffle.partitions", "7").unwrap();
-    assert_eq!(cut(&plan, CORES, &settings).unwrap().stages[1].tasks, 7);
+    assert_eq!(staged(&plan).last().unwrap().tasks, 76);
+    assert_eq!(staged_with(&plan, &[("spark.sql.shuffle.partitions", "7")]).last().unwrap().tasks, 7);
 }
 
 #[test]
@@ -224,8 +232,8 @@ fn each_task_keeps_its_first_rows_before_one_sorts_or_skips() {
     let top = Node::Sort { input: input.clone().into(), keys, limit: Some(5) }.into();
     assert_eq!(shape(&top), ["4x Sort Scan > 1", "1x Sort All(0) > 1"]);
     let page = staged(&Node::Limit { input: input.into(), offset: 3, limit: Some(5) }.into());
-    assert!(matches!(page.stages[0].plan.node, Node::Limit { offset: 0, limit: Some(8), .. }));
-    assert!(!page.stages[0].repeatable);
+    assert!(matches!(page[0].plan.node, Node::Limit { offset: 0, limit: Some(8), .. }));
+    assert!(!page[0].repeatable);
 }
 
 #[test]
@@ -254,15 +262,15 @@ fn a_with_is_one_stage_whose_readers_keep_its_partitioning() {
 }
 
 #[test]
-fn runtime_filters_stay_with_a_whole_build_side_or_cross_stages_as_a_semi_join() {
+fn runtime_filters_stay_with_a_whole_build_side_or_cross_stages() {
     let id = FilterId::fresh();
     let probe = || filtered_by(table(&[LARGE]), id);
     let inner = |probe, bytes| shape(&join(JoinKind::Inner, probe, table(&[bytes]), Side::Right, Some(id)));
     assert_eq!(inner(probe(), SMALL), ["1x Scan > 1", "4x JoinRight* Scan* All(0) > 1"]);
-    assert_eq!(inner(probe(), LARGE), ["4x Scan > 4", "4x Scan > 4", "4x JoinRight Partition(0) Partition(1) > 1"]);
+    assert_eq!(inner(probe(), LARGE), ["4x Scan > 4", "4x Scan* > 4", "4x JoinRight Partition(0) Partition(1) > 1"]);
     assert_eq!(
         inner(group_by(probe(), 0, AggregateCall::count_rows()), SMALL),
-        ["1x Scan > 1", "4x Aggregate JoinRight* Scan* All(0) > 4", "4x JoinRight* Aggregate Partition(1) All(0) > 1"]
+        ["1x Scan > 1", "4x Aggregate Scan* > 4", "4x JoinRight Aggregate Partition(1) All(0) > 1"]
     );
 }
 
@@ -271,7 +279,7 @@ fn a_filter_never_makes_a_stage_wait_for_itself() {
     let id = FilterId::fresh();
     let build = Plan { estimated_rows: Some(10.0), ..filtered_by(table(&[LARGE]), id) };
     let plan = join(JoinKind::Inner, table(&[LARGE]), build, Side::Right, Some(id));
-    assert_eq!(shape(&plan), ["4x Scan > 1", "4x JoinRight* Scan All(0) > 1"]);
+    assert_eq!(shape(&plan), ["4x Scan > 1", "4x JoinRight Scan All(0) > 1"]);
 }
 
 #[test]
@@ -281,10 +289,6 @@ fn a_build_side_that_is_in_place_is_stored_for_the_scans_that_it_filters() {
     let plan = join(JoinKind::Anti, few, filtered_by(table(&[LARGE]), id), Side::Left, Some(id));
     assert_eq!(
         shape(&plan)[1..],
-        [
-            "4x Aggregate Partition(0) > 1",
-            "4x Project JoinRight* Scan* All(1) > 4",
-            "4x JoinLeft SameTask(1) Partition(2) > 1"
-        ]
+        ["4x Aggregate Partition(0) > 1", "4x Project Scan* > 4", "4x JoinLeft SameTask(1) Partition(2) > 1"]
     );
 }
