@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
+use fulmen_common::settings::EXECUTOR_MEMORY;
 use fulmen_executor::ExecutorConfig;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::access::peers;
 use crate::lifetime::{Lifeline, announce, sweep_leftovers};
-use crate::options::Conf;
+use crate::options::{Conf, limit_memory};
 
 /// Runs the stages of a Fulmen driver's queries
 #[derive(Parser)]
@@ -66,6 +67,7 @@ pub struct Executor {
 impl Executor {
     pub async fn run(self) -> Result<()> {
         let settings = self.conf.settings()?;
+        limit_memory(settings.number(&EXECUTOR_MEMORY));
         crate::monitoring::start(&settings)?;
         sweep_leftovers(self.work_dir.clone());
         let config = ExecutorConfig {

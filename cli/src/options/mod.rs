@@ -15,6 +15,12 @@ use fulmen_session::{Session, off_thread};
 
 pub use conf::Conf;
 
+/// Sizes the pool, and holds the allocator to it. Without a positive size it takes one that suits the machine.
+pub fn limit_memory(bytes: i64) {
+    let limit = fulmen_exec::memory::init(bytes).limit();
+    fulmen_native::Allocator::stay_within(limit + limit / 16);
+}
+
 #[derive(Args)]
 pub struct SessionOptions {
     #[command(flatten)]
@@ -28,7 +34,7 @@ impl SessionOptions {
     /// Sets this process up to run queries, and makes its first session.
     pub async fn open(&self, stages: Option<Arc<dyn StageRunner>>) -> Result<Arc<Session>> {
         let settings = self.conf.settings()?;
-        fulmen_exec::memory::init(settings.number(&DRIVER_MEMORY));
+        limit_memory(settings.number(&DRIVER_MEMORY));
         fulmen_exec::spill::init(&settings);
         crate::monitoring::start(&settings)?;
         let session = Session::new(settings, stages)?;

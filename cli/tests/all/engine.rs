@@ -3,7 +3,9 @@
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::RecordBatch;
-use fulmen_common::settings::{BROADCAST_THRESHOLD, ENGINE, INSTRUCTION_SET, RUNTIME, THREADS, TIME_ZONE, WAREHOUSE};
+use fulmen_common::settings::{
+    BROADCAST_THRESHOLD, ENGINE, INSTRUCTION_SET, QUERY_MEMORY, RUNTIME, THREADS, TIME_ZONE, WAREHOUSE,
+};
 use fulmen_common::{Field, Result, Settings};
 use fulmen_plan::Value;
 use fulmen_plan::kernels::Zone;
@@ -23,7 +25,7 @@ pub const STANDARD: Variant = Variant { name: "standard", settings: &[(ENGINE.ke
 pub const NATIVE: Variant = Variant { name: "native", settings: &[(THREADS.key, "3")] };
 
 /// Every way to run a query that must give the same answer as [`STANDARD`].
-pub const OTHERS: [Variant; 5] = [
+pub const OTHERS: [Variant; 7] = [
     Variant {
         name: "sort-merge",
         settings: &[(ENGINE.key, "default"), (BROADCAST_THRESHOLD.key, "-1"), (THREADS.key, "2")],
@@ -32,6 +34,22 @@ pub const OTHERS: [Variant; 5] = [
     NATIVE,
     Variant { name: "native-avx2", settings: &[(INSTRUCTION_SET.key, "avx2"), (THREADS.key, "2")] },
     Variant { name: "native-portable", settings: &[(INSTRUCTION_SET.key, "portable"), (THREADS.key, "1")] },
+    // With one byte, every operator spills whatever it is given.
+    Variant {
+        name: "lightning-spilling",
+        settings: &[(RUNTIME.key, "default"), (QUERY_MEMORY.key, "1b"), (THREADS.key, "2")],
+    },
+    Variant { name: "native-spilling", settings: &[(QUERY_MEMORY.key, "1b"), (THREADS.key, "3")] },
+];
+
+/// Each mode, with less memory than large inputs need.
+pub const CRAMPED: [Variant; 3] = [
+    Variant { name: "standard-2m", settings: &[(ENGINE.key, "default"), (QUERY_MEMORY.key, "2m"), (THREADS.key, "2")] },
+    Variant {
+        name: "lightning-2m",
+        settings: &[(RUNTIME.key, "default"), (QUERY_MEMORY.key, "2m"), (THREADS.key, "3")],
+    },
+    Variant { name: "native-2m", settings: &[(QUERY_MEMORY.key, "2m"), (THREADS.key, "3")] },
 ];
 
 static TOKIO: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

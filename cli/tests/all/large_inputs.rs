@@ -1,6 +1,6 @@
-//! The native paths that only many rows reach must agree with standard mode.
+//! The native paths that only many rows reach, and spilling, must agree with standard mode.
 
-use crate::engine::{Engine, NATIVE, STANDARD};
+use crate::engine::{CRAMPED, Engine, NATIVE, STANDARD};
 
 const VIEW: &str = "
     CREATE TEMPORARY VIEW t AS SELECT
@@ -44,15 +44,17 @@ const QUERIES: &[&str] = &[
 ];
 
 #[test]
-fn native_mode_agrees_with_standard_mode() {
-    let engines = [STANDARD, NATIVE].map(Engine::new);
+fn native_mode_and_spilling_agree_with_standard_mode() {
+    let engines: Vec<_> = [STANDARD, NATIVE].into_iter().chain(CRAMPED).map(Engine::new).collect();
     engines.iter().for_each(|engine| drop(engine.run(VIEW).unwrap()));
     for sql in QUERIES {
         let columns = engines[0].run(&format!("SELECT * FROM ({sql}) LIMIT 0")).unwrap().fields.len();
         let names = (0..columns).map(|index| format!("c{index}")).collect::<Vec<_>>().join(", ");
         let digest = format!("SELECT count(*), sum(hash({names})) FROM ({sql}) AS result({names})");
-        let [expected, actual] = engines.each_ref().map(|engine| engine.run(&digest).unwrap().rows());
+        let expected = engines[0].run(&digest).unwrap().rows();
         assert_ne!(expected[0][0], "0", "{sql}");
-        assert_eq!(actual, expected, "{sql}");
+        for engine in &engines[1..] {
+            assert_eq!(engine.run(&digest).unwrap().rows(), expected, "{}: {sql}", engine.name);
+        }
     }
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use fulmen_common::settings::{PROGRESS_INTERVAL, TIME_ZONE};
 use fulmen_common::{Error, Field, Result};
 use fulmen_exec::{Progress, StageProgress};
-use fulmen_session::{Batches, catch_panics, off_thread};
+use fulmen_session::{Batches, ResultSize, catch_panics, off_thread};
 use futures::TryStreamExt;
 use tokio::time::{Instant, timeout_at};
 
@@ -124,6 +124,7 @@ impl Execution {
             encoder: Encoder::new(fields, self.client.session.settings().text(&TIME_ZONE)),
             unsent_schema: Some(schema_to_proto(fields)),
             sent_rows: 0,
+            size: ResultSize::new(&self.client.session.settings()),
             waiting: Vec::new(),
             waiting_bytes: 0,
             due: None,
@@ -149,6 +150,7 @@ struct RowSender<'a> {
     /// Goes with the first batch, which is sent even if it is empty.
     unsent_schema: Option<proto::DataType>,
     sent_rows: i64,
+    size: ResultSize,
     waiting: Vec<RecordBatch>,
     waiting_bytes: usize,
     due: Option<Instant>,
@@ -175,6 +177,7 @@ impl RowSender<'_> {
         (self.waiting_bytes, self.due) = (0, None);
         let row_count = batches.iter().map(RecordBatch::num_rows).sum::<usize>() as i64;
         let data = Bytes::from(self.encoder.encode(&batches)?);
+        self.size.add(data.len())?;
         let chunk_bytes = if self.execution.chunked { CHUNK_BYTES } else { MAX_MESSAGE_BYTES - (1 << 20) };
         let chunks = data.len().div_ceil(chunk_bytes);
         if chunks > 1 && !self.execution.chunked {

@@ -67,7 +67,7 @@ impl QueryContext {
         }
     }
 
-    /// What DataFusion's operators need to run this query. They spill to the system's temporary directory.
+    /// What DataFusion's operators need to run this query.
     pub fn task_context(&self) -> Result<Arc<TaskContext>> {
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(self.memory.clone()).build_arc().or_fulmen()?;
         Ok(Arc::new(TaskContext::default().with_runtime(runtime)))

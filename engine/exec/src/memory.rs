@@ -10,9 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::memory_pool::{
-    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation, human_readable_size,
-};
+pub use datafusion::execution::memory_pool::human_readable_size;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use parking_lot::Mutex;
 use sysinfo::System;
 
@@ -29,7 +28,12 @@ static POOL: OnceLock<Arc<Pool>> = OnceLock::new();
 /// Sets the process's limit, unless the pool is already in use. Without a positive size it gets [`default_bytes`].
 pub fn init(bytes: i64) -> Arc<Pool> {
     let size = || usize::try_from(bytes).ok().filter(|&bytes| bytes > 0).unwrap_or_else(default_bytes);
-    POOL.get_or_init(|| Arc::new(Pool::new(size()))).clone()
+    let create = || {
+        let pool = Pool::new(size());
+        fulmen_plan::scratch::set_memory_limit(pool.limit);
+        Arc::new(pool)
+    };
+    POOL.get_or_init(create).clone()
 }
 
 pub fn process_pool() -> Arc<Pool> {

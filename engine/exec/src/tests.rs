@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
 use datafusion::logical_expr::AggregateUDF;
-use fulmen_common::conditions::{OPERATION_CANCELED, OUT_OF_MEMORY};
+use fulmen_common::conditions::OPERATION_CANCELED;
 use fulmen_common::settings::BROADCAST_THRESHOLD;
 use fulmen_common::{DataType, Error, Result, Settings};
 use fulmen_plan::*;
@@ -88,7 +88,7 @@ async fn a_range_reaches_the_ends_of_long() {
 }
 
 #[tokio::test]
-async fn sorts_aggregates_and_sort_merge_joins_spill() {
+async fn sorts_aggregates_and_joins_spill() {
     const ROWS: i64 = 3_000_000;
     let mut small = context(64);
     let (input, id) = range(0, ROWS, 1);
@@ -102,8 +102,7 @@ async fn sorts_aggregates_and_sort_merge_joins_spill() {
     assert_eq!(run(&grouped, &small).await.unwrap().iter().sum::<i64>(), ROWS * (ROWS - 1) / 2);
 
     let joined = count(equi_join(range(0, ROWS, 1), range(0, 9 * ROWS, 3), None));
-    assert_eq!(*run(&joined, &small).await.unwrap_err().condition(), OUT_OF_MEMORY);
-    small = context(128);
+    assert_eq!(run(&joined, &small).await.unwrap(), [ROWS / 3]);
     small.settings.set(BROADCAST_THRESHOLD.key, "-1").unwrap();
     assert_eq!(run(&joined, &small).await.unwrap(), [ROWS / 3]);
 }

@@ -5,6 +5,9 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
 
 use mimalloc::MiMalloc;
 
@@ -19,6 +22,12 @@ const KEPT_BYTES: usize = 1 << 20;
 /// mimalloc's `mi_option_purge_delay`, in milliseconds, for which its bindings have no name.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 
+/// A thread looks at the resident memory whenever it has asked mimalloc for this much.
+const UNWATCHED_BYTES: usize = 8 << 20;
+
+/// Linux's figures for this process, and the resident bytes beyond which freed memory is not kept.
+static RESIDENT: OnceLock<(File, usize)> = OnceLock::new();
+
 pub struct Allocator;
 
 impl Allocator {
@@ -28,6 +37,33 @@ impl Allocator {
         // SAFETY: this stores a number in mimalloc's table of options.
         unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 10_000) };
     }
+
+    /// Gives freed memory back to the system at once whenever the process would otherwise outgrow `bytes`.
+    pub fn stay_within(bytes: usize) {
+        if let Ok(status) = File::open("/proc/self/status") {
+            RESIDENT.get_or_init(|| (status, bytes));
+        }
+    }
+}
+
+#[inline(always)]
+fn before_taking(bytes: usize) {
+    let taken = TAKEN.get() + bytes;
+    TAKEN.set(if taken < UNWATCHED_BYTES { taken } else { 0 });
+    if taken >= UNWATCHED_BYTES {
+        make_room(bytes);
+    }
+}
+
+/// It must not allocate.
+#[cold]
+fn make_room(bytes: usize) -> Option<()> {
+    let ((status, limit), mut text) = (RESIDENT.get()?, [0; 4096]);
+    let length = status.read_at(&mut text, 0).ok()?;
+    let line = text[..length].split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"RssAnon:"))?;
+    let kilobytes: usize = str::from_utf8(line).ok()?.split_whitespace().next()?.parse().ok()?;
+    // SAFETY: any thread may collect, and this one is not inside mimalloc.
+    ((kilobytes << 10) + bytes > *limit).then(|| unsafe { libmimalloc_sys::mi_collect(true) })
 }
 
 /// A list through the blocks' first words, and its length.
@@ -36,6 +72,7 @@ struct Stack(Cell<(*mut u8, usize)>);
 struct Stacks([Stack; CLASSES]);
 
 thread_local! {
+static TAKEN: Cell<usize> = const { Cell::new(0) };
     static FREED: Stacks = const { Stacks([const { Stack(Cell::new((std::ptr::null_mut(), 0))) }; CLASSES]) };
 }
 
@@ -80,8 +117,11 @@ unsafe impl GlobalAlloc for Allocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let class = class(layout);
         let reused = class.and_then(|class| FREED.try_with(|stacks| stacks.0[class].pop()).ok()?);
-        // SAFETY: neither layout is empty.
-        reused.unwrap_or_else(|| unsafe { MiMalloc.alloc(class.map_or(layout, block)) })
+        reused.unwrap_or_else(|| {
+            before_taking(layout.size());
+            // SAFETY: neither layout is empty.
+            unsafe { MiMalloc.alloc(class.map_or(layout, block)) }
+        })
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
@@ -104,6 +144,7 @@ unsafe impl GlobalAlloc for Allocator {
         // SAFETY: the caller's promises carry over, and only the bytes that were asked for are cleared.
         unsafe {
             if class(layout).is_none() {
+                before_taking(layout.size());
                 return MiMalloc.alloc_zeroed(layout);
             }
             let pointer = self.alloc(layout);
@@ -119,7 +160,10 @@ unsafe impl GlobalAlloc for Allocator {
         unsafe {
             let resized = Layout::from_size_align_unchecked(size, layout.align());
             match (class(layout), class(resized)) {
-                (None, None) => MiMalloc.realloc(pointer, layout, size),
+                (None, None) => {
+                    before_taking(size);
+                    MiMalloc.realloc(pointer, layout, size)
+                }
                 (old, new) if old == new => pointer,
                 _ => {
                     let moved = self.alloc(resized);

@@ -27,6 +27,17 @@ pub fn init(settings: &Settings) {
     }
 }
 
+static MEMORY_LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+pub fn set_memory_limit(bytes: usize) {
+    MEMORY_LIMIT.store(bytes, Ordering::Relaxed);
+}
+
+/// The process's, for what has no view of the pool.
+pub fn memory_limit() -> usize {
+    MEMORY_LIMIT.load(Ordering::Relaxed)
+}
+
 /// The folders of `spark.local.dir` in turn.
 pub fn next_folder() -> &'static Path {
     static NEXT: AtomicUsize = AtomicUsize::new(0);

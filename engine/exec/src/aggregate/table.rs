@@ -232,7 +232,7 @@ impl Sink for Aggregator {
             || self.level >= MAX_LEVELS
             || bytes <= 2 * Table::new(&self.table.grouping)?.reserved_bytes();
         if self.level > 0 && self.spilled.is_none() && is_indivisible {
-            return self.budget.require(self.table.bytes());
+            return self.budget.require(bytes);
         }
         self.has_given_up = self.table.is_futile();
         self.spill()

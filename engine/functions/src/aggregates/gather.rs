@@ -11,12 +11,16 @@ use fulmen_plan::OrFulmen;
 use fulmen_plan::arrow_types::to_arrow;
 use fulmen_plan::compact::compact;
 use fulmen_plan::scalar::list_array;
+use fulmen_plan::scratch::memory_limit;
 
 use super::accumulator::{Groups, Recipe, Setup};
+use super::parked::Parked;
 use crate::scalars::collections::lists::{Lists, Picks, chain, gather};
 
 /// Fewer new rows than this are not worth condensing.
 const CONDENSED_ROWS: usize = 1 << 15;
+/// A lone group is parked on disk once it takes this part of the process's memory. Finishing it would take thrice that.
+const PARKED_GROUPS_PER_LIMIT: usize = 8;
 
 pub trait Summary: Send + Sync + 'static {
     /// The columns to keep for a batch of arguments. It may change `groups`, the group of each row, to match.
@@ -36,6 +40,16 @@ pub trait Summary: Send + Sync + 'static {
 
     /// The rows have been condensed.
     fn finish(&self, rows: &Gathered, result: &DataType) -> Result<ArrayRef>;
+
+    /// Whether it has [`Self::finish_parked`], and does not depend on the order of rows.
+    fn parks(&self) -> bool {
+        false
+    }
+
+    /// The result of one group.
+    fn finish_parked(&self, _rows: &Parked, _result: &DataType) -> Result<ArrayRef> {
+        Err(Error::internal("An aggregate cannot read rows from disk"))
+    }
 }
 
 /// The rows of each group in turn, in the order of the input.
@@ -78,7 +92,16 @@ impl Setup<'_> {
         let (summary, result): (Arc<dyn Summary>, _) = (Arc::new(summary), self.result.clone());
         Ok(Recipe::new(move || {
             let (summary, result, chunks) = (summary.clone(), result.clone(), vec![no_rows.clone()]);
-            Box::new(Gathering { summary, result, chunks, groups: Vec::new(), total: 0, condensed: 0, bytes: 0 })
+            Box::new(Gathering {
+                summary,
+                result,
+                chunks,
+                groups: Vec::new(),
+                total: 0,
+                condensed: 0,
+                bytes: 0,
+                parked: None,
+            })
         }))
     }
 }
@@ -94,9 +117,30 @@ struct Gathering {
     /// How many rows were left when they were last condensed.
     condensed: usize,
     bytes: usize,
+    /// More rows of the first group.
+    parked: Option<Parked>,
 }
 
 impl Gathering {
+    /// Moves the rows of the only group to disk.
+    fn park(&mut self) -> Result<()> {
+        let parked = match &mut self.parked {
+            Some(parked) => parked,
+            none => none.insert(Parked::new()?),
+        };
+        self.chunks.drain(1..).try_for_each(|chunk| parked.push(&chunk))?;
+        (self.groups, self.bytes) = (Vec::new(), 0);
+        Ok(())
+    }
+
+    fn unpark(&mut self) -> Result<()> {
+        self.parked.take().iter().flat_map(Parked::chunks).try_for_each(|chunk| {
+            let chunk = chunk?;
+            let groups = vec![0; chunk[0].len()];
+            self.add(chunk, groups)
+        })
+    }
+
     fn hold(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
         let columns = columns.into_iter().map(compact).collect::<Result<Vec<_>, _>>().or_fulmen()?;
         self.bytes += columns.iter().map(held_bytes).sum::<usize>();
@@ -170,10 +214,14 @@ impl Groups for Gathering {
         let lists = Lists::of(states)?;
         let picks = lists.all(groups.len())?;
         let owners = picks.owners().into_iter().map(|row| groups[row as usize] as u32).collect();
-        self.add(gather(&lists.values, &picks.positions)?.as_struct().columns().to_vec(), owners)
+        self.add(gather(&lists.values, &picks.positions)?.as_struct().columns().to_vec(), owners)?;
+        // Spilling divides groups until a giant one is alone, and then merges its states.
+        let is_giant = self.total == 1 && self.size() > memory_limit() / PARKED_GROUPS_PER_LIMIT;
+        if is_giant && self.summary.parks() { self.park() } else { Ok(()) }
     }
 
     fn state(&mut self) -> Result<ArrayRef> {
+        self.unpark()?;
         let Gathered { offsets, columns } = self.gathered()?;
         let field =
             |(index, column): (usize, &ArrayRef)| Field::new(index.to_string(), column.data_type().clone(), true);
@@ -184,6 +232,13 @@ impl Groups for Gathering {
     }
 
     fn results(&mut self) -> Result<ArrayRef> {
+        match self.total {
+            1 if self.parked.is_some() => self.park()?,
+            _ => self.unpark()?,
+        }
+        if let Some(parked) = &self.parked {
+            return self.summary.finish_parked(parked, &self.result);
+        }
         let rows = self.settle()?;
         self.summary.finish(&rows, &self.result)
     }

@@ -11,6 +11,7 @@ mod histogram;
 mod java_random;
 mod moments;
 mod pandas;
+mod parked;
 mod percentiles;
 mod quantiles;
 mod reductions;

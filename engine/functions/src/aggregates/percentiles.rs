@@ -12,6 +12,7 @@ use fulmen_plan::kernels::{decimal, primitive_array, primitive_values};
 use fulmen_plan::{Expr, Value};
 
 use super::gather::{Gathered, Summary};
+use super::parked::Parked;
 use super::{Calls, SUMMABLE, out_of_range, within_group};
 use crate::call::Call;
 use crate::coercion::{ANY, DOUBLE, INTEGRAL};
@@ -198,6 +199,21 @@ impl Percentile {
 }
 
 impl Summary for Percentile {
+    fn parks(&self) -> bool {
+        true
+    }
+
+    fn finish_parked(&self, rows: &Parked, result: &T) -> Result<ArrayRef> {
+        let (mut count, mut ranks) = (0_u64, Vec::new());
+        rows.for_each(|_, frequency| count = count.saturating_add(frequency))?;
+        self.add(count, &mut Vec::new(), |rank| {
+            ranks.push(rank);
+            0.0
+        });
+        let found = rows.select(ranks)?;
+        percentile_results(1, result, |_, results| self.add(count, results, |rank| found[&rank]))
+    }
+
     fn admit(&self, args: &[ArrayRef], _: &mut Vec<u32>) -> Result<Vec<ArrayRef>> {
         if let Some(frequencies) = args.get(1)
             && let Some(negative) = primitive_values::<i64>(frequencies)?.iter().find(|&&frequency| frequency < 0)

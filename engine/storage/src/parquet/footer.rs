@@ -8,6 +8,7 @@ use bytes::Bytes;
 use fulmen_common::conditions::FAILED_READ_FILE;
 use fulmen_common::{DataType, Field, Mode, Result};
 use fulmen_plan::DataFile;
+use fulmen_plan::scratch::memory_limit;
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type as Physical;
@@ -25,6 +26,8 @@ use crate::store::{PARALLEL_REQUESTS, Store, is_local};
 use crate::{UNREADABLE_FOOTER, changed_error, decode, names_match};
 
 const CACHE_BYTES: usize = 256 << 20;
+/// Nor does the cache take more than this part of the process's memory.
+const CACHES_PER_LIMIT: usize = 16;
 /// Decoding a schema recurses.
 pub(super) const DEEPEST_SCHEMA: usize = 128;
 /// Fewer footers than this do not repay starting a thread.
@@ -222,7 +225,7 @@ impl Cache {
             self.bytes -= old.bytes;
         }
         // Dropping the older half at once keeps insertion cheap on average.
-        while self.bytes > CACHE_BYTES {
+        while self.bytes > CACHE_BYTES.min(memory_limit() / CACHES_PER_LIMIT) {
             let mut ages: Vec<_> = self.entries.values().map(|entry| entry.used).collect();
             let middle = (ages.len() - 1) / 2;
             let median = *ages.select_nth_unstable(middle).1;
