@@ -45,6 +45,38 @@ need_spark() {
     fi
 }
 
+# Installs programs from conda-forge into a folder beside the Python environment, unless they are there.
+conda_install() {
+    local folder=$venv/$1 program=$2
+    shift 2
+    if [ -x "$folder/bin/$program" ]; then
+        return
+    elif ! command -v micromamba >/dev/null; then
+        echo "The tests need micromamba on PATH, to install $* from conda-forge" >&2
+        return 1
+    fi
+    echo "Installing $* into $folder" >&2
+    micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@" >/dev/null
+}
+
+# That on PATH, such as Debian's etcd-server, or else conda-forge's.
+need_etcd() {
+    if ! command -v etcd >/dev/null; then
+        conda_install etcd etcd etcd
+        export PATH=$PATH:$venv/etcd/bin
+    fi
+}
+
+# gcloud, OpenTofu with Google's provider, and an environment for DataprocSparkSession, which needs an older PySpark.
+need_google_clients() {
+    export FULMEN_GOOGLE_TOOLS=$venv/google-tools FULMEN_SPARK_SESSION_ENV=$venv/spark-session
+    conda_install google-tools tofu google-cloud-sdk=588 opentofu=1.11 terraform-provider-google=7.33
+    if ! cmp -s tests/spark-session.txt "$FULMEN_SPARK_SESSION_ENV/requirements.txt"; then
+        venv=$FULMEN_SPARK_SESSION_ENV pip_install --no-deps 'dataproc-spark-connect~=1.1'
+        venv=$FULMEN_SPARK_SESSION_ENV need_python_tools tests/spark-session.txt
+    fi
+}
+
 need_protoc() {
     if [ -n "${PROTOC:-}" ] || command -v protoc >/dev/null; then
         return

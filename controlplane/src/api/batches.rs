@@ -101,6 +101,7 @@ impl BatchController for Api {
     async fn delete_batch(&self, request: Request<DeleteBatchRequest>) -> Reply<()> {
         let (caller, request) = open(request);
         let id = caller.reach_path::<BatchRecord>(Role::Editor, &request.name)?;
-        reply(self.delete_output(self.remove_ended::<BatchRecord>(&id).await?.workload.as_ref()).await)
+        self.delete_output(self.remove_ended::<BatchRecord>(&id).await?.workload.as_ref()).await;
+        reply(())
     }
 }

@@ -187,6 +187,7 @@ impl JobController for Api {
     async fn delete_job(&self, request: Request<DeleteJobRequest>) -> Reply<()> {
         let (caller, request) = open(request);
         let id = caller.reach(Role::Editor, &request.project_id, &request.region, &request.job_id)?;
-        reply(self.delete_output(self.remove_ended::<JobRecord>(&id).await?.workload.as_ref()).await)
+        self.delete_output(self.remove_ended::<JobRecord>(&id).await?.workload.as_ref()).await;
+        reply(())
     }
 }
