@@ -5,13 +5,11 @@ import itertools
 import json
 import os
 import signal
-import urllib.error
-import urllib.request
 import uuid
 from pathlib import Path
 from urllib.parse import quote
 
-from conftest import DEADLINE, eventually
+from conftest import eventually
 
 REGION = "/v1/projects/p/regions/r"
 LOCATION = "/v1/projects/p/locations/r"
@@ -64,12 +62,8 @@ class Project:
 
     def send(self, method, path, data=None):
         headers = self.headers | {"Content-Type": "application/json"}
-        request = urllib.request.Request(self.plane.http + path, data, headers, method=method)
-        try:
-            with urllib.request.urlopen(request, timeout=DEADLINE) as response:
-                return response.status, response.read()
-        except urllib.error.HTTPError as error:
-            return error.code, error.read()
+        status, _, content = self.plane.send(method, path, data, headers)
+        return status, content
 
     def call(self, method, path, body=None):
         status, content = self.send(method, path, None if body is None else json.dumps(body).encode())

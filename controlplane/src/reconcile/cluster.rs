@@ -49,6 +49,10 @@ impl Reconciled for ClusterRecord {
         {
             instances.iter_mut().for_each(|instances| instances.instance_names = group.ready_names(role));
         }
+        if let (Some(primary), Some(secondary)) = (&mut config.worker_config, &mut config.secondary_worker_config) {
+            let count = primary.instance_names.len().min(primary.num_instances as usize);
+            secondary.instance_names = primary.instance_names.split_off(count);
+        }
         if let Some(lifecycle) = &mut config.lifecycle_config
             && let Some((state, reason)) = expiry(lifecycle, state, has_jobs, group)
         {

@@ -11,6 +11,7 @@ use super::group::Group;
 use crate::Result;
 use crate::console::keep_history;
 use crate::nodes::{archive_diagnostics, driver_of, profile_uri, warehouse_uri, within};
+use crate::routes::to_json;
 
 const HISTORY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -41,12 +42,14 @@ impl Group<'_> {
     }
 
     /// Returns the archive's URI, if one is wanted. A resource ends without one rather than not at all.
-    pub async fn diagnose(&self, workload: &Workload, resource: &(impl Name + std::fmt::Debug)) -> String {
+    pub async fn diagnose(&self, workload: &Workload, resource: &impl Name) -> String {
         if !workload.diagnostics {
             return String::new();
         }
         let (plane, target) = (&self.leader.plane, within(&workload.folder_uri, "diagnostics.tar.gz"));
-        match archive_diagnostics(plane, self.key, &workload.folder_uri, format!("{resource:#?}"), &target).await {
+        let archive =
+            async { archive_diagnostics(plane, self.key, &workload.folder_uri, to_json(resource)?, &target).await };
+        match archive.await {
             Ok(()) => target,
             Err(status) => {
                 tracing::warn!("{target} cannot be written: {}", status.message());
