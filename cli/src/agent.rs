@@ -9,11 +9,12 @@ use anyhow::{Context, Result};
 use axum::http::StatusCode;
 use clap::{Args, ValueEnum};
 use fulmen_controlplane::agent::{Agent, AgentConfig};
-use fulmen_net::{Bearer, Listener, Token, client_endpoint};
+use fulmen_net::Listener;
 use tokio::net::{UdpSocket, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::transport::Uri;
 
+use crate::dataproc::Credentials;
 use crate::lifetime::announce;
 
 /// Long enough for the last reports to leave, which saves the control plane from waiting for the lease.
@@ -24,12 +25,8 @@ pub struct NodeAgent {
     /// The gRPC port of each replica, as http://HOST:PORT or https://HOST:PORT, separated by commas
     #[arg(long, value_name = "URLS", value_delimiter = ',', required = true)]
     control_plane: Vec<String>,
-    /// A file with a token that has the worker role, if FULMEN_TOKEN does not hold one
-    #[arg(long, value_name = "FILE")]
-    token_file: Option<PathBuf>,
-    /// The authority of the control plane's certificate, if the system does not trust it
-    #[arg(long, value_name = "FILE")]
-    tls_ca: Option<PathBuf>,
+    #[command(flatten)]
+    credentials: Credentials,
     /// What runs here, separated by commas. A master's host also runs its jobs
     #[arg(long, value_enum, value_delimiter = ',', default_value = "master,worker")]
     roles: Vec<Role>,
@@ -52,15 +49,10 @@ enum Role {
 
 impl NodeAgent {
     pub async fn run(self) -> Result<()> {
-        let token = match &self.token_file {
-            Some(file) => Some(Token::read(file)?),
-            None => std::env::var("FULMEN_TOKEN").ok().map(|token| Token::new(&token)).transpose()?,
-        };
-        let endpoints = self.control_plane.iter().map(|url| client_endpoint(url, self.tls_ca.as_deref()));
-        let endpoints = endpoints.collect::<Result<Vec<_>, _>>()?;
+        let endpoints = self.credentials.endpoints(&self.control_plane)?;
         let agent = Agent::new(AgentConfig {
             channels: endpoints.iter().map(|endpoint| endpoint.connect_lazy()).collect(),
-            bearer: Bearer::new(token.as_ref()),
+            bearer: self.credentials.bearer()?,
             host: match self.host {
                 Some(host) => host,
                 None => address_towards(endpoints[0].uri()).await.context("name this host's address with --host")?,

@@ -13,6 +13,7 @@ use fulmen_proto::cluster::{DescribeRequest, Description, DrainRequest, Executor
 use serde_json::{Value, json};
 
 use crate::access::peers;
+use crate::table::table;
 
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 
@@ -97,14 +98,8 @@ fn to_json(cluster: &Description) -> Value {
 fn to_table(cluster: &Description) -> String {
     let header = columns(&ExecutorState::default()).map(|(name, _)| name.to_uppercase());
     let text = |(_, value): (_, Value)| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let rows: Vec<_> = [header].into_iter().chain(cluster.executors.iter().map(|row| columns(row).map(text))).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
-    let mut table = String::new();
-    for row in &rows {
-        let line: String = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        table += &format!("{}\n", line.trim_end());
-    }
+    let rows = [header].into_iter().chain(cluster.executors.iter().map(|row| columns(row).map(text)));
+    let table = table(rows.map(Vec::from));
     let Description { queries, running_tasks, waiting_tasks, .. } = cluster;
     format!("{table}Staged queries: {queries}. Tasks: {running_tasks} running, {waiting_tasks} waiting.")
 }

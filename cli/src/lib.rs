@@ -5,6 +5,7 @@ mod agent;
 mod completions;
 mod controlplane;
 mod datagen;
+mod dataproc;
 mod executor;
 mod executors;
 mod interrupt;
@@ -17,6 +18,7 @@ mod qualify;
 mod serve;
 mod sql;
 mod submit;
+mod table;
 
 use std::process::ExitCode;
 
@@ -76,6 +78,8 @@ Examples:
   fulmen qualify gs://bucket/spark-job-history --output report
   fulmen qualify nightly.sql")]
     Qualify(qualify::Qualify),
+    #[command(flatten)]
+    Dataproc(dataproc::Dataproc),
     /// Print a script with which a shell completes commands and options
     #[command(after_help = "\
 Examples:
@@ -133,6 +137,7 @@ impl Command {
             Self::Serve(serve) => block_on(serve.run()),
             Self::Submit(submit) => block_on(submit.run()),
             Self::Qualify(qualify) => block_on(qualify.run()),
+            Self::Dataproc(command) => block_on(command.run()),
             Self::Completions(completions) => completions.run(vec![
                 Fulmen::command(),
                 controlplane::ControlPlane::command(),

@@ -22,10 +22,10 @@ use clap::{Args, ValueHint};
 use fulmen_session::{Session, off_thread};
 use futures::StreamExt;
 
-use self::report::printable;
 use self::sources::{Files, Source};
 use self::support::Support;
 use crate::options::Conf;
+use crate::table::printable;
 
 #[derive(Args)]
 pub struct Qualify {

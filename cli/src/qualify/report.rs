@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::application::{Application, Tally, Verdict};
+use crate::table::printable;
 
 /// What Google's tool expects to save on supported work. It is kept so that the two reports can be compared.
 const REDUCTION: f64 = 0.3;
@@ -120,11 +121,6 @@ fn name_of(verdict: &Verdict) -> &str {
 
 fn percentage(share: f64) -> String {
     format!("{:.2}%", share * 100.0)
-}
-
-/// A log's text must not move a terminal's cursor, or end a cell or a row.
-pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ")
 }
 
 /// A spreadsheet takes a cell that begins with one of these for a formula, or for the start of a quotation.

@@ -80,9 +80,16 @@ impl Pool {
 /// The Python that the settings, or else this process's environment, name.
 pub fn program(settings: &Settings) -> String {
     match settings.text(&PYTHON) {
-        "" => std::env::var("PYSPARK_PYTHON").unwrap_or_else(|_| "python3".to_owned()),
+        "" => std::env::var("PYSPARK_PYTHON").ok().or_else(own_python).unwrap_or_else(|| "python3".to_owned()),
         program => program.to_owned(),
     }
+}
+
+/// That of the virtual environment in which the wheel is installed, which need not be active.
+fn own_python() -> Option<String> {
+    let program = std::env::current_exe().ok()?;
+    let has_environment = program.parent()?.with_file_name("pyvenv.cfg").is_file();
+    has_environment.then(|| program.with_file_name("python3").to_string_lossy().into_owned())
 }
 
 /// Writes the worker's code, and the artifacts, which the first worker puts in place.
