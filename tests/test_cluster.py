@@ -13,6 +13,14 @@ LOCAL = {"spark.fulmen.execution": "local"}
 # Small tables then take several tasks and partitions.
 FINE = {"spark.sql.files.maxPartitionBytes": "32k"}
 NO_BROADCAST = {"spark.sql.autoBroadcastJoinThreshold": "-1", "spark.shuffle.compress": "false"}
+# Nearly every partition is then skewed, and every sort takes several ranges.
+SPLIT = {
+    "spark.sql.adaptive.advisoryPartitionSizeInBytes": "8k",
+    "spark.sql.adaptive.skewJoin.skewedPartitionFactor": "0.9",
+    "spark.sql.adaptive.skewJoin.skewedPartitionThresholdInBytes": "100",
+    "spark.sql.shuffle.partitions": "3",
+}
+ESTIMATED = {"spark.sql.adaptive.enabled": "false"}
 
 JOINS = ["INNER", "LEFT", "RIGHT", "FULL", "LEFT SEMI", "LEFT ANTI"]
 UNORDERED = [
@@ -96,7 +104,11 @@ def session(server, tables, conf):
     return spark
 
 
-@pytest.mark.parametrize("conf", [{}, FINE, FINE | NO_BROADCAST], ids=["default", "fine", "shuffled"])
+@pytest.mark.parametrize(
+    "conf",
+    [{}, FINE, FINE | NO_BROADCAST, FINE | NO_BROADCAST | SPLIT, FINE | ESTIMATED],
+    ids=["default", "fine", "shuffled", "split", "estimated"],
+)
 def test_staged_answers_equal_local_ones(cluster, tables, mode, conf):
     local, staged = session(cluster, tables, mode | LOCAL), session(cluster, tables, mode | STAGED | conf)
     assert [query for query in UNORDERED if rows(staged, query) != rows(local, query)] == []

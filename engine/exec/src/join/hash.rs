@@ -12,6 +12,7 @@ use super::spilled::{Builder, Built, join_part};
 use super::table::{Joiner, Source, Table};
 use crate::operator::{Batches, Exec, new_batch, operator, partitions, read};
 use crate::relation::numbered;
+use crate::shared::Claim;
 use crate::sink::{BatchIter, Common, Handout, Input, Sink, fill, lazily};
 use crate::sort::{SortKeys, Sorter};
 use crate::spill::{Scatter, Spool};
@@ -52,7 +53,7 @@ fn output(prepared: Arc<Prepared>, rows: Batches, partition: usize) -> Batches {
 async fn prepare(joiner: Arc<Joiner>, build: Input, probe: Input, ordered: Option<SchemaRef>) -> Result<Prepared> {
     let (count, parts) =
         (probe.partitions(), if joiner.build_keys.is_empty() { 1 } else { Scatter::fan_out(&joiner.scope) });
-    let builds = match build.pour(Builder::new(&joiner, parts)).await? {
+    let builds = match build_once(&joiner, build, parts).await? {
         Built::Table(table) => return Ok(Prepared::Table(table, AtomicUsize::new(count))),
         Built::Parts(builds) => builds,
     };
@@ -78,6 +79,24 @@ async fn prepare(joiner: Arc<Joiner>, build: Input, probe: Input, ordered: Optio
     pairs.into_iter().enumerate().for_each(|(index, pair)| shares[index % count].push(pair));
     let joiner = Arc::new(Joiner { scope, ..Joiner::clone(&joiner) });
     Ok(Prepared::Outputs(Handout::new(shares.into_iter().map(|pairs| join_parts(joiner.clone(), pairs)))))
+}
+
+/// Takes a broadcast side's table from another task, if one has made it.
+async fn build_once(joiner: &Arc<Joiner>, build: Input, parts: usize) -> Result<Built> {
+    let claim = match joiner.scope.context.shared.tables.get(&joiner.scope.node) {
+        Some(once) => once.claim().await,
+        None => Claim::Unshared,
+    };
+    if let Claim::Made(made) = &claim
+        && let Some(shared) = made.downcast_ref()
+    {
+        return Ok(Built::Table(Table::of_shared(joiner.clone(), shared)));
+    }
+    let built = build.pour(Builder::new(joiner, parts)).await?;
+    if let (Claim::First(maker), Built::Table(table)) = (claim, &built) {
+        table.share(maker);
+    }
+    Ok(built)
 }
 
 fn join_parts(joiner: Arc<Joiner>, pairs: Vec<(Spool, Spool)>) -> BatchIter {

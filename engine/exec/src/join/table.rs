@@ -20,6 +20,7 @@ use fulmen_storage::parquet::BATCH_ROWS;
 use super::index::{BYTES_PER_ROW, Index};
 use crate::keys::hashes;
 use crate::operator::{OUTPUT_BYTES, as_booleans, columns_at, keep_rows, new_batch};
+use crate::shared::Maker;
 use crate::sink::{BatchIter, or_error, produce};
 use crate::spill::{Budget, Scope, rows_within};
 
@@ -96,14 +97,21 @@ impl Joiner {
     }
 }
 
+/// The table of a broadcast side, as one task leaves it to others.
+pub(super) struct SharedTable {
+    rows: RecordBatch,
+    row_bytes: usize,
+    index: Arc<Index>,
+}
+
 pub(super) struct Table {
     joiner: Arc<Joiner>,
     rows: RecordBatch,
     row_bytes: usize,
-    index: Index,
+    index: Arc<Index>,
     /// Empty unless build rows are output by themselves.
     matched: Vec<AtomicBool>,
-    _budget: Budget,
+    budget: Budget,
 }
 
 impl Table {
@@ -130,10 +138,25 @@ impl Table {
             joiner: joiner.clone(),
             rows,
             row_bytes: bytes / count.max(1),
-            index,
+            index: Arc::new(index),
             matched,
-            _budget: budget,
+            budget,
         }))
+    }
+
+    pub fn share(&self, maker: Maker) {
+        let bytes = self.budget.size();
+        self.budget.hold(0);
+        let shared = SharedTable { rows: self.rows.clone(), row_bytes: self.row_bytes, index: self.index.clone() };
+        if !maker.keep(Arc::new(shared), bytes) {
+            self.budget.hold(bytes);
+        }
+    }
+
+    /// A broadcast side's rows are never output by themselves, so they need no marks.
+    pub fn of_shared(joiner: Arc<Joiner>, SharedTable { rows, row_bytes, index }: &SharedTable) -> Arc<Self> {
+        let (rows, index, budget) = (rows.clone(), index.clone(), joiner.scope.budget("join"));
+        Arc::new(Self { joiner, rows, row_bytes: *row_bytes, index, matched: Vec::new(), budget })
     }
 
     /// Whether the join outputs nothing, whatever the probe side holds.

@@ -109,9 +109,10 @@ impl Cutter {
 
     /// Gives the stage the filters of other stages that are worth making, and drops those with one end only.
     pub(super) fn hand_over_filters(&mut self, stage: &mut Stage) -> Result<()> {
-        let (mut available, named) = (published(&stage.plan), named(&stage.plan));
+        let (own, named, mut handed) = (published(&stage.plan), named(&stage.plan), BTreeSet::new());
         for (id, scanned) in &named {
-            if !available.contains(id)
+            // Only the native runtime can make a filter from a table that another task has built.
+            if !(own.contains(id) && (self.sizing.is_native || stage.tasks == 1))
                 && let Some(Publisher { draft, key, columns }) = self.filters.publishers.get(id).cloned()
                 && let Some(keys) = self.drafts[draft].sizes.as_ref().map(|sizes| sizes.rows)
                 && self.sizing.filter_pays(keys, *scanned, stage.tasks)
@@ -119,14 +120,17 @@ impl Cutter {
                 let input = self.read_as(draft, Read::All, columns, keys).into();
                 let plan = self.node(Node::Project { input, exprs: vec![NamedExpr::new("key", key)] }, keys);
                 stage.filters.push((*id, plan));
-                available.insert(*id);
+                handed.insert(*id);
             }
         }
         stage.plan.rewrite(&mut |plan| {
             match &mut plan.node {
-                Node::Scan(scan) => scan.runtime_filters.retain(|filter| available.contains(&filter.id)),
+                Node::Scan(scan) => {
+                    scan.runtime_filters.retain(|filter| own.contains(&filter.id) || handed.contains(&filter.id))
+                }
                 Node::Join(join) => {
-                    join.keys.iter_mut().for_each(|key| key.filter = key.filter.filter(|id| named.contains_key(id)));
+                    let is_used = |id: &FilterId| named.contains_key(id) && !handed.contains(id);
+                    join.keys.iter_mut().for_each(|key| key.filter = key.filter.filter(is_used));
                 }
                 _ => {}
             }

@@ -37,6 +37,7 @@ pub(super) struct Sizing {
     /// Whether real sizes replace estimates.
     pub adapts: bool,
     pub coalesces: bool,
+    pub is_native: bool,
     cores: usize,
     /// Of files.
     task_bytes: f64,
@@ -81,8 +82,9 @@ impl Sizing {
             max_partitions: partitions.map_or(automatic, |count| count as usize).clamp(1, MAX_PARTITIONS as usize),
             has_given_partitions: partitions.is_some(),
             broadcast_bytes: threshold.unwrap_or(settings.number(&BROADCAST_THRESHOLD)) as f64,
-            // Only the native runtime shares a table between tasks.
-            weighs_broadcasts: adapts && threshold.is_none() && settings.mode() == Mode::Native,
+            // The standard mode hashes no side that is beyond the threshold.
+            weighs_broadcasts: adapts && threshold.is_none() && settings.mode() != Mode::Standard,
+            is_native: settings.mode() == Mode::Native,
             skew: (adapts && settings.flag(&SKEW_JOIN)).then_some(skew),
             memory: None,
         }
