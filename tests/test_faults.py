@@ -162,6 +162,31 @@ def test_deleted_shuffle_files_are_made_again(manual, long_answer, background):
     executor.wait_for("Cannot read a shuffle block")
 
 
+@pytest.mark.parametrize("keeps_happening", [False, True])
+def test_a_corrupt_block_is_made_again_or_fails_its_query(manual, tmp_path, keeps_happening):
+    executor = manual.executor()
+    folder, mark = executor.folder, tmp_path / "damaged"
+
+    @udf("long")
+    def damage_earlier_tasks_files(value):
+        for path in folder.glob("*/*.shuffle"):
+            if path.stat().st_size and (keeps_happening or not mark.exists()):
+                with path.open("r+b") as file:
+                    file.write(b"damage")
+                mark.touch()
+        return value
+
+    spark = manual.driver.session(TINY_TASKS)
+    total = spark.range(32).select(damage_earlier_tasks_files("id").alias("id")).groupBy().sum("id")
+    if keeps_happening:
+        with pytest.raises(PySparkException, match="SHUFFLE_FETCH_FAILED.*checksum"):
+            total.collect()
+    else:
+        assert total.collect()[0][0] == 496
+    executor.wait_for("checksum does not match")
+    assert spark.range(32).count() == 32
+
+
 def test_an_executor_that_cannot_write_fails_the_query_with_the_reason(manual):
     executor = manual.executor()
     (folder,) = executor.folder.iterdir()

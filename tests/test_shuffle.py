@@ -150,7 +150,7 @@ def test_a_load_test_reports_each_setting(where, cluster, tmp_path):
     assert (runs[0]["shuffle_bytes"] > ROWS) == (where == "executors")
     assert "fewer partitions" in runs[3]["error"] and runs[3]["error"] in done.stdout
     labels = [element.text for element in ElementTree.parse(tmp_path / "runs.svg").iter()]
-    assert "20,000 partitions, hash, 64 MiB" in labels and labels.count("out of memory") == 1
+    assert "20,000 partitions, hash, 64.00 MiB" in labels and labels.count("out of memory") == 1
 
 
 def test_a_load_test_shows_spill_and_fails_with_its_query(tmp_path):

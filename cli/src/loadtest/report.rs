@@ -100,6 +100,6 @@ impl fmt::Display for Run {
 impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} partitions, {}", HumanCount(self.partitions.into()), self.writer)?;
-        self.memory_limit_bytes.iter().try_for_each(|bytes| write!(f, ", {:.0}", HumanBytes(*bytes)))
+        self.memory_limit_bytes.iter().try_for_each(|bytes| write!(f, ", {}", HumanBytes(*bytes)))
     }
 }

@@ -28,6 +28,7 @@ fn walk(plan: &mut Plan, mut read: ColumnSet, is_asked: bool) {
         && (is_asked || input_bytes(input) <= MAX_SORTED_BYTES || !has_fixed_order(input))
     {
         let partition = args[0].as_column().map(|_| args[0].clone());
+        forget_constants(input, &mut read);
         let columns = input.output().into_iter().filter(|column| read.contains(&column.id));
         let columns: Vec<_> = columns.map(|column| column.expr()).filter(|column| *column != args[0]).collect();
         if !columns.is_empty() {
@@ -42,6 +43,17 @@ fn walk(plan: &mut Plan, mut read: ColumnSet, is_asked: bool) {
         plan.children().into_iter().for_each(|child| read.extend(child.output_ids()));
     }
     plan.children_mut().into_iter().for_each(|child| walk(child, read.clone(), is_asked));
+}
+
+/// Spark carries no constant through a shuffle.
+fn forget_constants(plan: &Plan, columns: &mut ColumnSet) {
+    plan.visit(&mut |plan| {
+        if let Node::Project { exprs, .. } = &plan.node {
+            for named in exprs.iter().filter(|named| named.expr.as_literal().is_some()) {
+                columns.remove(&named.column.id);
+            }
+        }
+    });
 }
 
 fn deals(plan: &Plan) -> bool {
