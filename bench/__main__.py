@@ -2,7 +2,7 @@
 
 The suites tpch and tpcds are derived from TPC-H and TPC-DS, and not comparable with official TPC results. The suite
 functions times each family of built-in functions, files each format, and pyspark Python functions and the client, on
-ten million rows for each unit of scale.
+ten million rows for each unit of scale. `scripts/bench breadth --help` describes the breadth benchmark.
 """
 
 import argparse
@@ -24,16 +24,6 @@ OTHER_MODES = {
 }
 
 
-def peer_argument(text: str) -> tuple[str, str]:
-    name, _, python = text.partition("=")
-    if name not in engines.PEERS:
-        raise argparse.ArgumentTypeError(f"the peers are {', '.join(engines.PEERS)}")
-    python = python or sys.executable
-    if not Path(python).exists() or not engines.is_installed(name, python):
-        raise argparse.ArgumentTypeError(f"{name} is not installed for {python}")
-    return name, python
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     add = parser.add_argument
@@ -51,7 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--peers",
         nargs="*",
-        type=peer_argument,
+        type=engines.peer_argument,
         metavar="NAME[=PYTHON]",
         help=f"any of {', '.join(engines.PEERS)}, each with the interpreter that has it (default: all in this one)",
     )
@@ -95,12 +85,7 @@ def find_tables(arguments: argparse.Namespace) -> dict[str, str]:
         fulmen("datagen", arguments.suite, f"--scale={arguments.scale}", f"--out={folder}")
     if arguments.suite == "files":
         fulmen("sql", f"--tables={folder}", "-e", files.inputs_sql(folder))
-    # Reading every file first spares the first engine a cold page cache.
-    for file in filter(Path.is_file, folder.rglob("*")):
-        with file.open("rb") as stream:
-            while stream.read(1 << 24):
-                pass
-    return {path.stem: str(path.resolve()) for path in folder.glob("[!._]*")}
+    return engines.tables_in(folder)
 
 
 def main() -> int:

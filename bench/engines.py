@@ -1,5 +1,6 @@
 """Starts each engine's processes, and gives up on a query that takes too long."""
 
+import argparse
 import json
 import os
 import select
@@ -36,6 +37,25 @@ class Result:
 def is_installed(peer: str, python: str) -> bool:
     probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({PEERS[peer]!r}))"
     return subprocess.run([python, "-c", probe], capture_output=True, check=False).returncode == 0
+
+
+def peer_argument(text: str) -> tuple[str, str]:
+    name, _, python = text.partition("=")
+    if name not in PEERS:
+        raise argparse.ArgumentTypeError(f"the peers are {', '.join(PEERS)}")
+    python = python or sys.executable
+    if not Path(python).exists() or not is_installed(name, python):
+        raise argparse.ArgumentTypeError(f"{name} is not installed for {python}")
+    return name, python
+
+
+def tables_in(folder: Path) -> dict[str, str]:
+    # Reading every file first spares the first engine a cold page cache.
+    for file in filter(Path.is_file, folder.rglob("*")):
+        with file.open("rb") as stream:
+            while stream.read(1 << 24):
+                pass
+    return {path.stem: str(path.resolve()) for path in folder.glob("[!._]*")}
 
 
 @contextmanager

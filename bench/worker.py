@@ -9,6 +9,7 @@ import json
 import os
 import re
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -17,6 +18,8 @@ from typing import Any
 
 Run = Callable[[str], Sequence[Sequence[Any]]]
 Setup = dict[str, Any]
+# The first query would otherwise pay for the client's imports.
+WARM_UP = "SELECT 1"
 
 
 def standard_quotes(sql: str) -> str:
@@ -30,6 +33,9 @@ def through_pyspark(builder: Any, setup: Setup) -> Run:
     if setup["suite"] == "pyspark":
         workloads = importlib.import_module("workloads").WORKLOADS
         return lambda name: workloads[name](spark) if name in workloads else spark.sql(name).collect()
+    if setup["suite"] == "frames":
+        cases = importlib.import_module("breadth.frames").cases
+        return lambda name: (spark.sql(name) if name == WARM_UP else cases(spark, setup["out"])[name]()).collect()
     return lambda sql: list(spark.sql(sql).collect())
 
 
@@ -81,9 +87,13 @@ def duckdb(setup: Setup) -> Run:
 def polars(setup: Setup) -> Run:
     import polars
 
-    context = polars.SQLContext({name: polars.scan_parquet(path) for name, path in setup["tables"].items()})
+    tables = {name: polars.scan_parquet(path) for name, path in setup["tables"].items()}
+    context = polars.SQLContext(tables)
+    cases = importlib.import_module("breadth.lazy_frames").cases
 
     def run(sql: str) -> Any:
+        if setup["suite"] == "frames" and sql != WARM_UP:
+            return cases(tables, setup["out"])[sql]().collect(engine="streaming").rows()
         # Polars wants an interval's unit inside the quotes.
         sql = re.sub(r"\b(interval\s+'\d+)'\s+(\w+)", r"\1 \2'", standard_quotes(sql), flags=re.IGNORECASE)
         return context.execute(sql).collect(engine="streaming").rows()
@@ -120,17 +130,19 @@ def main() -> None:
     os.environ["PYSPARK_PYTHON"] = sys.executable
     setup = json.loads(sys.stdin.readline())
     run = ENGINES[setup["engine"]](setup)
-    # The first query would otherwise pay for the client's imports.
-    run("SELECT 1")
+    run(WARM_UP)
     answers.write("{}\n")
     for line in sys.stdin:
         sql = json.loads(line)
         try:
             if not sql:
                 raise NotImplementedError("it has no such function")
-            start = time.perf_counter()
-            rows = [run(statement) for statement in sql.split(";\n")][-1]
-            answer = {"seconds": time.perf_counter() - start, "rows": rows}
+            with tempfile.TemporaryDirectory() as scratch:
+                setup["out"] = Path(scratch, "out")
+                statements = sql.replace("$OUT", str(setup["out"])).split(";\n")
+                start = time.perf_counter()
+                rows = [run(statement) for statement in statements][-1]
+                answer = {"seconds": time.perf_counter() - start, "rows": rows}
         except Exception as error:
             answer = {"error": str(error).strip().partition("\n")[0][:200] or repr(error)}
         answers.write(json.dumps(answer, default=to_json) + "\n")

@@ -63,6 +63,7 @@ pub const PASSES: &[Pass] = passes![
     Always simplify_booleans,
     Always form_in_lists,
     Always propagate_empty,
+    Always read_nested_fields,
     Always prune_columns,
     Always flatten_unions,
     Always push_limits,

@@ -20,6 +20,7 @@ pub mod hash;
 mod interop;
 pub mod kernels;
 mod library;
+pub mod nested;
 mod node;
 pub mod partitions;
 mod profile;

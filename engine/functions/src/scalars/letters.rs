@@ -20,10 +20,16 @@ use crate::registry::Registry;
 
 pub fn register(registry: &mut Registry) {
     registry.function("upper ucase", (&[STRING], T::String), Total, |call| {
-        replace_characters(call, <[u8]>::make_ascii_uppercase, |text, output| output.push_str(&text.to_uppercase()))
+        replace_characters(call, <[u8]>::make_ascii_uppercase, |text, output| {
+            change_case(text, output, <[u8]>::make_ascii_uppercase, char::to_uppercase)
+        })
     });
     registry.function("lower lcase", (&[STRING], T::String), Total, |call| {
-        replace_characters(call, <[u8]>::make_ascii_lowercase, |text, output| output.push_str(&text.to_lowercase()))
+        replace_characters(call, <[u8]>::make_ascii_lowercase, |text, output| match text.contains('Σ') {
+            // The only letter whose lower case depends on its neighbours.
+            true => output.push_str(&text.to_lowercase()),
+            false => change_case(text, output, <[u8]>::make_ascii_lowercase, char::to_lowercase),
+        })
     });
     registry.function("initcap", (&[STRING], T::String), Total, |call| match call.types[0] {
         T::Collated(ref name) if !name.starts_with("UTF8_BINARY") => call.write(|text: &str, output| {
@@ -79,6 +85,24 @@ fn replace_characters(
     }
     ascii(&mut writer.bytes[run_start..]);
     writer.finish(call.result)
+}
+
+/// Most of a text with some other letters is still ASCII, and is changed in runs.
+fn change_case<I: Iterator<Item = char>>(
+    mut text: &str,
+    output: &mut Bytes,
+    ascii: impl Fn(&mut [u8]),
+    other: impl Fn(char) -> I,
+) {
+    while !text.is_empty() {
+        let words = text.as_bytes().as_chunks::<8>().0.iter().take_while(|word| word.is_ascii()).count();
+        let run = 8 * words + text.as_bytes()[8 * words..].iter().take_while(|byte| byte.is_ascii()).count();
+        let (start, mut rest) = (output.len(), text[run..].chars());
+        output.push_str(&text[..run]);
+        ascii(&mut output[start..]);
+        rest.next().into_iter().flat_map(&other).for_each(|changed| output.push_str(changed.encode_utf8(&mut [0; 4])));
+        text = rest.as_str();
+    }
 }
 
 fn title_case(word: &str, output: &mut Bytes) {

@@ -1,13 +1,13 @@
 //! Making arrays and structs, and reaching into them and into maps.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_empty_array};
-use arrow::compute::nullif;
+use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
 use fulmen_common::ErrorKind::{Analysis, IndexOutOfBounds, Runtime};
 use fulmen_common::{Condition, DataType as T, Field, Result};
 use fulmen_plan::arrow_types::to_arrow;
 use fulmen_plan::kernels::broadcast;
+use fulmen_plan::nested::struct_field;
 use fulmen_plan::scalar::{list_array, struct_array};
-use fulmen_plan::{EvalMode, Expr, ExprKind, OrFulmen, Value};
+use fulmen_plan::{EvalMode, Expr, ExprKind, Value};
 use itertools::Itertools;
 
 use super::collections::lists::{Lists, NULL, Picks, at, chain, gather};
@@ -88,10 +88,13 @@ fn accessors(registry: &mut Registry) {
         let index = call.reader::<i32>(1)?.get(0).unwrap_or(0) as usize;
         let base = broadcast(call.arg(0)?, call.rows)?;
         match base.as_list_opt::<i32>() {
-            Some(list) => {
-                list_array(call.result, list.offsets().clone(), field(list.values(), index)?, list.nulls().cloned())
-            }
-            None => field(&base, index),
+            Some(list) => list_array(
+                call.result,
+                list.offsets().clone(),
+                struct_field(list.values(), index)?,
+                list.nulls().cloned(),
+            ),
+            None => struct_field(&base, index),
         }
     });
 
@@ -232,15 +235,6 @@ fn map_value(mut call: Call) -> Result<Expr> {
         None => return Err(maps::unsuitable_key(&call)),
     }
     maps::lookup(call)
-}
-
-/// A field's values, which are null wherever the struct is.
-fn field(structs: &ArrayRef, index: usize) -> Result<ArrayRef> {
-    let column = structs.as_struct().column(index);
-    match structs.nulls().filter(|_| !column.data_type().is_null()) {
-        Some(nulls) => nullif(column, &BooleanArray::new(!nulls.inner(), None)).or_fulmen(),
-        None => Ok(column.clone()),
-    }
 }
 
 /// Takes an element of each array. `locate` turns the second argument and an array's length into an index.

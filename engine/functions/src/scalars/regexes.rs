@@ -10,7 +10,7 @@ use fulmen_common::ErrorKind::Runtime;
 use fulmen_common::{Condition, DataType as T, Result};
 use fulmen_plan::Value;
 use fulmen_plan::kernels::{Arguments, Bytes, Slicer};
-use fulmen_plan::scalar::list_array;
+use fulmen_plan::scalar::{list_array, struct_array};
 
 use super::collections::array_of;
 use super::java_regex::{Groups, JavaRegex};
@@ -80,6 +80,7 @@ pub fn register(registry: &mut Registry) {
             regex.find(text, &mut groups)?.map_or(Ok(""), |_| Ok(groups.text(text, group(regex, index)?))).map(Some)
         })
     });
+    registry.kernel("regexp_extract_each", extract_each);
     registry.function("regexp_extract_all", (&extraction, array_of(T::String, true)), Failing, |call| {
         let (mut regexes, mut groups) = (Regexes::new(call), Groups::up_to(0));
         lists_of_parts(call, |(text, pattern, index): (&str, &str, i32), row, parts| {
@@ -157,6 +158,28 @@ fn group(regex: &JavaRegex, index: i32) -> Result<usize> {
     let groups = regex.group_count();
     let index = usize::try_from(index).ok().filter(|&index| index <= groups);
     index.ok_or_else(|| INVALID_GROUP.error(format!("The group's number must be from 0 to {groups}.")))
+}
+
+/// A struct of what `regexp_extract` gives for each of the groups that follow the pattern.
+fn extract_each(call: &Invocation) -> Result<ArrayRef> {
+    let (mut regexes, mut groups) = (Regexes::new(call), Groups::up_to(0));
+    let (texts, patterns) = (call.reader::<&str>(0)?, call.reader::<&str>(1)?);
+    let start = |at| Ok((call.reader::<i32>(at)?.get(0).unwrap_or(0), Slicer::new(call.arg(0)?, call.rows)?));
+    let mut parts = (2..call.types.len()).map(start).collect::<Result<Vec<_>>>()?;
+    let last = parts.iter().map(|(index, _)| *index as usize).max().unwrap_or(0);
+    for row in 0..call.rows {
+        let Some((text, pattern)) = texts.get(row).zip(patterns.get(row)) else {
+            parts.iter_mut().for_each(|(_, part)| part.push(row, None));
+            continue;
+        };
+        let regex = regexes.get(pattern)?;
+        groups.keep_up_to(last.min(regex.group_count()));
+        let is_found = regex.find(text, &mut groups)?.is_some();
+        for (index, part) in &mut parts {
+            part.push(row, Some(if is_found { groups.text(text, group(regex, *index)?) } else { "" }));
+        }
+    }
+    struct_array(call.result, parts.into_iter().map(|(_, part)| part.finish()).collect::<Result<_>>()?, None, call.rows)
 }
 
 /// For each row, the array of the parts of the first argument that `function` adds.

@@ -15,11 +15,12 @@ pub struct ExpressionList {
 
 impl ExpressionList {
     pub fn new<'a>(exprs: impl IntoIterator<Item = &'a Expr>, layout: &[ColumnId], library: Library) -> Result<Self> {
-        let exprs: Vec<&Expr> = exprs.into_iter().collect();
+        let mut exprs: Vec<Expr> = exprs.into_iter().cloned().collect();
+        super::together::parse_once(&mut exprs);
         let mut uses = HashMap::new();
         exprs.iter().for_each(|expr| count_uses(expr, &mut uses));
         let mut sharing = Sharing { uses, known: HashMap::new(), layout: layout.to_vec(), common: Vec::new(), library };
-        let outputs = exprs.iter().map(|&expr| {
+        let outputs = exprs.iter().map(|expr| {
             let mut rewritten = expr.clone();
             sharing.rewrite(expr, &mut rewritten)?;
             Expression::new(&rewritten, &sharing.layout, library)
@@ -44,7 +45,7 @@ impl ExpressionList {
 }
 
 /// The operands that are evaluated for every row.
-fn unconditional(expr: &Expr) -> usize {
+pub(super) fn unconditional(expr: &Expr) -> usize {
     match expr.kind {
         ExprKind::And(_) | ExprKind::Or(_) | ExprKind::Case { .. } | ExprKind::Coalesce(_) => 1,
         _ => usize::MAX,

@@ -12,6 +12,7 @@ mod peel;
 mod predicate;
 mod strict;
 mod substring;
+mod together;
 
 use std::sync::Arc;
 

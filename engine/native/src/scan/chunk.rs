@@ -95,17 +95,26 @@ impl<'a> Chunk<'a> {
         let stored = &self.buffer[page.start - self.buffered.start..][..stored_bytes];
         let beyond = page.start + stored_bytes - self.buffered.start..self.buffered.len();
         if verbatim == 0 && codec.ends_in_plain_bytes(stored, uncompressed_bytes) && beyond.len() <= HEADER_BYTES {
-            // The buffer becomes the page, and only what was read beyond that is copied.
             let end = beyond.start;
-            let bytes = std::mem::replace(&mut self.buffer, scratch.pool.take(beyond.len()));
-            self.buffer[..beyond.len()].copy_from_slice(&bytes[beyond]);
-            self.buffered.start += end;
-            return Ok((bytes, end - uncompressed_bytes..end));
+            return Ok((self.give_up_buffer(beyond, &mut scratch.pool), end - uncompressed_bytes..end));
         }
         let mut bytes = scratch.pool.take(uncompressed_bytes);
         bytes[..verbatim].copy_from_slice(&stored[..verbatim]);
         scratch.decompressor.decompress(codec, &stored[verbatim..], &mut bytes[verbatim..uncompressed_bytes])?;
+        if beyond.len() <= HEADER_BYTES {
+            // The next column can use it while it is still in cache.
+            let buffer = self.give_up_buffer(beyond, &mut scratch.pool);
+            scratch.pool.give(buffer);
+        }
         Ok((bytes, 0..uncompressed_bytes))
+    }
+
+    /// Keeps a copy of the buffer's `end` alone.
+    fn give_up_buffer(&mut self, end: Range<usize>, pool: &mut BufferPool) -> Vec<u8> {
+        let buffer = std::mem::replace(&mut self.buffer, pool.take(HEADER_BYTES));
+        self.buffered.start += end.start;
+        self.buffer[..end.len()].copy_from_slice(&buffer[end]);
+        buffer
     }
 
     pub fn recycle(&mut self, pool: &mut BufferPool) {

@@ -19,7 +19,8 @@ use crate::vector::Vector;
 pub struct ColumnReader<'a> {
     chunk: Chunk<'a>,
     stored: Stored,
-    is_optional: bool,
+    /// The definition level of a value that is not null.
+    defined: u32,
     rows: usize,
     dictionary_location: Option<PageLocation>,
     dictionary: Option<Dictionary>,
@@ -45,11 +46,11 @@ impl<'a> ColumnReader<'a> {
             use Encoding::{BIT_PACKED, PLAIN, PLAIN_DICTIONARY, RLE, RLE_DICTIONARY};
             matches!(encoding, PLAIN | PLAIN_DICTIONARY | RLE | RLE_DICTIONARY | BIT_PACKED)
         };
-        let is_optional = column.max_def_level() == 1;
+        let defined = u32::try_from(column.max_def_level()).ok()?;
         let has_rle = chunk.encodings().any(|encoding| encoding == Encoding::RLE);
         #[expect(deprecated)]
         let has_old_levels =
-            is_optional && !has_rle && chunk.encodings().any(|encoding| encoding == Encoding::BIT_PACKED);
+            defined > 0 && !has_rle && chunk.encodings().any(|encoding| encoding == Encoding::BIT_PACKED);
         let first_page = chunk.dictionary_page_offset().filter(|offset| (1..chunk.data_page_offset()).contains(offset));
         let start = usize::try_from(first_page.unwrap_or(chunk.data_page_offset())).ok()?;
         let end = start.checked_add(chunk.compressed_size().try_into().ok()?)?;
@@ -64,7 +65,7 @@ impl<'a> ColumnReader<'a> {
                 chunk.uncompressed_size().try_into().ok()?,
             ),
             stored,
-            is_optional,
+            defined,
             rows,
             dictionary_location: None,
             dictionary: (stored == Stored::Boolean).then(|| Dictionary::new(Plain::booleans(), rows)),
@@ -126,7 +127,7 @@ impl<'a> ColumnReader<'a> {
             unloaded => {
                 let location = self.location.ok_or("a column has no pages")?;
                 let bytes = self.chunk.load(&location, scratch)?;
-                unloaded.insert(Page::new(&location.header, bytes, self.stored, self.is_optional)?)
+                unloaded.insert(Page::new(&location.header, bytes, self.stored, self.defined)?)
             }
         };
         if let Some(location) = self.dictionary_location.take_if(|_| page.has_codes()) {

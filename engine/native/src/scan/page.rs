@@ -69,19 +69,23 @@ fn with_nulls(values: &Plain, indices: &[u32], has_nulls: bool) -> Vector {
 }
 
 impl Page {
-    pub fn new(header: &PageHeader, (bytes, page): Loaded, stored: Stored, is_optional: bool) -> Decoded<Self> {
+    pub fn new(header: &PageHeader, (bytes, page): Loaded, stored: Stored, defined: u32) -> Decoded<Self> {
         let Range { start, end } = page;
         let length_prefixed = |start: usize| start + 4..start + 4 + word_at(&bytes, start) as u32 as usize;
         let levels = match header.kind {
             PageKind::DataV2 { level_bytes, .. } => start..start + level_bytes,
-            _ if !is_optional => start..start,
+            _ if defined == 0 => start..start,
             PageKind::Data { levels_are_rle: true } => length_prefixed(start),
             _ => return Err("definition levels use an encoding that the footer does not list".into()),
         };
         if levels.end > end {
             return Err("a page's levels are longer than the page".into());
         }
-        let presence = if is_optional { Presence::decode(&bytes, levels.clone(), header.count)? } else { None };
+        let presence = match defined {
+            0 => None,
+            1 => Presence::decode(&bytes, levels.clone(), header.count)?,
+            _ => Presence::decode_nested(&bytes, levels.clone(), header.count, defined)?,
+        };
         let count = presence.as_ref().map_or(header.count, |presence| presence.rank(header.count));
         let start = levels.end;
         let codes = match (header.encoding, stored) {

@@ -76,22 +76,18 @@ impl Plain {
         }
         let mut spans = Vec::new();
         if matches!(stored, Stored::String | Stored::Binary) {
-            let (page, mut end) = (&bytes[..values.end], values.start);
+            let (page, mut end) = (&mut bytes[..values.end], values.start);
             spans.reserve(count + 1);
             for _ in 0..count {
-                let len = page.get(end..).and_then(<[u8]>::first_chunk).ok_or(SHORT)?;
+                let len = page.get_mut(end..).and_then(<[u8]>::first_chunk_mut).ok_or(SHORT)?;
                 let start = end + 4;
-                end = start + u32::from_le_bytes(*len) as usize;
+                // With zeros between them, the strings are checked, here and later, as one text.
+                end = start + u32::from_le_bytes(std::mem::take(len)) as usize;
                 spans.push(Span { start, end });
             }
             spans.push(Span { start: end, end });
             let all = page.get(values.start..end).ok_or(SHORT)?;
-            // The lengths of short strings are ASCII, so a page of those is checked in one go.
-            let is_text = |bytes: &[u8]| simdutf8::basic::from_utf8(bytes).is_ok();
-            if stored == Stored::String
-                && !is_text(all)
-                && !spans.iter().all(|span| is_text(&page[span.start..span.end]))
-            {
+            if stored == Stored::String && simdutf8::basic::from_utf8(all).is_err() {
                 return Err("it holds a string that is not UTF-8".into());
             }
         } else {

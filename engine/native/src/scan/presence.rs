@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::bytes::{Decoded, varint, word_at};
+use super::hybrid::Hybrid;
 use crate::simd::{collect, vectorized};
 
 pub struct Presence {
@@ -56,8 +57,24 @@ impl Presence {
             }
             (position, row) = (position + len, end);
         }
-        if words.iter().all(|&nulls| nulls == 0) {
+        Ok(Self::of_nulls(words))
+    }
+
+    /// As `decode`, for a field of structs, whose values have the level `defined`.
+    pub fn decode_nested(bytes: &[u8], levels: Range<usize>, rows: usize, defined: u32) -> Decoded<Option<Self>> {
+        let levels = Hybrid::new(defined.ilog2() as usize + 1, levels)?.read(bytes, 0..rows, rows)?;
+        if vectorized!(levels.iter().fold(true, |all, &level| all & (level == defined))) {
             return Ok(None);
+        }
+        let nulls = |levels: &[u32]| levels.iter().rfold(0, |word, &level| word << 1 | u64::from(level != defined));
+        let mut words = collect(levels.chunks(64).map(nulls));
+        words.resize(rows / 64 + 2, 0);
+        Ok(Self::of_nulls(words))
+    }
+
+    fn of_nulls(mut words: Vec<u64>) -> Option<Self> {
+        if words.iter().all(|&nulls| nulls == 0) {
+            return None;
         }
         let mut values = 0;
         let ranks = vectorized!(collect(words.iter_mut().map(|word| {
@@ -65,7 +82,7 @@ impl Presence {
             values += word.count_ones();
             values - word.count_ones()
         })));
-        Ok(Some(Self { words, ranks }))
+        Some(Self { words, ranks })
     }
 
     /// The values before `row`.

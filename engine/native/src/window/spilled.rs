@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use fulmen_common::Result;
+use fulmen_exec::SortedWindow;
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::kernels::normalize_floats;
 use fulmen_plan::{Column, Expr, ExprKind, OrFulmen, Plan, SortKey, Window};
@@ -41,6 +42,63 @@ pub fn spill(window: &Window, mut batches: Sequenced, passed: usize, runs: &Runs
     runs.add(batches, alone)
 }
 
-pub fn run_spilled(_: &Plan, _: &Window, _: &[Column], _: &Runs, _: &Reservation, _: &Workers, _: &dyn Sink) -> Flow {
-    Err(fulmen_common::Error::unsupported("a native window that does not fit in memory").into())
+pub fn run_spilled(
+    plan: &Plan,
+    window: &Window,
+    passed: &[Column],
+    runs: &Runs,
+    memory: &Reservation,
+    workers: &Workers,
+    sink: &dyn Sink,
+) -> Flow {
+    let computed = plan.expressions().into_iter().map(|expr| Column::new("value", expr.data_type.clone(), true));
+    let input: Vec<_> = passed.iter().cloned().chain(computed).collect();
+    let (first_sort_key, mut calls) = (passed.len() + window.partition_by.len(), window.calls.clone());
+    let first_arg = first_sort_key + window.order_by.len();
+    for (arg, column) in calls.iter_mut().flat_map(|call| &mut call.args).zip(&input[first_arg..]) {
+        // Functions prepare themselves from their constant arguments.
+        if !matches!(arg.kind, ExprKind::Literal(_)) {
+            *arg = column.expr();
+        }
+    }
+    let output: Vec<_> = passed.iter().chain(calls.iter().map(|call| &call.column)).cloned().collect();
+    let evaluator = SortedWindow::new(
+        &calls,
+        &input,
+        (passed.len()..first_sort_key).collect(),
+        (first_sort_key..first_arg).collect(),
+        window.order_by.first().is_some_and(|key| key.descending),
+        &output,
+        Arc::new(workers.context.clone()),
+        plan.id,
+    )?;
+    let feed = Feed { evaluator: Mutex::new(evaluator), schema: to_schema(&input), keys: passed.len()..first_arg };
+    runs.merge(memory, workers, &InOrder(&Through::new(sink, || Ok(&feed))))?;
+    memory.resize(0);
+    let mut evaluator = feed.evaluator.into_inner();
+    evaluator.finish()?;
+    let read = |batch: Result<RecordBatch>, emit: Emit| Batch::pieces_of(&batch?).try_for_each(emit);
+    workers.run(std::iter::from_fn(move || evaluator.next_batch().transpose()), || Ok(&read), sink)
+}
+
+struct Feed {
+    evaluator: Mutex<SortedWindow>,
+    schema: SchemaRef,
+    keys: std::ops::Range<usize>,
+}
+
+impl Transform for &Feed {
+    fn apply(&mut self, batch: Batch, emit: Emit) -> Flow {
+        let (schema, mut columns, rows) = batch.to_arrow(&self.schema)?.into_parts();
+        for key in &mut columns[self.keys.clone()] {
+            *key = normalize_floats(key)?;
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let mut evaluator = self.evaluator.lock();
+        evaluator.push(RecordBatch::try_new_with_options(schema, columns, &options).or_fulmen()?)?;
+        while let Some(results) = evaluator.next_batch()? {
+            Batch::pieces_of(&results).try_for_each(&mut *emit)?;
+        }
+        Ok(())
+    }
 }

@@ -26,6 +26,7 @@ pub mod prune_columns;
 pub mod push_aggregates;
 pub mod push_filters;
 pub mod push_limits;
+pub mod read_nested_fields;
 pub mod reduce_outer_joins;
 pub mod remove_aliases;
 pub mod remove_sorts;

@@ -46,6 +46,54 @@ impl Path {
     }
 }
 
+/// As [`Path::extract`] for up to 64 paths, in one pass. The result has a bit for each path that matches.
+pub fn extract_each(paths: &[Path], json: &str, outs: &mut [String]) -> u64 {
+    let mut lexer = Lexer::new(json, &Syntax::HIVE);
+    outs.iter_mut().for_each(String::clear);
+    let Ok(Some(token)) = lexer.root() else { return 0 };
+    visit_each(&mut lexer, token, paths, (0..paths.len()).fold(0, |all, at| all | 1 << at), 0, outs).unwrap_or(0)
+}
+
+fn bits(mut set: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (set != 0).then(|| set.trailing_zeros() as usize);
+        set &= set.wrapping_sub(1);
+        lowest
+    })
+}
+
+/// The `active` paths have taken `depth` steps. They go on together for as long as all of them name fields.
+#[recursive::recursive]
+fn visit_each<'a>(
+    lexer: &mut Lexer<'a>,
+    token: Token<'a>,
+    paths: &[Path],
+    active: u64,
+    depth: usize,
+    outs: &mut [String],
+) -> Lexed<u64> {
+    let name =
+        |at: usize| if let Some(Step::Field(name)) = paths[at].0.get(depth) { Some(name.as_str()) } else { None };
+    let mut found = 0;
+    if !matches!(token, Token::Object) || bits(active).any(|at| name(at).is_none()) {
+        let start = lexer.clone();
+        for at in bits(active) {
+            let mut walk = Walk { lexer: start.clone(), out: &mut outs[at], target: Target::Bytes };
+            found |= u64::from(walk.visit(token, &paths[at].0[depth..], Style::Raw)?) << at;
+            *lexer = walk.lexer;
+        }
+        return Ok(found);
+    }
+    while let Some(key) = lexer.key()? {
+        let (key, value) = (key.to_text(), lexer.value()?);
+        match bits(active & !found).filter(|&at| name(at) == Some(&key)).fold(0, |all, at| all | 1 << at) {
+            named if named == 0 || matches!(value, Token::Null) => lexer.skip(value)?,
+            named => found |= visit_each(lexer, value, paths, named, depth + 1, outs)?,
+        }
+    }
+    Ok(found)
+}
+
 /// Spark's grammar skips spaces before words and before brackets of several characters.
 fn step(text: &str) -> Option<(Step, &str)> {
     let spaced = text.trim_start();
@@ -65,13 +113,13 @@ fn step(text: &str) -> Option<(Step, &str)> {
     Some((if index == "*" { Step::Elements } else { number()? }, rest))
 }
 
-struct Walk<'a> {
+struct Walk<'a, 'o> {
     lexer: Lexer<'a>,
-    out: &'a mut String,
+    out: &'o mut String,
     target: Target,
 }
 
-impl Walk<'_> {
+impl Walk<'_, '_> {
     fn separate(&mut self) {
         if !self.out.is_empty() && !self.out.ends_with('[') {
             self.out.push(',');

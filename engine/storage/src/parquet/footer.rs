@@ -7,8 +7,8 @@ use arrow::datatypes::{DataType as Arrow, TimeUnit};
 use bytes::Bytes;
 use fulmen_common::conditions::FAILED_READ_FILE;
 use fulmen_common::{DataType, Field, Mode, Result};
-use fulmen_plan::DataFile;
 use fulmen_plan::scratch::memory_limit;
+use fulmen_plan::{DataFile, nested};
 use parking_lot::Mutex;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::Type as Physical;
@@ -51,6 +51,10 @@ pub struct Footer {
     pub(crate) content: Option<Bytes>,
 }
 
+fn starts_with(names: &[String], path: &[&str], case_sensitive: bool) -> bool {
+    names.len() >= path.len() && names.iter().zip(path).all(|(name, wanted)| names_match(name, wanted, case_sensitive))
+}
+
 impl Footer {
     fn read(input: &InputFile, tail_bytes: u64) -> Result<Self> {
         let file = input.file();
@@ -72,26 +76,28 @@ impl Footer {
         })
     }
 
-    /// The leaf column index of the top-level primitive that has the field's name and is not repeated.
+    /// The leaf column index of the field, if that is a primitive outside any array or map.
     pub fn flat_column(&self, field: &Field, case_sensitive: bool) -> Option<usize> {
-        let leaves = self.metadata.file_metadata().schema_descr().columns().iter().enumerate();
-        let mut named = leaves.filter(|(_, leaf)| {
-            leaf.path().parts().first().is_some_and(|root| names_match(root, &field.name, case_sensitive))
-        });
-        let (index, leaf) = named.next()?;
-        (named.next().is_none() && leaf.path().parts().len() == 1 && leaf.max_rep_level() == 0).then_some(index)
+        let &[index] = &self.leaves(field, case_sensitive)[..] else { return None };
+        let (leaf, path) = (self.metadata.file_metadata().schema_descr().column(index), nested::path(field));
+        let names = leaf.path().parts();
+        (names.len() == path.len() && starts_with(names, &path, case_sensitive) && leaf.max_rep_level() == 0)
+            .then_some(index)
     }
 
-    /// The leaf columns that hold a top-level column of the file.
-    pub(super) fn leaves(&self, position: usize) -> impl Iterator<Item = usize> {
-        let (descriptor, name) =
-            (self.metadata.file_metadata().schema_descr(), self.decoded.schema().field(position).name());
-        (0..descriptor.num_columns()).filter(move |&leaf| descriptor.get_column_root(leaf).name() == name)
+    /// The leaf columns to read for the field. Where the file's struct lacks it, they are all of that column's.
+    pub(super) fn leaves(&self, field: &Field, case_sensitive: bool) -> Vec<usize> {
+        let (leaves, path) = (self.metadata.file_metadata().schema_descr().columns(), nested::path(field));
+        let under = |path: &[&str]| -> Vec<usize> {
+            (0..leaves.len()).filter(|&leaf| starts_with(leaves[leaf].path().parts(), path, case_sensitive)).collect()
+        };
+        Some(under(&path)).filter(|found| !found.is_empty()).unwrap_or_else(|| under(&path[..1]))
     }
 
-    /// Whether the file has a top-level column of the field's name.
+    /// Whether the file has the top-level column that is the field, or would hold it.
     pub fn has_column(&self, field: &Field, case_sensitive: bool) -> bool {
-        self.decoded.schema().fields().iter().any(|stored| names_match(stored.name(), &field.name, case_sensitive))
+        let name = nested::path(field)[0];
+        self.decoded.schema().fields().iter().any(|stored| names_match(stored.name(), name, case_sensitive))
     }
 
     /// Whether the stored values are values of `data_type` as they are, perhaps in fewer bytes: they need no

@@ -1,5 +1,6 @@
 //! Chooses the row groups that a scan must read.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,7 +10,6 @@ use fulmen_plan::{CompareOp, Expr, ExprKind, Scan, Table, Value};
 use super::calendar::{Calendars, Rebase};
 use super::{ColumnStatistics, Footer, compare_values, footers};
 use crate::format::Options;
-use crate::names_match;
 use crate::store::Store;
 
 #[derive(Clone, Debug)]
@@ -41,13 +41,14 @@ impl RowGroupRef {
 
     /// Where in the file the table's `fields` are.
     pub(crate) fn byte_ranges(&self, table: &Table, fields: &[usize]) -> Vec<Range<u64>> {
-        let is_read = |root: &str| {
-            let mut data_fields = fields.iter().filter(|&&field| field < table.data_fields);
-            data_fields.any(|&field| names_match(root, &table.fields[field].name, table.case_sensitive))
-        };
-        let chunks = self.footer.metadata.row_group(self.index).columns().iter();
-        let read = chunks.filter(|chunk| chunk.column_path().parts().first().is_some_and(|root| is_read(root)));
+        let chunks = self.footer.metadata.row_group(self.index).columns();
+        let read = self.leaves(table, fields).into_iter().filter_map(|leaf| chunks.get(leaf));
         read.map(|chunk| chunk.byte_range()).map(|(start, length)| start..start + length).collect()
+    }
+
+    pub(super) fn leaves(&self, table: &Table, fields: &[usize]) -> BTreeSet<usize> {
+        let stored = fields.iter().filter_map(|&field| table.fields[..table.data_fields].get(field));
+        stored.flat_map(|field| self.footer.leaves(field, table.case_sensitive)).collect()
     }
 }
 

@@ -6,7 +6,8 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field as ArrowField, Schema, SchemaRef};
 use fulmen_common::{Field, Result};
 use fulmen_plan::arrow_types::to_arrow;
-use fulmen_plan::{ROW_INDEX, Table, absent};
+use fulmen_plan::nested::struct_field;
+use fulmen_plan::{ROW_INDEX, Table, absent, nested};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 
@@ -21,8 +22,9 @@ pub fn read_row_group(table: &Table, group: &RowGroupRef, input: &InputFile, fie
     let converter = Converter { file, calendars: group.calendars, case_sensitive: table.case_sensitive };
     let source = |&index: &usize| {
         let field = &table.fields[index];
-        Ok(match converter.find(footer.decoded.schema().fields(), field)? {
-            Some(position) => Source::Stored { position, field: field.clone() },
+        let (column, depth) = (nested::column(field), nested::path(field).len() - 1);
+        Ok(match converter.find(footer.decoded.schema().fields(), &column)? {
+            Some(position) => Source::Stored { position, column, depth },
             None if &*field.name == ROW_INDEX => Source::RowIndex,
             None => Source::Missing(absent::array(field, group.rows.min(BATCH_ROWS))?),
         })
@@ -35,7 +37,7 @@ pub fn read_row_group(table: &Table, group: &RowGroupRef, input: &InputFile, fie
     let decoder = match positions.is_empty() {
         true => None,
         false => {
-            let leaves = positions.iter().flat_map(|&position| footer.leaves(position));
+            let leaves = group.leaves(table, fields);
             let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(input.clone(), footer.decoded.clone())
                 .with_projection(ProjectionMask::leaves(footer.metadata.file_metadata().schema_descr(), leaves))
                 .with_row_groups(vec![group.index])
@@ -57,7 +59,9 @@ enum Source {
     /// A top-level column of the file.
     Stored {
         position: usize,
-        field: Field,
+        column: Field,
+        /// How many structs lie around the field that is wanted.
+        depth: usize,
     },
     /// As long as the longest batch.
     Missing(ArrayRef),
@@ -97,9 +101,10 @@ impl RowGroupReader {
         let indices = self.next_row..self.next_row + rows as i64;
         self.next_row = indices.end;
         let column = |source: &Source| match source {
-            Source::Stored { position, field } => {
+            Source::Stored { position, column, depth } => {
                 let array = &decoded[self.positions.partition_point(|other| other < position)];
-                self.converter.convert(array, &field.data_type, &field.name)
+                let whole = self.converter.convert(array, &column.data_type, &column.name)?;
+                (0..*depth).try_fold(whole, |outer, _| struct_field(&outer, 0))
             }
             Source::Missing(array) => Ok(array.slice(0, rows)),
             Source::RowIndex => Ok(Arc::new(Int64Array::from_iter_values(indices.clone())) as ArrayRef),

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, new_empty_array};
 use arrow::datatypes::{DataType as Arrow, Field as ArrowField, Float32Type, Float64Type, Schema, SchemaRef};
+use arrow::row::{RowConverter, SortField};
 use bytes::Bytes;
+use foldhash::HashSet;
 use fulmen_common::{DataType, Error, Field, Result};
 use fulmen_plan::arrow_types::to_arrow;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
@@ -41,6 +43,8 @@ struct Shared {
     /// Of the arrays that the layout stores.
     stored: SchemaRef,
     properties: WriterPropertiesPtr,
+    /// Makes column writers without dictionaries.
+    plain: ArrowRowGroupWriterFactory,
     group_bytes: usize,
     extension: String,
 }
@@ -96,27 +100,33 @@ impl ParquetWriter {
                 properties = properties.set_column_statistics_enabled(path, EnabledStatistics::Chunk);
             }
         }
+        let plain = properties.clone().set_dictionary_enabled(false).build().into();
+        let plain =
+            SerializedFileWriter::new(std::io::sink(), descriptor.root_schema_ptr(), plain).map_err(Error::internal)?;
+        let plain = ArrowRowGroupWriterFactory::new(&plain, stored.clone());
         let (properties, extension) = (Arc::new(properties.build()), format!("{ending}.parquet"));
         let group_bytes = size("parquet.block.size").unwrap_or(GROUP_BYTES);
-        Ok(Self(Arc::new(Shared { fields, layout, descriptor, stored, properties, group_bytes, extension })))
+        Ok(Self(Arc::new(Shared { fields, layout, descriptor, stored, properties, plain, group_bytes, extension })))
     }
 
     /// The chunks of one row group, or none without rows.
     fn encode(&self, batches: &[RecordBatch], factory: &ArrowRowGroupWriterFactory) -> Result<Vec<Chunk>> {
-        let Shared { fields, layout, descriptor, stored, properties, .. } = &*self.0;
+        let Shared { fields, layout, descriptor, stored, properties, plain, .. } = &*self.0;
         if batches.is_empty() {
             return Ok(Vec::new());
         }
-        let mut writers = factory.create_column_writers(0).map_err(Error::internal)?.into_iter().enumerate();
+        let [coded, plain] = [factory, plain].map(|factory| factory.create_column_writers(0).map_err(Error::internal));
+        let mut writers = coded?.into_iter().zip(plain?).enumerate();
         let mut chunks = Vec::new();
         for (index, field) in fields.iter().enumerate() {
             let arrays = batches.iter().map(|batch| layout.stored(batch.column(index), &field.data_type));
             let arrays: Vec<ArrayRef> = arrays.collect::<Result<_>>()?;
-            let holds_nan = arrays.iter().any(has_nan);
+            let (holds_nan, is_varied) = (arrays.iter().any(has_nan), rarely_repeats(&arrays));
             let mut encode = || {
                 let leaves = arrays.iter().map(|array| compute_leaves(stored.field(index), array));
                 let leaves = leaves.collect::<Result<Vec<_>, _>>()?;
-                for (ordinal, (leaf, mut writer)) in writers.by_ref().take(leaves[0].len()).enumerate() {
+                for (ordinal, (leaf, (coded, plain))) in writers.by_ref().take(leaves[0].len()).enumerate() {
+                    let mut writer = if is_varied { plain } else { coded };
                     let column = descriptor.column(leaf);
                     chunks.push(if column.physical_type() == Physical::INT96 {
                         let (bytes, closed) = int96::encode(arrays.iter(), ordinal, column, properties.clone())?;
@@ -137,6 +147,28 @@ impl ParquetWriter {
         }
         Ok(chunks)
     }
+}
+
+/// Whether the first values suggest that a flat column's dictionary would have an entry for every other row.
+fn rarely_repeats(arrays: &[ArrayRef]) -> bool {
+    const SAMPLE: usize = 2048;
+    let rows: usize = arrays.iter().map(|array| array.len() - array.null_count()).sum();
+    let kind = arrays[0].data_type();
+    let Ok(converter) = RowConverter::new(vec![SortField::new(kind.clone())]) else { return false };
+    if rows < 4 * SAMPLE || kind.is_nested() {
+        return false;
+    }
+    let (mut sample, mut values) = (converter.empty_rows(SAMPLE, 0), Vec::new());
+    for array in arrays {
+        let part = array.slice(0, array.len().min(SAMPLE - sample.num_rows()));
+        values.extend((0..part.len()).filter(|&row| part.is_valid(row)).map(|row| sample.num_rows() + row));
+        if converter.append(&mut sample, &[part]).is_err() || sample.num_rows() == SAMPLE {
+            break;
+        }
+    }
+    let repeats = values.len() - values.iter().map(|&row| sample.row(row)).collect::<HashSet<_>>().len();
+    // A sample of n from d equally likely values has about n * n / 2d repeats.
+    values.len() * values.len() / (2 * repeats + 1) > rows / 2
 }
 
 #[recursive::recursive]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, NullBufferBuilder, StringViewArray, StringViewBuilder};
 use arrow::buffer::OffsetBuffer;
 use fulmen_common::{DataType as T, Field, Result};
+use fulmen_plan::kernels::Writer;
 use fulmen_plan::scalar::{list_array, struct_array};
 use fulmen_records::json;
 
@@ -21,6 +22,7 @@ pub fn register(registry: &mut Registry) {
             Ok(path.as_ref().is_some_and(|path| path.extract(text, &mut found)).then(|| out.push_str(&found)))
         })
     });
+    registry.kernel("get_json_objects", extract_each);
     registry.function("json_array_length", (&[TEXT], T::Int), Partial, |call| {
         call.try_map(|text: &str| Ok(json::array_length(text)))
     });
@@ -67,4 +69,25 @@ fn tuple(call: &Invocation) -> Result<ArrayRef> {
     }
     let columns = columns.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef).collect();
     struct_array(call.result, columns, None, call.rows)
+}
+
+/// A struct of what `get_json_object` gives for each of the constant paths that follow the text.
+fn extract_each(call: &Invocation) -> Result<ArrayRef> {
+    let (texts, mut paths, mut places) = (call.reader::<&str>(0)?, Vec::new(), Vec::new());
+    for at in 1..call.types.len() {
+        let path = call.reader::<&str>(at)?.get(0).and_then(json::Path::parse);
+        places.push((path.is_some().then_some(paths.len()), Writer::new(call.rows)));
+        paths.extend(path);
+    }
+    let mut outs = vec![String::new(); paths.len()];
+    for row in 0..call.rows {
+        let found = texts.get(row).map_or(0, |text| json::extract_each(&paths, text, &mut outs));
+        for (place, writer) in &mut places {
+            let text = place.filter(|place| found >> place & 1 == 1).map(|place| &outs[place]);
+            text.iter().for_each(|text| writer.bytes.push_str(text));
+            writer.end(text.is_some())?;
+        }
+    }
+    let columns = places.into_iter().map(|(_, writer)| writer.finish(&T::String));
+    struct_array(call.result, columns.collect::<Result<_>>()?, None, call.rows)
 }

@@ -1,0 +1,79 @@
+"""Times everyday work on a web shop's logs through each of Fulmen's interfaces, beside the installed peers.
+
+It checks every answer against a peer's, and lists the cases that miss a goal, worst first. The table of logs has five
+million rows for each unit of scale.
+"""
+
+import argparse
+import contextlib
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench import engines, report
+from bench.__main__ import BINARY, ROOT
+from bench.breadth import commands, data, goals, sql
+from bench.engines import Result
+
+INTERFACES = ["sql", "frames", "staged", "cli", "batch"]
+PEERS = ["spark", "duckdb", "polars", "sail"]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/bench breadth", description=__doc__)
+    add = parser.add_argument
+    add("--scales", type=float, nargs="+", default=[0.1, 1], metavar="SCALE", help="(default: 0.1 1)")
+    add("--data", type=Path, default=ROOT / "data", metavar="DIR", help="where to keep the tables (default: data/)")
+    add("--only", nargs="+", choices=sql.CASES, default=list(sql.CASES), metavar="CASE", help="the cases to run")
+    add("--through", nargs="+", choices=INTERFACES, default=INTERFACES, help="staged is SQL on two executors")
+    add("--runs", type=int, choices=range(1, 100), metavar="N", default=1, help="report the fastest of N runs")
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="when to give up on a case (default: 60)")
+    add("--peers", nargs="*", type=engines.peer_argument, metavar="NAME[=PYTHON]", help="(default: all in this Python)")
+    return parser.parse_args()
+
+
+def measure(column: str, python: str, folder: Path, arguments: argparse.Namespace) -> Iterator[tuple[str, Result]]:
+    engine = "fulmen" if column in INTERFACES else column
+    suite = "frames" if column in ("frames", "polars") else "sql"
+    texts = sql.queries_for(engine)
+    cases = {name: name if suite == "frames" else texts[name] for name in arguments.only}
+    setup = {"engine": engine, "suite": suite, "tables": engines.tables_in(folder)}
+    with contextlib.ExitStack() as stack:
+        # Engines keep their catalogs in the working folder.
+        stack.enter_context(contextlib.chdir(stack.enter_context(tempfile.TemporaryDirectory())))
+        if column in commands.RUNNERS:
+            run = stack.enter_context(commands.RUNNERS[column](BINARY, folder))
+            yield from ((name, commands.fastest(run, text, arguments.runs)) for name, text in cases.items())
+            return
+        if engine == "fulmen":
+            options = ["--executors=2"] if column == "staged" else []
+            setup["url"] = stack.enter_context(engines.fulmen_server(BINARY, options))
+        yield from engines.run_queries(python, setup, cases, arguments.runs, arguments.timeout)
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    installed = ((peer, sys.executable) for peer in PEERS if engines.is_installed(peer, sys.executable))
+    peers = dict(installed if arguments.peers is None else arguments.peers)
+    by_scale: dict[float, report.Results] = {}
+    is_wrong = False
+    for scale in arguments.scales:
+        folder = (arguments.data / f"breadth-{scale:g}").resolve()
+        data.make(BINARY, folder, scale)
+        results = by_scale[scale] = {}
+        for column, python in (dict.fromkeys(arguments.through, sys.executable) | peers).items():
+            print(f"{column} at scale {scale:g}", file=sys.stderr)
+            results[column] = dict(measure(column, python, folder, arguments))
+        problems = report.problems(results, [peer for peer in engines.PEERS if peer in peers])
+        print(f"\nScale {scale:g}\n\n{report.table(results, problems)}\n", flush=True)
+        for (column, case), problem in problems.items():
+            print(f"* {column} {case}: {problem}")
+        is_wrong |= any(column in INTERFACES for column, _ in problems)
+    for column in arguments.through:
+        print(f"\nGoals, through {column}", *goals.assess(by_scale, column), sep="\n")
+    return int(is_wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
