@@ -77,6 +77,21 @@ need_google_clients() {
     fi
 }
 
+# A browser for the console's tests, and a collector for those of traces.
+need_monitoring_tools() {
+    conda_install jaeger jaeger-all-in-one jaeger-all-in-one
+    export PATH=$PATH:$venv/jaeger/bin
+    if ! command -v chromium >/dev/null || ! command -v ip >/dev/null; then
+        if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+            echo "The tests need chromium and ip on PATH; Debian's packages are chromium and iproute2" >&2
+            return 1
+        fi
+        echo "Installing chromium and iproute2" >&2
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-dejavu-core iproute2 >/dev/null
+    fi
+}
+
 need_protoc() {
     if [ -n "${PROTOC:-}" ] || command -v protoc >/dev/null; then
         return

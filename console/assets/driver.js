@@ -6,7 +6,8 @@ import { get } from "./api.js";
 import { h } from "./dom.js";
 import { bytes, counted, duration, moment, number } from "./format.js";
 import { elapsed, nativeShare, queryPage, summary } from "./query.js";
-import { browser, card, chip, code, empty, engine, figures, heading, meter, muted, status, table } from "./widgets.js";
+import { browser, card, chip, code, empty, engine, figures, heading } from "./widgets.js";
+import { meter, muted, notice, status, table } from "./widgets.js";
 
 export const SECTIONS = [
   ["queries", "Queries"],
@@ -73,7 +74,7 @@ const executors = (view, source) => ({
     ]);
     const columns = [
       ["ID", (executor) => executor.id],
-      ["Name", (executor) => executor.name || null],
+      ["Name", (executor) => (executor.name === executor.address ? null : executor.name)],
       ["Address", (executor) => h("code", null, executor.address)],
       ["Status", (executor) => status(executor.draining ? "DRAINING" : "ACTIVE")],
       ["Busy cores", ({ runningTasks, cores }) => meter(runningTasks, cores, `${runningTasks} of ${cores}`)],
@@ -89,7 +90,8 @@ const executors = (view, source) => ({
       ? empty("No executor has joined", h("p", null, "Until one does, queries run in the driver."))
       : empty("This driver runs queries by itself", code("fulmen serve --executors 2"));
     const list = driver.executors?.length ? table(columns, driver.executors, { key: (row) => row.id }) : none;
-    return [memory, card("Executors", list, muted(`${counted(driver.waitingTasks, "task")} waiting`))];
+    const age = driver.stored && notice("idle", `This is how things stood at ${moment(driver.now / 1000)}.`);
+    return [age, memory, card("Executors", list, muted(`${counted(driver.waitingTasks, "task")} waiting`))];
   },
 });
 

@@ -10,6 +10,8 @@ import * as resources from "./resources.js";
 import { card, empty, field, notice, skeleton, tabs } from "./widgets.js";
 
 const PERIOD = 1000;
+/** Most changes come soon after a page is opened or a button pressed. */
+const FIRST_PERIOD = 100;
 const THEME = "fulmen-theme";
 
 const site = about.home === "driver" ? driver.site : resources.site;
@@ -29,7 +31,7 @@ class View {
     this.draw();
   }
 
-  async refresh() {
+  async refresh(period = FIRST_PERIOD) {
     if (this !== current) return;
     clearTimeout(this.timer);
     if (this.isLoading) return void (this.isStale = true);
@@ -44,8 +46,8 @@ class View {
     this.draw();
     if (this.error ? this.error.status === 401 : this.page.once || !this.page.load) return;
     // A slow server is asked less often, and a hidden tab asks nothing.
-    const pause = this.isStale ? 0 : Math.max(PERIOD, 5 * (performance.now() - began));
-    this.timer = setTimeout(() => document.hidden || this.refresh(), pause);
+    const pause = this.isStale ? 0 : Math.max(period, 5 * (performance.now() - began));
+    this.timer = setTimeout(() => document.hidden || this.refresh(Math.min(1.3 * period, PERIOD)), pause);
   }
 
   draw() {

@@ -1,48 +1,49 @@
 // Follows a job's output, which is a row of numbered objects of which the first empty one is the last.
 
-import { optional, redact, send, url } from "./api.js";
+import { get, optional, redact, send, url } from "./api.js";
 import { h } from "./dom.js";
 import { card, empty, muted, status } from "./widgets.js";
 
 /** Earlier output is skipped, or dropped, so that the page stays quick. */
 const MAX_BYTES = 512 << 10;
 
-export function objectPath(uri) {
-  const [, bucket, name] = /^gs:\/\/([^/]+)\/(.*)$/s.exec(uri);
-  return url`storage/v1/b/${bucket}/o/${name}`;
+/** Each with its path, and with where it starts and ends in the whole output. */
+async function partsOf(uri) {
+  const [, bucket, prefix] = /^gs:\/\/([^/]+)\/(.*)$/s.exec(uri);
+  const [objects, parts] = [url`storage/v1/b/${bucket}/o`, []];
+  let page;
+  do {
+    page = await optional(get(objects + url`?prefix=${prefix}.&pageToken=${page?.nextPageToken ?? ""}`));
+    for (const { name, size } of page?.items ?? []) {
+      const start = parts.at(-1)?.end ?? 0;
+      parts.push({ path: objects + url`/${name}`, start, end: start + Number(size) });
+    }
+  } while (page?.nextPageToken);
+  return parts;
 }
 
 export class Output {
   text = "";
-  #part = 0;
   #offset = 0;
   #decoder = new TextDecoder();
   #follows = true;
 
-  async #size(uri, part) {
-    const path = objectPath(`${uri}.${String(part).padStart(9, "0")}`);
-    const object = await optional(send("GET", path).then((response) => response.json()));
-    return object && { path, size: Number(object.size) };
-  }
-
   async read(uri) {
-    while (uri && !this.hasEnded) {
-      // Asked first, because a part is whole only once the next one exists.
-      const next = await this.#size(uri, this.#part + 1);
-      const part = await this.#size(uri, this.#part);
-      if (!part) return;
-      this.hasEnded = part.size === 0;
-      if (part.size > this.#offset) {
-        const from = Math.max(this.#offset, part.size - MAX_BYTES);
-        const headers = { range: `bytes=${from}-${part.size - 1}` };
-        const bytes = await (await send("GET", `${part.path}?alt=media`, { headers })).arrayBuffer();
-        const text = this.text + this.#decoder.decode(bytes, { stream: true });
-        this.isCut ||= from > this.#offset || text.length > MAX_BYTES;
-        [this.text, this.#offset, this.shown] = [text.slice(-MAX_BYTES), part.size, null];
-      }
-      if (!next) return;
-      [this.#part, this.#offset] = [this.#part + 1, 0];
-    }
+    if (!uri || this.hasEnded) return;
+    const parts = await partsOf(uri);
+    if (parts.length === 0) return;
+    const last = parts.at(-1);
+    const from = Math.max(this.#offset, last.end - MAX_BYTES);
+    const fetchPart = async ({ path, start, end }) => {
+      const headers = { range: `bytes=${Math.max(from - start, 0)}-${end - start - 1}` };
+      return (await send("GET", `${path}?alt=media`, { headers })).arrayBuffer();
+    };
+    const news = await Promise.all(parts.filter(({ start, end }) => end > Math.max(from, start)).map(fetchPart));
+    this.hasEnded = last.start === last.end;
+    if (news.length === 0) return;
+    const text = this.text + news.map((bytes) => this.#decoder.decode(bytes, { stream: true })).join("");
+    this.isCut ||= from > this.#offset || text.length > MAX_BYTES;
+    [this.text, this.#offset, this.shown] = [text.slice(-MAX_BYTES), last.end, null];
   }
 
   render(isActive) {

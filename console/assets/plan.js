@@ -6,6 +6,9 @@ import { card, chip, code, facts, muted, notice, table } from "./widgets.js";
 
 const [WIDTH, HEIGHT, GAP_X, GAP_Y, MARGIN] = [212, 62, 16, 26, 20];
 
+/** A plan that would have to shrink more than this scrolls instead. */
+const LEAST_SCALE = 0.6;
+
 /** One node for each operator. A stage hangs below the first operator that reads it. */
 function forest({ operators }) {
   const nodes = operators.map((operator, index) => ({ ...operator, index, children: [] }));
@@ -72,7 +75,7 @@ function box(node, slowest, selected, select) {
     "g",
     {
       id: `operator-${node.index}`,
-      class: `operator ${runtime}`,
+      class: `operator ${runtime} ${node.above ? "" : "root"}`,
       transform: `translate(${node.x} ${node.y})`,
       role: "button",
       tabindex: node === selected ? 0 : -1,
@@ -106,12 +109,13 @@ function inspector(node, total) {
     "aside",
     { class: "inspector", "aria-label": "Operator" },
     h("h3", null, named(node)[0], chip(sentence(runtimeOf(node)), runtimeOf(node))),
-    node.reason && !node.source && notice("warn", `Not native: ${node.reason}.`),
+    node.reason && !node.source && notice("warn", `It fell back: ${node.reason}.`),
     facts([
       ["Rows", number(node.rows)],
       ["Estimated", node.estimatedRows != null && number(Math.round(node.estimatedRows))],
       ["Time", duration(node.nanos / 1000) + share],
       ["Spill", bytes(node.spilledBytes)],
+      ["Adapted", node.source?.adapted.join(", ")],
       ["Stage", node.stage != null && String(node.stage)],
     ]),
     code(node.text),
@@ -124,9 +128,10 @@ export function planCard(view, run, picker) {
   const selected = nodes[view.state.operator] ?? slowest;
   const select = (node) => view.state.operator === node.index || view.set({ operator: node.index });
   const { fitted = true } = view.state;
+  const size = { width, height, viewBox: `0 0 ${width} ${height}`, style: { minWidth: `${LEAST_SCALE * width}px` } };
   const drawing = svg(
     "svg",
-    { class: fitted && "fitted", width, height, viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": "Plan" },
+    { class: fitted && "fitted", ...size, role: "group", "aria-label": "Plan" },
     nodes.filter((node) => node.above).map(edge),
     nodes.map((node) => box(node, slowest.nanos || 1, selected, select)),
   );
@@ -141,6 +146,17 @@ export function planCard(view, run, picker) {
     ],
     tools,
   );
+}
+
+/** Brings the top of a wide plan into view, whenever its size has changed. */
+export function centrePlan() {
+  const canvas = document.querySelector(".canvas");
+  if (!canvas || canvas.centredAt === canvas.scrollWidth) return;
+  canvas.centredAt = canvas.scrollWidth;
+  const root = [...canvas.querySelectorAll(".root")].at(-1);
+  if (!root) return;
+  const middle = ({ left, right }) => (left + right) / 2;
+  canvas.scrollLeft += middle(root.getBoundingClientRect()) - middle(canvas.getBoundingClientRect());
 }
 
 /** The operators that the native runtime was asked to run and could not. */

@@ -3,7 +3,7 @@
 import { call, get, url } from "./api.js";
 import { h } from "./dom.js";
 import { NONE, brief, bytes, clipped, duration, moment } from "./format.js";
-import { fallbacks, planCard } from "./plan.js";
+import { centrePlan, fallbacks, planCard } from "./plan.js";
 import { stageTable, timeline } from "./timeline.js";
 import { action, card, chip, code, empty, enabled, engine, facts, figures } from "./widgets.js";
 import { heading, meter, muted, notice, status } from "./widgets.js";
@@ -20,6 +20,7 @@ export function nativeShare({ native, operators, nativeOperators }) {
 
 export const queryPage = (view, source, id) => ({
   title: `Query ${id}`,
+  drawn: centrePlan,
   load: async () => {
     const known = view.state.query;
     // A plan's last figures may arrive just after its query's end.

@@ -7,7 +7,7 @@ import { NONE, bytes, moment } from "./format.js";
 import { formPage } from "./forms.js";
 import { KINDS, address, collection, createLabel, link, rowOf } from "./kinds.js";
 import { Output } from "./output.js";
-import { action, browser, card, chip, code, empty, enabled, engine, facts, figures } from "./widgets.js";
+import { action, browser, card, chip, code, dotted, empty, enabled, engine, facts, figures } from "./widgets.js";
 import { heading, muted, notice, status, table, tabs } from "./widgets.js";
 
 const PAGE_SIZE = 500;
@@ -27,11 +27,20 @@ export const site = {
 /** Only to leave out buttons. The server decides what a caller may do. */
 const mayEdit = ({ editable }, project) => editable.some((it) => !project || it === "*" || it === project);
 
+/** A job has the tier of its cluster, for as long as that exists. */
+async function rowsOf(kind, resources, place) {
+  const rows = resources.map((resource) => rowOf(kind, resource, place));
+  if (kind !== KINDS.jobs) return rows;
+  const { rows: clusters } = await rowsIn(KINDS.clusters, [place]);
+  const tiers = new Map(clusters.map((cluster) => [cluster.uuid, cluster.tier]));
+  return rows.map((row) => ({ ...row, tier: tiers.get(row.clusterUuid) }));
+}
+
 /** The latest first. */
 async function rowsIn(kind, places, query = "") {
   const read = async (place) => {
     const page = await get(`${collection(kind, place)}?pageSize=${PAGE_SIZE}${query}`);
-    const rows = (page[kind.collection] ?? []).map((resource) => rowOf(kind, resource, place));
+    const rows = await rowsOf(kind, page[kind.collection] ?? [], place);
     return { rows, isCut: Boolean(page.nextPageToken) };
   };
   const pages = await Promise.all(places.map(read));
@@ -47,7 +56,7 @@ function list(view, kind, { rows, isCut }) {
     ["Name", (row) => row.name],
     !kind.isStateless && ["Status", (row) => status(row.state, row.tone)],
     ["Engine", (row) => engine(row.lightning)],
-    kind !== KINDS.jobs && ["Tier", (row) => row.tier],
+    ["Tier", (row) => row.tier],
     ["Native Execution", (row) => enabled(row.native)],
     ...kind.columns,
     ["Project", (row) => [row.project, muted(` / ${row.region}`)]],
@@ -107,7 +116,7 @@ function detailPage(view, kind, place, path) {
     drawn: part.drawn,
     async load() {
       const [caller, resource] = await Promise.all([get("console/api/caller"), get(address(kind, place))]);
-      const row = rowOf(kind, resource, place);
+      const [row] = await rowsOf(kind, [resource], place);
       source.isReadOnly = !mayEdit(caller, place.project);
       return part.load(row).then(
         (loaded) => ({ row, loaded }),
@@ -134,7 +143,7 @@ function detailPage(view, kind, place, path) {
 /** What is below a detail page's tabs. Its `load` and `render` are also given the resource. */
 function partOf(view, kind, place, source, path, api) {
   if (path.length === 0) {
-    return { load: async () => kind.hasDriver && get(api), render: (sizes, row) => overview(row, sizes) };
+    return { load: async () => (kind.hasDriver ? get(api) : null), render: (sizes, row) => overview(row, sizes) };
   }
   if (path[0] === "jobs") {
     const load = () => rowsIn(KINDS.jobs, [place], url`&clusterName=${place.name}`);
@@ -167,7 +176,7 @@ function overview(row, sizes) {
     ["Detail", (step) => step.detail && redact(step.detail), "wide"],
   ];
   const properties = [
-    ["Property", ([key]) => h("code", null, key), "wrap"],
+    ["Property", ([key]) => dotted(key), "wrap"],
     ["Value", ([key, value]) => h("code", null, redactValue(key, value)), "wrap"],
   ];
   const pairs = Object.entries(row.properties).sort();
@@ -188,7 +197,7 @@ function overview(row, sizes) {
       h(
         "div",
         { class: "page" },
-        sizes && card("Resources", resourceTable(sizes), muted("Requests are scaled to the host")),
+        sizes?.real.driverCores && card("Resources", resourceTable(sizes), muted("Requests are scaled to the host")),
         card("Properties", pairs.length > 0 ? table(properties, pairs) : empty("No properties")),
       ),
     ),

@@ -1,7 +1,7 @@
 // Where a query's time went: its phases, its stages, and its tasks on each executor.
 
 import { h } from "./dom.js";
-import { brief, bytes, duration, sentence } from "./format.js";
+import { brief, bytes, counted, duration, sentence } from "./format.js";
 import { meter, table } from "./widgets.js";
 
 const COLOURS = 6;
@@ -39,7 +39,7 @@ export function timeline(query, run, isFirst) {
     return bar(task.began, ended, `task stage-${task.stage % COLOURS} ${state.toLowerCase()}`, title);
   };
   const executor = ([id, tasks]) =>
-    row(`Executor ${id}`, lanesOf(tasks).map((lane) => lane.map(taskBar)), `${tasks.length} tasks`);
+    row(`Executor ${id}`, lanesOf(tasks).map((lane) => lane.map(taskBar)), counted(tasks.length, "task"));
   return h(
     "div",
     { class: "timeline" },

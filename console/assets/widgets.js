@@ -6,7 +6,7 @@ import { NONE, sentence } from "./format.js";
 const TONES = {
   good: ["SUCCEEDED", "DONE", "ACTIVE"],
   bad: ["FAILED", "ERROR", "ATTEMPT_FAILURE", "ERROR_DUE_TO_UPDATE"],
-  idle: ["CANCELLED", "STOPPED", "TERMINATED", "UNKNOWN"],
+  idle: ["CANCELLED", "STOPPED", "TERMINATED", "UNFINISHED", "UNKNOWN"],
 };
 
 export function status(state, tone) {
@@ -21,6 +21,9 @@ export const chip = (text, tone = "") => h("span", { class: `chip ${tone}` }, te
 export const engine = (isLightning) => (isLightning ? chip("Lightning", "lightning") : muted("Standard"));
 
 export const enabled = (isOn) => (isOn ? chip("Enabled", "native") : muted("Disabled"));
+
+/** A setting's name, which wraps only after its dots. */
+export const dotted = (name) => h("code", null, name.split(/(?<=\.)/).map((part) => [part, h("wbr")]));
 
 export const code = (text) => h("pre", { class: "code", tabindex: 0 }, text);
 

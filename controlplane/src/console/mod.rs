@@ -8,8 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
 use fulmen_console::{Home, confined, pages};
 use fulmen_dataproc::records::{BatchRecord, ClusterRecord, JobRecord, SessionRecord};
@@ -21,6 +20,7 @@ pub(crate) use self::drivers::keep_history;
 pub use self::requests::observe;
 use crate::Plane;
 use crate::access::{Caller, Role};
+use crate::routes::Refusal;
 use crate::state::{Id, Record};
 
 /// Each request must have its [`Caller`].
@@ -32,7 +32,7 @@ pub fn routes(plane: Arc<Plane>) -> Router {
         .route(RESOURCE, get(drivers::sizes))
         .route(&format!("{RESOURCE}/driver/{{page}}"), get(drivers::page))
         .route(&format!("{RESOURCE}/driver/queries/{{query}}"), get(drivers::page))
-        .route(&format!("{RESOURCE}/driver/queries/{{query}}/cancel"), axum::routing::post(drivers::cancel))
+        .route(&format!("{RESOURCE}/driver/queries/{{query}}/cancel"), post(drivers::cancel))
         .route("/metrics", get(metrics::scrape));
     confined(pages(Home::ControlPlane).merge(data.with_state(plane)))
 }
@@ -66,26 +66,6 @@ async fn places(
 }
 
 type Reply<T> = Result<T, Refusal>;
-
-struct Refusal(Status);
-
-impl From<Status> for Refusal {
-    fn from(status: Status) -> Self {
-        Self(status)
-    }
-}
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let code = match self.0.code() {
-            tonic::Code::Unauthenticated => axum::http::StatusCode::UNAUTHORIZED,
-            tonic::Code::PermissionDenied => axum::http::StatusCode::FORBIDDEN,
-            tonic::Code::NotFound => axum::http::StatusCode::NOT_FOUND,
-            _ => axum::http::StatusCode::SERVICE_UNAVAILABLE,
-        };
-        fulmen_console::refusal(code, self.0.message())
-    }
-}
 
 fn unknown_kind() -> Status {
     Status::not_found("There is no such kind of resource.")

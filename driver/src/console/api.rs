@@ -1,7 +1,6 @@
 //! The JSON behind the driver's pages. Times are microseconds since 1970.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use axum::extract::{self, Path, State};
 use axum::http::StatusCode;
@@ -27,7 +26,7 @@ const PREVIEW_BYTES: usize = 300;
 
 pub(super) fn routes(settings: Settings) -> Router {
     Router::new()
-        .route("/queries", get(async || drawn(|| list(&history::all())).await))
+        .route("/queries", get(async || drawn(|| list(history::all().iter().map(|query| preview(query)))).await))
         .route("/queries/{id}", get(query))
         .route("/queries/{id}/cancel", post(cancel))
         .route("/driver", get(async || Json(driver().await)))
@@ -72,25 +71,37 @@ struct Scope {
 
 /// The answer to each path, by path, to be kept after the driver or a job has ended.
 async fn archive(State(settings): State<Settings>, extract::Query(scope): extract::Query<Scope>) -> Response {
-    let driver = driver().await;
+    let driver = joined(driver().await, json!({ "stored": true }));
     drawn(move || {
         let mut kept = history::all();
         kept.retain(|query| scope.job.is_none() || query.request.job == scope.job);
         let pages = [
             ("format", ARCHIVE_FORMAT.into()),
-            ("queries", list(&kept)),
+            ("queries", list(kept.iter().map(|query| stored(preview(query))))),
             ("driver", driver),
             ("settings", shown_settings(&settings)),
         ];
-        let each = kept.iter().map(|query| (format!("queries/{}", query.id), details(query)));
-        Value::Object(pages.into_iter().map(|(path, page)| (path.to_owned(), page)).chain(each).collect())
+        let each = kept.iter().map(|query| (format!("queries/{}", query.id), stored(details(query))));
+        let pages = pages.into_iter().map(|(path, page)| (path.to_owned(), page));
+        Value::Object(pages.chain(each).collect())
     })
     .await
 }
 
-fn list(queries: &[Arc<Query>]) -> Value {
-    let queries: Vec<_> = queries.iter().map(|query| summary(query, PREVIEW_BYTES)).collect();
-    json!({ "now": now(), "queries": queries })
+/// A query that runs when it is archived is never seen to end.
+fn stored(mut query: Value) -> Value {
+    if query["ended"].is_null() {
+        query["state"] = "UNFINISHED".into();
+    }
+    query
+}
+
+fn list(queries: impl Iterator<Item = Value>) -> Value {
+    json!({ "now": now(), "queries": queries.collect::<Value>() })
+}
+
+fn preview(query: &Query) -> Value {
+    summary(query, PREVIEW_BYTES)
 }
 
 fn summary(query: &Query, sql_bytes: usize) -> Value {

@@ -9,6 +9,7 @@ mod groups;
 mod stream;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::compute::BatchCoalescer;
@@ -16,15 +17,15 @@ use arrow::datatypes::SchemaRef;
 use fulmen_common::{DataType, Error, Field, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::python::{PythonCall, PythonShape, PythonValues};
-use fulmen_plan::{Apply, Column, Expr, OrFulmen};
+use fulmen_plan::{Apply, Column, Expr, NodeProfile, OrFulmen};
 use fulmen_python::Task;
 use futures::{StreamExt, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::stream::Streaming;
-use crate::QueryContext;
 use crate::operator::{Batches, new_batch, pipe};
 use crate::relation::{Relation, scratch_column};
+use crate::spill::Scope;
 
 /// Fewer rows than this are not shared between workers.
 const FEW_ROWS: usize = 64;
@@ -69,7 +70,7 @@ pub(crate) fn python(input: Relation, call: &PythonCall, node: &Apply, output: V
         };
         match is_stream {
             true => Streaming::run(task, partition, batches, layout, is_table, scope.clone()),
-            false => call_on_each(task, partition, batches, layout, context.clone()),
+            false => call_on_each(task, partition, batches, layout, scope.clone()),
         }
     });
     Ok(input.then(exec, output))
@@ -106,21 +107,29 @@ fn flattened(lists: impl futures::Stream<Item = Result<Vec<RecordBatch>>> + Send
     lists.map_ok(|batches| futures::stream::iter(batches).map(Ok)).try_flatten().boxed()
 }
 
-fn call_on_each(
-    task: Arc<Task>,
-    partition: usize,
-    batches: Batches,
-    layout: Layout,
-    context: Arc<QueryContext>,
-) -> Batches {
-    let in_flight = context.threads + 1;
+/// Adds the wait for a worker to the node's time, which otherwise counts only this process's threads.
+async fn in_worker<T>(scope: &Scope, work: impl Future<Output = T>) -> T {
+    let began = Instant::now();
+    let outcome = work.await;
+    if let Some(profile) = &scope.context.profile {
+        profile.add(scope.node, NodeProfile { rows: 0, nanos: began.elapsed().as_nanos() as u64 });
+    }
+    outcome
+}
+
+fn call_on_each(task: Arc<Task>, partition: usize, batches: Batches, layout: Layout, scope: Scope) -> Batches {
+    let in_flight = scope.context.threads + 1;
     let start = move |batch: RecordBatch| {
-        let (task, layout, context) = (task.clone(), layout.clone(), context.clone());
+        let (task, layout, scope) = (task.clone(), layout.clone(), scope.clone());
         // A task of its own gives its slot back even while nobody polls this stream.
         let running = AbortOnDropHandle::new(tokio::spawn(async move {
             let (kept, sent) = layout.split(&batch)?;
-            let _slot = context.python_slots.acquire().await.map_err(Error::internal)?;
-            task.call(partition, sent).await?.iter().map(|results| layout.join(&kept, results)).collect()
+            let _slot = scope.context.python_slots.acquire().await.map_err(Error::internal)?;
+            in_worker(&scope, task.call(partition, sent))
+                .await?
+                .iter()
+                .map(|results| layout.join(&kept, results))
+                .collect()
         }));
         async { running.await.map_err(Error::internal)? }
     };

@@ -9,7 +9,7 @@ use fulmen_plan::OrFulmen;
 use fulmen_python::{Conversation, Event, Task};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Layout, flattened};
+use super::{Layout, flattened, in_worker};
 use crate::operator::{Batches, new_batch};
 use crate::sink::Sink;
 use crate::spill::{Scope, Spool};
@@ -24,6 +24,7 @@ pub(super) struct Streaming {
     current: Option<RecordBatch>,
     /// And of those after them. A function may read all its input before it yields anything.
     waiting: Spool,
+    scope: Scope,
 }
 
 impl Streaming {
@@ -39,9 +40,9 @@ impl Streaming {
             // An empty partition starts no worker.
             let Some(first) = batches.try_next().await? else { return Ok::<_, Error>(stream::empty().boxed()) };
             let input = stream::iter([Ok(first)]).chain(batches).fuse().boxed();
-            let conversation = task.start(partition).await?;
+            let conversation = in_worker(&scope, task.start(partition)).await?;
             let waiting = Spool::new(&scope, "a Python function's input");
-            let this = Self { conversation, input, layout, is_table, current: None, waiting };
+            let this = Self { conversation, input, layout, is_table, current: None, waiting, scope };
             let next = |mut this: Self| async { Ok(this.next().await?.map(|batches| (batches, this))) };
             Ok(flattened(stream::try_unfold(this, next)))
         };
@@ -50,7 +51,7 @@ impl Streaming {
 
     async fn next(&mut self) -> Result<Option<Vec<RecordBatch>>> {
         loop {
-            match self.conversation.next().await? {
+            match in_worker(&self.scope, self.conversation.next()).await? {
                 Event::Done(_) => return Ok(None),
                 Event::Output(results) if self.is_table => return Ok(Some(vec![self.beside_named_rows(&results)?])),
                 Event::Output(results) => return self.beside_next_rows(results).map(Some),

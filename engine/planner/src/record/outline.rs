@@ -49,7 +49,8 @@ struct Operator {
 #[derive(Clone, Debug, Serialize)]
 struct Source {
     stage: usize,
-    read: String,
+    read: &'static str,
+    adapted: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -118,10 +119,11 @@ impl Drawer<'_> {
         let (runtime, index) = (placement.map(|placement| &placement.runtime), self.outline.operators.len());
         let native = runtime == Some(&Runtime::Native);
         let source = match (&plan.node, self.stage) {
-            (Node::Input { index, .. }, Some((_, stage))) => stage
-                .inputs
-                .get(*index)
-                .map(|input| Source { stage: input.stage, read: stages::reading(stage, input).to_string() }),
+            (Node::Input { index, .. }, Some((_, stage))) => stage.inputs.get(*index).map(|input| Source {
+                stage: input.stage,
+                read: stages::reading(stage, input),
+                adapted: stages::adaptations(input).collect(),
+            }),
             _ => None,
         };
         // Reading another stage's output is the shuffle's work, not a runtime's.

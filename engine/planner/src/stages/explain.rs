@@ -20,8 +20,7 @@ pub fn explain(plan: &StagedPlan, context: &QueryContext) -> Result<String> {
         }
         text += &format!("Stage {index}: {}, writes {}\n", counted(stage.tasks, "task"), output(stage, &mut explainer));
         for (number, input) in stage.inputs.iter().enumerate() {
-            let notes =
-                input.adapted.iter().cloned().chain(slicing(&input.read)).map(|note| format!(", {note}")).join("");
+            let notes = adaptations(input).map(|note| format!(", {note}")).join("");
             text += &format!("  input {number}: {} stage {}{notes}\n", reading(stage, input), input.stage);
         }
         text.extend(trees.lines().flat_map(|line| ["  ", line, "\n"]));
@@ -56,6 +55,11 @@ pub(crate) fn reading(stage: &Stage, input: &StageInput) -> &'static str {
         Read::All if stage.tasks == 1 => "gathered from",
         Read::All => "broadcast from",
     }
+}
+
+/// What real sizes have changed about an input.
+pub(crate) fn adaptations(input: &StageInput) -> impl Iterator<Item = String> {
+    input.adapted.iter().cloned().chain(slicing(&input.read))
 }
 
 /// How a shuffle's partitions were coalesced and split.

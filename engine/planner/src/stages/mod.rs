@@ -41,7 +41,7 @@ use fulmen_shuffle::Partitioning;
 use parking_lot::Mutex;
 
 pub use explain::explain;
-pub(crate) use explain::{output, reading};
+pub(crate) use explain::{adaptations, output, reading};
 pub use runner::{StageRunner, choose};
 pub use sharing::Sharing;
 pub use sizes::TaskSizes;
