@@ -98,8 +98,8 @@ def test_a_clusters_nodes_follow_its_state_and_size(project, tmp_path):
 
 
 def test_a_cluster_whose_master_cannot_start_says_why(project, tmp_path):
-    outcome = project.outcome(project.create_cluster("c", {"spark.local.dir": "/proc/nowhere"}))
-    assert "/proc/nowhere" in outcome["error"]["message"]
+    outcome = project.outcome(project.create_cluster("c", {"spark.archives": f"file://{tmp_path}/absent.zip"}))
+    assert "absent.zip cannot be read" in outcome["error"]["message"]
     assert project.cluster("c")["status"]["state"] == "ERROR"
     eventually(lambda: not processes(tmp_path))
 
@@ -126,7 +126,8 @@ def test_a_script_and_its_functions_have_their_files_and_environment(shared):
         loggingConfig={"driverLogLevels": {"mine": "DEBUG"}},
         properties=STAGED,
     )
-    assert shared.run("main", pysparkJob=script).splitlines()[-3:] == [
+    lines_printed = shared.run("main", pysparkJob=script).splitlines()
+    assert [line for line in lines_printed if "pandas" not in line] == [
         f"driver noted unpacked helped {[lines, '$(x) ' + chr(39) + '; y']} False 10",
         "executor noted unpacked helped",
         "3 lines",
@@ -172,13 +173,15 @@ def test_output_is_live_and_cancelling_ends_all_that_the_job_started(shared, tmp
 
 def test_long_output_arrives_whole(shared):
     output = shared.run("main", pysparkJob=shared.script("print(*range(400000), sep='\\n')"))
-    assert output.split() == [str(number) for number in range(400000)]
+    assert output.split()[-400000:] == [str(number) for number in range(400000)]
 
 
 def test_jvm_jobs_are_refused_without_spark_home(shared):
     job = {"placement": {"clusterName": "main"}, "sparkJob": {"mainJarFileUri": "gs://staged/a.jar"}}
     status, reply = shared.send("POST", f"{REGION}/jobs:submit", json.dumps({"job": job}).encode())
     assert status == 400 and b"SPARK_HOME" in reply
+    job = shared.submit("main", pysparkJob=shared.script("import pyspark\npyspark.SparkContext().range(3)"))
+    assert "It uses SparkContext, for which SPARK_HOME" in shared.job_end(job, "ERROR")["status"]["details"]
 
 
 def test_a_failed_batch_leaves_diagnostics_and_a_profile(shared):

@@ -50,6 +50,8 @@ const FILE_PROPERTIES: [&str; 4] = ["spark.archives", "spark.jars", "spark.files
 pub(super) struct Launch {
     pub command: Command,
     pub relay: Option<Relay>,
+    /// What a script seems to use, and only Apache Spark has. It may never reach that line, so it runs all the same.
+    pub lacks: Option<&'static str>,
 }
 
 impl Task {
@@ -65,15 +67,15 @@ impl Task {
         let mut command = Command::new(std::env::current_exe()?);
         command.arg0(SUPERVISOR).arg(folder).current_dir(&staging.work);
         self.set_environment(command.env_clear().env("TMPDIR", temporary));
-        let mut relay = None;
+        let (mut relay, mut lacks) = (None, None);
         match (self.process.role(), &self.setup.program) {
             (Role::Job, Some(program)) => {
                 let url = self.master_url(&mut relay).await?;
-                self.job(&mut command, program, &url, &mut staging, folder).await?;
+                lacks = self.job(&mut command, program, &url, &mut staging, folder).await?;
             }
             _ => self.node(&mut command, &mut staging, folder).await?,
         }
-        Ok(Launch { command, relay })
+        Ok(Launch { command, relay, lacks })
     }
 
     fn set_environment(&self, command: &mut Command) {
@@ -165,6 +167,7 @@ impl Task {
         Ok(format!("sc://{address}/;{JOB_HEADER}={}{}", self.process.name, parent.unwrap_or_default()))
     }
 
+    /// Returns what the job [lacks](Launch::lacks).
     async fn job(
         &self,
         command: &mut Command,
@@ -172,7 +175,7 @@ impl Task {
         url: &str,
         staging: &mut Staging<'_>,
         folder: &Path,
-    ) -> Result<()> {
+    ) -> Result<Option<&'static str>> {
         let workload = self.workload();
         let main = staging.files(&Vec::from_iter(Some(program.main_uri.clone()).filter(|uri| !uri.is_empty()))).await?;
         command.args(["fulmen", "submit"]);
@@ -184,7 +187,7 @@ impl Task {
                 None => std::fs::write(&script, program.queries.join("\n;\n"))?,
             }
             command.arg(script).args(["--remote", url]);
-            return Ok(());
+            return Ok(None);
         }
         let jars = staging.files(&[&program.jars[..], &workload.jars].concat()).await?;
         let modules =
@@ -197,12 +200,12 @@ impl Task {
         let (kind, named_class, all_jars) =
             (program.kind(), program.main_class.clone(), [std::slice::from_ref(&main), &jars[..]].concat());
         let (class, feature) = tokio::task::spawn_blocking(move || inspect(kind, named_class, &all_jars)).await??;
-        let feature = match workload.properties.get(RUN_ON).map(String::as_str) {
+        let mut feature = match workload.properties.get(RUN_ON).map(String::as_str) {
             Some("apacheSpark") => Some(RUN_ON),
             Some("fulmen") if kind != Kind::R => None,
-            // A script may never reach the line that needs it.
-            _ => feature.filter(|_| kind != Kind::Python || self.agent.spark_home.is_some()),
+            _ => feature,
         };
+        let lacks = feature.take_if(|_| kind == Kind::Python && self.agent.spark_home.is_none());
         if feature.is_some() || kind == Kind::Jar {
             command.env("SPARK_HOME", self.agent.spark_home.as_ref().context(NO_SPARK_HOME)?);
         }
@@ -222,7 +225,7 @@ impl Task {
             command.arg("--profile").arg(folder.join(PROFILE_FOLDER));
         }
         command.arg("--").args(&program.args);
-        Ok(())
+        Ok(lacks)
     }
 }
 

@@ -1,12 +1,17 @@
-//! Tells the leader how busy a master and its workers are, for autoscaling and idle limits.
+//! Tells the leader how busy a master and its workers are, for autoscaling and idle limits, and which of them hang.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use fulmen_common::Settings;
+use fulmen_common::settings::PEER_TIMEOUT;
 use fulmen_dataproc::nodes::Load;
 use fulmen_net::Peers;
 use fulmen_proto::cluster::cluster_status_client::ClusterStatusClient;
 use fulmen_proto::cluster::{DescribeRequest, Description};
+use tokio::time::{sleep, timeout};
 
 use super::process::Task;
 use crate::nodes::now_millis;
@@ -14,23 +19,44 @@ use crate::nodes::now_millis;
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Two readings of one moment differ by the time that the calls took, which is no news.
 const JITTER_MILLIS: u64 = 250;
+/// A node is replaced when it has been silent this many times as long as its peers wait for it.
+const HUNG_TIMEOUTS: u32 = 6;
 
 impl Task {
-    pub async fn report_load(&self, scheduler: &str) -> Result<()> {
+    /// Returns only if the master hangs, or cannot be asked.
+    pub async fn report_load(&self, scheduler: &str) -> Result<Infallible> {
         let peers = match &self.setup.certificates {
             Some(pem) => Peers::from_pem(&pem.authority, &pem.cluster_certificate, &pem.cluster_key)?,
             None => Peers::default(),
         };
         let mut client = ClusterStatusClient::new(peers.endpoint(scheduler)?.connect_lazy());
-        let scales = self.workload().autoscaling.is_some();
+        let mut settings = Settings::default();
+        self.workload()
+            .properties
+            .get(PEER_TIMEOUT.key)
+            .map(|value| settings.set(PEER_TIMEOUT.key, value))
+            .transpose()?;
+        let (scales, patience) =
+            (self.workload().autoscaling.is_some(), settings.duration(&PEER_TIMEOUT) * HUNG_TIMEOUTS);
+        let (mut last_seen, mut silence) = (BTreeMap::new(), Duration::ZERO);
         loop {
-            tokio::time::sleep(INTERVAL).await;
-            if let Ok(description) = client.describe(DescribeRequest {}).await {
-                self.agent.report(&self.process.id, |report| {
-                    report.load =
-                        Some(load_of(description.into_inner(), &report.load.take().unwrap_or_default(), scales));
-                });
-            }
+            sleep(INTERVAL).await;
+            let asked = Instant::now();
+            let Ok(Ok(description)) = timeout(patience / 2, client.describe(DescribeRequest {})).await else {
+                // One call never decides it, since this process may be the one that was held up.
+                silence += INTERVAL + asked.elapsed().min(patience / 2);
+                ensure!(silence < patience, "it has not answered for {} seconds", patience.as_secs());
+                continue;
+            };
+            let (description, now) = (description.into_inner(), now_millis());
+            silence = Duration::ZERO;
+            last_seen.extend(description.executors.iter().map(|worker| (worker.name.clone(), now)));
+            let mut workers_lost_since_millis = last_seen.clone();
+            workers_lost_since_millis.retain(|_, seen| now - *seen > patience.as_millis() as i64);
+            self.agent.report(&self.process.id, |report| {
+                let load = load_of(description, &report.load.take().unwrap_or_default(), scales);
+                report.load = Some(Load { workers_lost_since_millis, ..load });
+            });
         }
     }
 }
@@ -56,5 +82,6 @@ fn load_of(description: Description, before: &Load, scales: bool) -> Load {
         running_tasks: description.running_tasks,
         idle_since_millis,
         workers_idle_since_millis: idle.collect(),
+        ..Load::default()
     }
 }

@@ -67,7 +67,7 @@ impl Task {
             asked_for(&mut permission, Wish::Run).await;
             anyhow::Ok((slot, launch))
         };
-        let (_slot, Launch { mut command, relay: _relay }) = tokio::select! {
+        let (_slot, Launch { mut command, relay: _relay, lacks }) = tokio::select! {
             biased;
             () = asked_for(&mut wishes, Wish::Drain) => bail!("it was stopped before it began"),
             prepared = prepared => prepared?,
@@ -90,6 +90,10 @@ impl Task {
                 Some(Ok(signal)) => format!("it was ended by {signal}"),
                 _ => format!("it exited with the status {}", status.code().unwrap_or_default()),
             },
+        };
+        let how = match lacks {
+            Some(feature) => format!("{how}. It uses {feature}, for which SPARK_HOME must name an Apache Spark"),
+            None => how,
         };
         if last_words.is_empty() { bail!(how) } else { bail!("{how}. Its output ends with:\n{last_words}") }
     }
@@ -146,10 +150,10 @@ impl Task {
         });
         let rest = async { while let Ok(Some(_)) = lines.next_line().await {} };
         let load = async {
-            if self.process.role() == Role::Master
-                && let Err(error) = self.report_load(&scheduler_address).await
-            {
-                tracing::warn!("The load of {} cannot be read: {error:#}", self.process.name);
+            if self.process.role() == Role::Master {
+                let Err(error) = self.report_load(&scheduler_address).await;
+                tracing::warn!("The master {} is being stopped: {error:#}", self.process.name);
+                self.agent.processes.lock().get(&self.process.id).inspect(|process| process.ask(Wish::Stop));
             }
         };
         tokio::join!(rest, load);

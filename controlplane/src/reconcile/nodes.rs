@@ -96,6 +96,12 @@ impl Group<'_> {
     fn keep_workers(&mut self, master: &Process, workload: &Workload) -> Option<String> {
         let Some(home) = self.agent(&master.agent) else { return Some("the master's node agent is away".into()) };
         let agents = self.agents_for_workers(home);
+        if let Some(load) = &report(master).load {
+            // The name may have been an earlier worker's.
+            let is_lost =
+                |worker: &Process| load.workers_lost_since_millis.get(&worker.name) > Some(&worker.created_millis);
+            self.ask(Wish::Stop, |process| process.role() == Role::Worker && is_lost(process));
+        }
         let asked = self.autoscale(master, workload);
         let surplus: Vec<_> = self.wanted(Role::Worker).skip(asked as usize).map(|worker| worker.id.clone()).collect();
         self.ask(Wish::Drain, |process| surplus.contains(&process.id));

@@ -8,7 +8,7 @@ use fulmen_dataproc::records::Shape;
 use itertools::Itertools;
 
 use super::group::Group;
-use crate::nodes::serves;
+use crate::nodes::{now_millis, serves};
 
 /// The share of a host's memory for the pools of one group's nodes.
 const MEMORY_PERCENT: u64 = 70;
@@ -80,6 +80,7 @@ pub(super) fn node(
         name,
         role: role.into(),
         wish: Wish::Run.into(),
+        created_millis: now_millis(),
         agent: agent.id.clone(),
         is_agent_built_in: agent.is_built_in,
         cores: cores.min(asked.cores).max(1),

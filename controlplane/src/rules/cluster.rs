@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fulmen_common::settings::{ANSI, ENGINE, RUNTIME, WORKER_ENVIRONMENT};
+use fulmen_common::settings::{ANSI, ENGINE, RUNTIME, WAREHOUSE, WORKER_ENVIRONMENT};
 use fulmen_dataproc::records::Workload;
 use fulmen_dataproc::v1::cluster_config::{ClusterTier, ClusterType, Engine};
 use fulmen_dataproc::v1::lifecycle_config::{StopTtl, Ttl};
@@ -180,7 +180,7 @@ pub fn check_job(
     let is_for_nodes = |key: &&String| {
         let sizes = ["spark.driver.cores", "spark.driver.memory", "spark.executor.cores", "spark.executor.memory"];
         sizes.contains(&key.as_str())
-            || *key == "spark.executor.instances"
+            || ["spark.executor.instances", WAREHOUSE.key].contains(&key.as_str())
             || key.starts_with("spark.dynamicAllocation.")
     };
     warnings.extend(own.0.keys().filter(is_for_nodes).map(|key| no_effect(key, "jobs share their cluster's nodes")));
