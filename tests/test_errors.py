@@ -122,3 +122,13 @@ def test_bytes_that_are_not_text_never_become_other_text(spark):
         spark.sql("SELECT count(DISTINCT CAST(bytes AS STRING)) FROM raw").collect()
     guarded = spark.sql("SELECT if(is_valid_utf8(bytes), CAST(bytes AS STRING), NULL), make_valid_utf8(bytes) FROM raw")
     assert [tuple(row) for row in guarded.collect()] == [("\x7f", "\x7f"), (None, "\ufffd"), (None, "\ufffd")]
+
+
+@pytest.mark.parametrize("form, option", [("text", "wholetext"), ("json", "multiLine")])
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_file_that_is_not_utf8_is_refused_where_spark_keeps_its_bytes(spark, tmp_path, form, option, is_whole):
+    (path := tmp_path / "latin").write_bytes(b'{"value": "caf\xe9"}\n')
+    reader = spark.read.format(form).schema("value STRING").option(option, is_whole).option("ignoreCorruptFiles", True)
+    with raises(UnsupportedOperationException, "UNSUPPORTED_FEATURE", "not UTF-8", "latin"):
+        reader.load(str(path)).collect()
+    assert spark.read.json(str(path), encoding="ISO-8859-1").first().value == "café"

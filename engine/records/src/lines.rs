@@ -1,5 +1,6 @@
 //! Cuts a stream of bytes into chunks of whole lines.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 use std::ops::Range;
 
@@ -96,6 +97,7 @@ pub struct Chunks {
     /// Until the first chunk: whether the source starts within the file.
     is_mid_file: Option<bool>,
     is_finished: bool,
+    has_invalid_utf8: bool,
 }
 
 impl Chunks {
@@ -103,12 +105,26 @@ impl Chunks {
     pub fn new(source: Box<dyn Read + Send>, range: Range<u64>, charset: Charset, line_end: &LineEnd) -> Self {
         let line_end = if charset.is_wide() { LineEnd::Nothing } else { line_end.clone() };
         let (remaining, is_mid_file) = (range.end - range.start, Some(range.start > 0));
-        Self { source, charset, line_end, pending: Vec::new(), remaining, is_mid_file, is_finished: false }
+        Self {
+            source,
+            charset,
+            line_end,
+            pending: Vec::new(),
+            remaining,
+            is_mid_file,
+            is_finished: false,
+            has_invalid_utf8: false,
+        }
     }
 
     /// Whether all lines have been given out.
     pub fn is_finished(&self) -> bool {
         self.is_finished
+    }
+
+    /// Whether some bytes that should have been UTF-8 have been replaced.
+    pub fn has_invalid_utf8(&self) -> bool {
+        self.has_invalid_utf8
     }
 
     /// Appends more lines, at least as many bytes as `text` holds, so that a parser which leaves an unfinished record
@@ -140,7 +156,9 @@ impl Chunks {
         };
         // A separator of several bytes may straddle the range's end, and the next range then skips one more line.
         self.remaining = self.remaining.saturating_sub(end as u64);
-        text.push_str(&self.charset.decode(&self.pending[start.min(end)..end]));
+        let decoded = self.charset.decode(&self.pending[start.min(end)..end]);
+        self.has_invalid_utf8 |= self.charset == Charset::Utf8 && matches!(decoded, Cow::Owned(_));
+        text.push_str(&decoded);
         self.pending.drain(..end);
         Ok(())
     }

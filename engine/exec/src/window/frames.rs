@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType as Arrow, Decimal128Type, Float64Type, Int64Type
 use fulmen_common::{Error, Result};
 use fulmen_plan::kernels::Zone;
 use fulmen_plan::kernels::calendar::Civil;
-use fulmen_plan::kernels::errors::datetime_overflow;
+use fulmen_plan::kernels::errors::{ARITHMETIC_OVERFLOW, datetime_overflow};
 use fulmen_plan::{Frame, FrameBound, FrameUnits, OrFulmen, Value};
 
 /// The structure of a batch of whole, sorted window partitions.
@@ -123,6 +123,12 @@ fn by_value(key: &ArrayRef, distance: &Value, subtract: bool) -> Result<Comparis
         }
         _ => longs(key)?.values().iter().map(|&value| value.into()).collect(),
     };
+    if let Some(bytes) = key.data_type().primitive_width().filter(|_| key.data_type().is_integer()) {
+        let limit = 1 << (8 * bytes - 1);
+        if (0..values.len()).any(|row| key.is_valid(row) && !(-limit..limit).contains(&(values[row] + offset))) {
+            return Err(ARITHMETIC_OVERFLOW.error("The bound of a RANGE frame overflows the type of its sort key."));
+        }
+    }
     Ok(Box::new(move |other, row| values[other].cmp(&values[row].saturating_add(offset))))
 }
 

@@ -9,19 +9,23 @@ use fulmen_plan::kernels::cursor::Cursor;
 use fulmen_records::json::{self, Inference, Parser, Source};
 use fulmen_records::{Charset, LineEnd, RowParser};
 
-use super::{Reading, as_struct, evident_schema, read_whole, record_options, to_batches, with_text};
+use super::{Reading, as_struct, evident_schema, not_utf8, read_whole, record_options, to_batches, with_text};
 use crate::format::{Batches, Format, InputFile, Options, Reader, RowEncoder, Writer, row_writer};
 
 pub struct Json;
 
 fn with_document<R>(reading: &Reading, file: &InputFile, read: impl FnOnce(&str) -> Result<R>) -> Result<R> {
     let bytes = read_whole(file)?;
-    with_text(&bytes, reading.charset.unwrap_or(Charset::of_json(&bytes)), read)
+    let charset = reading.charset.unwrap_or(Charset::of_json(&bytes));
+    if reading.is_undecoded && charset == Charset::Utf8 && str::from_utf8(&bytes).is_err() {
+        return Err(not_utf8(file));
+    }
+    with_text(&bytes, charset, read)
 }
 
 impl Format for Json {
     fn infer_schema(&self, files: &[InputFile], options: &Options) -> Result<Vec<Field>> {
-        let reading = Reading::new(&[], &[], options)?;
+        let reading = Reading::new(&[], &[], options)?.decoding_on_request();
         if let Some(fields) = evident_schema(FileFormat::Json, files, &reading.options)? {
             return Ok(fields);
         }
@@ -50,7 +54,7 @@ impl Format for Json {
     }
 
     fn reader(&self, fields: &[Field], wanted: &[usize], options: &Options) -> Result<Box<dyn Reader>> {
-        let reading = Reading::new(fields, wanted, options)?;
+        let reading = Reading::new(fields, wanted, options)?.decoding_on_request();
         Parser::of_fields(&reading.wanted, Source::File, &reading.options)?;
         Ok(Box::new(JsonReader(reading)))
     }

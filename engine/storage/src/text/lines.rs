@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray};
 use fulmen_common::{Condition, DataType, ErrorKind, Field, Result};
-use fulmen_records::{Charset, LineEnd, Rows};
+use fulmen_records::{LineEnd, Rows};
 
-use super::{Reading, read_whole, record_options, to_batches};
+use super::{Reading, not_utf8, read_whole, record_options, to_batches};
 use crate::format::{Batches, Format, InputFile, Options, Reader, RowEncoder, Writer, row_writer};
 
 const NOT_ONE_COLUMN: Condition = Condition::new("UNSUPPORTED_DATA_TYPE_FOR_DATASOURCE", "0A000", ErrorKind::Analysis);
@@ -32,7 +32,12 @@ impl Format for Text {
         check_width(fields)?;
         let reading = Reading::new(fields, wanted, options)?;
         // In Spark, the option `encoding` does not apply to these lines.
-        let reading = Reading { is_multi_line: reading.options.flag("wholetext", false)?, charset: None, ..reading };
+        let reading = Reading {
+            is_multi_line: reading.options.flag("wholetext", false)?,
+            charset: None,
+            is_undecoded: true,
+            ..reading
+        };
         Ok(Box::new(TextReader(reading)))
     }
 
@@ -60,7 +65,8 @@ impl Reader for TextReader {
     fn read(&self, file: &InputFile, range: Range<u64>) -> Result<Batches> {
         let (line_end, is_wanted) = (self.0.line_end.clone(), !self.0.wanted.is_empty());
         if self.0.is_multi_line {
-            let whole = rows([&*Charset::Utf8.decode(&read_whole(file)?)].into_iter(), is_wanted);
+            let bytes = read_whole(file)?;
+            let whole = rows([str::from_utf8(&bytes).map_err(|_| not_utf8(file))?].into_iter(), is_wanted);
             return Ok(Box::new(to_batches(Ok(whole)).into_iter()));
         }
         self.0.batches(file, range, move |text, _| Ok((rows(line_end.split(text), is_wanted), text.len())))

@@ -47,6 +47,8 @@ fn evident_schema(format: FileFormat, files: &[InputFile], options: &RecordOptio
 struct Reading {
     options: RecordOptions,
     charset: Option<Charset>,
+    /// Whether Spark takes the bytes as they are, and so does not replace those that are not UTF-8.
+    is_undecoded: bool,
     line_end: LineEnd,
     /// Whether records do not follow lines, so that a file can only be read from its start.
     is_multi_line: bool,
@@ -62,12 +64,18 @@ impl Reading {
         }
         Ok(Self {
             charset: Charset::of(&options)?,
+            is_undecoded: false,
             line_end: LineEnd::of(&options)?,
             is_multi_line: options.flag("multiLine", false)?,
             wanted: wanted.iter().map(|&index| fields[index].clone()).collect(),
             ignores_corrupt_files,
             options,
         })
+    }
+
+    /// For a format that Spark decodes only if it is given a character set.
+    fn decoding_on_request(self) -> Self {
+        Self { is_undecoded: self.charset.is_none(), ..self }
     }
 
     fn is_splittable(&self, file: &InputFile) -> bool {
@@ -109,7 +117,14 @@ impl Reading {
             false => (file.stream(range.start)?, range),
         };
         let chunks = Chunks::new(source, range, self.charset.unwrap_or(Charset::Utf8), &self.line_end);
-        Ok(Lines { file: file.clone(), chunks, text: String::new(), start: 0, is_stalled: true })
+        Ok(Lines {
+            file: file.clone(),
+            chunks,
+            text: String::new(),
+            start: 0,
+            is_stalled: true,
+            is_undecoded: self.is_undecoded,
+        })
     }
 
     /// The batches that `parse` makes of each chunk. It is told if that is the last, and says how much it used.
@@ -154,6 +169,7 @@ struct Lines {
     start: usize,
     /// Whether parsing needs more text.
     is_stalled: bool,
+    is_undecoded: bool,
 }
 
 impl Lines {
@@ -165,12 +181,20 @@ impl Lines {
             }
             self.text.drain(..std::mem::take(&mut self.start));
             self.chunks.read(&mut self.text).map_err(|cause| self.file.io_error(cause))?;
+            if self.is_undecoded && self.chunks.has_invalid_utf8() {
+                return Err(not_utf8(&self.file));
+            }
         }
         let (result, used) = parse(&self.text[self.start..], self.chunks.is_finished())?;
         self.start += used;
         self.is_stalled = used == 0 || self.start == self.text.len();
         Ok(Some(result))
     }
+}
+
+fn not_utf8(file: &InputFile) -> Error {
+    let advice = "Give JSON the option `encoding`, read lines as CSV, or read bytes as `binaryFile`.";
+    Error::unsupported(format_args!("strings that are not UTF-8, as in {}", file.url())).with_context(advice.to_owned())
 }
 
 fn read_whole(file: &InputFile) -> Result<Vec<u8>> {
