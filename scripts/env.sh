@@ -92,6 +92,13 @@ need_monitoring_tools() {
     fi
 }
 
+need_compose() {
+    if ! command -v docker-compose >/dev/null; then
+        conda_install compose docker-compose docker-compose
+        export PATH=$PATH:$venv/compose/bin
+    fi
+}
+
 need_protoc() {
     if [ -n "${PROTOC:-}" ] || command -v protoc >/dev/null; then
         return

@@ -157,7 +157,16 @@ def test_a_log_that_was_gzipped_later_is_read(qualify, tmp_path):
     assert qualify(tmp_path / "log.gz").only() == qualify(LOGS / "plain").only()
 
 
-@pytest.mark.parametrize("codec", ["plain", "lz4", "lzf", "snappy", "zstd"])
+@pytest.mark.parametrize("codec", ["lz4", "lzf"])
+def test_whole_blocks_are_read_and_one_that_is_cut_off_is_noted(qualify, tmp_path, codec):
+    data = log_file(codec).read_bytes()
+    (tmp_path / "log").write_bytes(data + data[:100])
+    report = qualify(tmp_path / "log")
+    assert report.only() == qualify(LOGS / codec).only()
+    assert "log is read only in part: a compressed block is cut off" in report.summary
+
+
+@pytest.mark.parametrize("codec", ["plain", "snappy", "zstd"])
 def test_a_log_in_progress_is_read_as_far_as_it_goes(qualify, tmp_path, codec):
     path = tmp_path / f"{log_file(codec).name}.inprogress"
     path.write_bytes(log_file(codec).read_bytes()[:-60])
@@ -207,7 +216,7 @@ def test_a_script_is_judged_without_its_tables_and_is_not_run(qualify, tmp_path)
         "function mystery": 1,
         "data source avro": 1,
         "file system hdfs": 1,
-        "MERGE INTO TABLE": 1,
+        "MERGE INTO": 1,
         "TRANSFORM": 1,
         "PARSE_SYNTAX_ERROR": 1,
         "Write" + ON_DEFAULT: 1,
@@ -220,8 +229,9 @@ def test_a_script_is_judged_without_its_tables_and_is_not_run(qualify, tmp_path)
 def test_only_the_functions_that_call_java_are_refused(qualify, tmp_path):
     listed = run_fulmen("sql", "--format", "csv", "-e", "SHOW FUNCTIONS").stdout.split()[1:]
     script = tmp_path / "functions.sql"
-    script.write_text("".join(f"SELECT {name}(a);" for name in listed if name.isidentifier()))
-    refused = {name for name in qualify(script).counts if name.startswith("function ")}
+    calls = {name: f"* FROM {name}()" for name in ["collations", "range", "sql_keywords"]}
+    script.write_text("".join(f"SELECT {calls.get(name, name + '(a)')};" for name in listed if name.isidentifier()))
+    refused = {name for name in qualify(script).counts if "function " in name}
     assert refused == {"function java_method", "function reflect", "function try_reflect"}
 
 

@@ -5,7 +5,6 @@ use clap::{Args, Subcommand, ValueEnum};
 use fulmen_dataproc::v1::job::TypeJob;
 use fulmen_dataproc::v1::job_controller_client::JobControllerClient as Jobs;
 use fulmen_dataproc::v1::job_status::State;
-use fulmen_dataproc::v1::list_jobs_request::JobStateMatcher;
 use fulmen_dataproc::v1::logging_config::Level;
 use fulmen_dataproc::v1::spark_job::Driver;
 use fulmen_dataproc::v1::spark_sql_job::Queries;
@@ -13,6 +12,7 @@ use fulmen_dataproc::v1::{
     CancelJobRequest, DeleteJobRequest, GetJobRequest, Job, JobPlacement, JobReference, JobScheduling, ListJobsRequest,
     LoggingConfig, PySparkJob, QueryList, SparkJob, SparkRJob, SparkSqlJob, SubmitJobRequest,
 };
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::client::{Client, new_id};
@@ -191,20 +191,15 @@ impl Action {
             Self::Wait(Target { job }) => wait(client, &job).await,
             Self::Describe(Target { job }) => client.print(&get(client, &job).await?, COLUMNS),
             Self::List { cluster, state_filter, listing } => {
-                let matcher = match state_filter {
-                    None => JobStateMatcher::All,
-                    Some(Activity::Active) => JobStateMatcher::Active,
-                    Some(Activity::Inactive) => JobStateMatcher::NonActive,
-                };
-                let first = &ListJobsRequest {
-                    project_id,
-                    region,
-                    cluster_name: cluster.unwrap_or_default(),
-                    job_state_matcher: matcher.into(),
-                    filter: listing.filter.clone(),
-                    page_size: listing.page_size,
-                    page_token: String::new(),
-                };
+                // The API ignores its own field for this beside a filter.
+                let state = state_filter.map(|activity| match activity {
+                    Activity::Active => "status.state = ACTIVE",
+                    Activity::Inactive => "status.state = NON_ACTIVE",
+                });
+                let filter = state.into_iter().chain([&*listing.filter]).filter(|term| !term.is_empty()).join(" AND ");
+                let (cluster_name, page_size) = (cluster.unwrap_or_default(), listing.page_size);
+                let first =
+                    &ListJobsRequest { project_id, region, cluster_name, filter, page_size, ..Default::default() };
                 let page = |page_token| async move {
                     let page = call!(client, Jobs.list_jobs, ListJobsRequest { page_token, ..first.clone() }).await;
                     page.map(|page| (page.jobs, page.next_page_token))
@@ -267,11 +262,15 @@ impl Program {
         job.type_job = Some(self.stage(&staging).await?);
         let (project_id, region) = (client.project.clone(), client.region.clone());
         let request = SubmitJobRequest { project_id, region, job: Some(job), request_id: new_id() };
-        // A job has no place for warnings, but its operation has.
-        let operation = call!(client, Jobs.submit_job_as_operation, request).await?;
-        client.warn(&operation)?;
+        let job = call!(client, Jobs.submit_job, request).await?;
+        // A job has no other place for warnings.
+        if let Some(first) =
+            job.status_history.iter().chain(&job.status).next().filter(|first| !first.details.is_empty())
+        {
+            eprintln!("warning: {}", printable(&first.details));
+        }
         eprintln!("Job {id} submitted.");
-        if is_async { client.print_if_asked(&to_json(&get(client, &id).await?)?) } else { wait(client, &id).await }
+        if is_async { client.print_if_asked(&to_json(&job)?) } else { wait(client, &id).await }
     }
 
     async fn stage(self, staging: &Staging<'_>) -> Result<TypeJob> {

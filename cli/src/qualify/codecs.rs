@@ -40,7 +40,11 @@ struct Blocks<R> {
 impl<R: Read> Read for Blocks<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.plain.fill_buf()?.is_empty() && !self.raw.fill_buf()?.is_empty() {
-            self.plain = Cursor::new((self.next_block)(&mut self.raw)?);
+            let block = (self.next_block)(&mut self.raw).map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof => io::Error::other("a compressed block is cut off"),
+                _ => error,
+            });
+            self.plain = Cursor::new(block?);
         }
         self.plain.read(buffer)
     }

@@ -82,9 +82,11 @@ impl Support {
 
     /// Any function that exists runs inside native operators.
     pub fn function(&self, name: &str) -> Verdict {
-        match self.ask(&format!("SELECT {}(NULL, NULL)", quoted(name))) {
-            Answer::Unsupported => Verdict::Unsupported(format!("function {name}")),
-            _ => Verdict::Native,
+        // A few, such as `input_file_name`, are known only without arguments.
+        let ask = |arguments: &str| self.ask(&format!("SELECT {}({arguments})", quoted(name)));
+        match ask("NULL, NULL") == Answer::Unsupported && ask("") != Answer::Native {
+            true => Verdict::Unsupported(format!("function {name}")),
+            false => Verdict::Native,
         }
     }
 
