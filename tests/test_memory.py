@@ -1,11 +1,12 @@
 """Queries give the same answers in little memory, and fail alone and clearly where a limit cannot be kept."""
 
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from conftest import MODES, Server, raises, rows
+from conftest import BIN, DEADLINE, MODES, Server, raises, rows
 from pyspark.errors import PySparkException
 
 LIMIT = "spark.fulmen.memory.queryLimit"
@@ -184,3 +185,30 @@ def test_one_value_larger_than_memory_fails_clearly(start, mode):
     with raises(PySparkException, "UNABLE_TO_ACQUIRE_MEMORY", "spark.driver.memory"):
         spark.sql("SELECT hash(collect_list(id)) FROM range(20000000) GROUP BY id < 0").collect()
     assert spark.range(5).count() == 5
+
+
+def test_a_full_disk_is_named(mode, tmp_path):
+    mount = [
+        "unshare",
+        "--user",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-ec",
+        'mount -t tmpfs -o size=64k none "$0"; exec "$@"',
+    ]
+    settings = mode | {LIMIT: "512k", "spark.local.dir": tmp_path}
+    command = [*mount, tmp_path, BIN / "fulmen", "sql", *(f"--conf={key}={value}" for key, value in settings.items())]
+    sql = "SELECT count(DISTINCT hash(id)) FROM range(500000)"
+    done = subprocess.run([*command, "-e", sql], capture_output=True, text=True, timeout=DEADLINE, check=False)
+    assert f"[SPILL_FAILED] Cannot spill to {tmp_path}: No space left on device" in done.stderr
+
+
+def test_percentiles_that_are_ranked_on_disk_are_exact(start, roomy, mode):
+    spark = start(Server, "--conf", "spark.driver.memory=8m").session(mode)
+    calls = """percentile(x, array(0, 0.123, 0.5, 0.99, 1)), percentile(x, 0.7, id % 4), count(x),
+        percentile_disc(0.3) WITHIN GROUP (ORDER BY x DESC)"""
+    values = "(SELECT id, CASE WHEN id % 9000 = 1 THEN double('NaN') ELSE hash(id) / 7 END AS x FROM range(300000))"
+    for ending in ("", "WHERE hash(id) = 0", "GROUP BY greatest(id, 299000)", "GROUP BY id % 1000 = 0"):
+        sql = f"SELECT {calls} FROM {values} {ending}"
+        assert digest(spark, sql) == digest(roomy, sql), ending

@@ -35,7 +35,7 @@ mod watch;
 mod window;
 mod write;
 
-pub use aggregate::bind_to_arrays;
+pub use aggregate::{bind_to_arrays, parks_values};
 pub use context::QueryContext;
 pub use join::JoinAlgorithm;
 pub use operator::Exec;

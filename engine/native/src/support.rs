@@ -1,8 +1,12 @@
 //! What the native runtime can run.
 
+use fulmen_plan::scratch::memory_limit;
 use fulmen_plan::{AggregateFunction, Apply, Expr, Node, Operation, Plan, WindowFunction};
 
 use crate::vector::Layout;
+
+/// About what a percentile takes for each value at its peak.
+const RANKED_BYTES: f64 = 64.0;
 
 /// Whether this node, taken alone, can run natively; if not, why.
 pub fn supports(plan: &Plan) -> Result<(), String> {
@@ -12,6 +16,12 @@ pub fn supports(plan: &Plan) -> Result<(), String> {
     let inspected: Vec<&Expr> = match &plan.node {
         Node::Join(join) => join.keys.iter().map(|key| &key.left).collect(),
         Node::Sort { .. } => plan.expressions(),
+        Node::Aggregate(aggregate)
+            if aggregate.calls.iter().any(fulmen_exec::parks_values)
+                && aggregate.input.estimated_rows.is_some_and(|rows| rows * RANKED_BYTES > memory_limit() as f64) =>
+        {
+            return Err("a percentile's values may not fit in memory".to_owned());
+        }
         Node::Aggregate(aggregate) => {
             let calls = aggregate.calls.iter().filter(|call| compared(&call.function, call.distinct));
             aggregate.keys.iter().map(|key| &key.expr).chain(calls.flat_map(|call| &call.args)).collect()

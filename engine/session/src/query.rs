@@ -10,6 +10,7 @@ use fulmen_common::settings::EXECUTION;
 use fulmen_common::{Condition, Error, ErrorKind, Field, Result, Settings};
 use fulmen_exec::QueryContext;
 use fulmen_plan::arrow_types::to_schema;
+use fulmen_plan::compact::batch_bytes;
 use fulmen_plan::scalar::{read, to_array};
 use fulmen_plan::{Column, Node, OrFulmen, Plan, Value, from_datafusion};
 use fulmen_planner::record::{self, Recorder, Run, Subject};
@@ -20,6 +21,7 @@ use itertools::Itertools;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
+use crate::ResultSize;
 use crate::cache::CacheView;
 use crate::threads::drive;
 
@@ -104,7 +106,10 @@ impl Query {
 
     /// Runs the query to its end, blocking the thread.
     pub fn collect(self, cancel: &CancellationToken) -> Result<Vec<RecordBatch>> {
-        Handle::current().block_on(self.start(cancel)?.try_collect())
+        let mut size = ResultSize::new(&self.settings);
+        let batches =
+            self.start(cancel)?.map(|batch| batch.and_then(|batch| size.add(batch_bytes(&batch)).map(|()| batch)));
+        Handle::current().block_on(batches.try_collect())
     }
 
     /// As [`Self::collect`], for a few rows.

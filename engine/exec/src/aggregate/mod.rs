@@ -20,9 +20,9 @@ use fulmen_plan::{AggregateCall, AggregateFunction, Column, Expr, ExprKind, Func
 
 use self::function::Function;
 use self::pick::Rule;
-use self::table::{Aggregator, Call, Given, Grouping};
+use self::table::{Aggregator, Call, Given, Grouping, OnlyGroup};
 use crate::keys::KeyForm;
-use crate::operator::{Exec, map_batches, pipe};
+use crate::operator::{Exec, pipe};
 use crate::relation::Relation;
 use crate::sink::regrouped;
 use crate::sources::values;
@@ -61,8 +61,11 @@ fn hash_aggregate(input: Relation, keys: &[Column], calls: &[AggregateCall]) -> 
     let lowered = calls.iter().map(|call| lower_call(&input, call)).collect::<Result<_>>()?;
     let output: Vec<_> = keys.iter().chain(calls.iter().map(|call| &call.column)).cloned().collect();
     if keys.is_empty() {
-        let is_percentile = |call: &AggregateCall| matches!(&call.function, AggregateFunction::Library(function) if function.name.starts_with("percentile"));
-        return without_keys(input, lowered, output, calls.iter().any(is_percentile));
+        return if calls.iter().any(parks_values) {
+            through_states(input, lowered, output)
+        } else {
+            without_keys(input, lowered, output)
+        };
     }
     let schema = to_schema(&output);
     let grouping = Grouping::new(&input.exec.schema(), input.indices_of(keys)?, lowered, schema.clone())?;
@@ -78,24 +81,29 @@ fn hash_aggregate(input: Relation, keys: &[Column], calls: &[AggregateCall]) -> 
     Ok(input.then(exec, output))
 }
 
-/// There is one group. If a call `parks` its values on disk, it is given them as states that each fit in memory.
-fn without_keys(input: Relation, calls: Vec<Call>, output: Vec<Column>, parks: bool) -> Result<Relation> {
-    let ((functions, filters), schema): ((Vec<_>, Vec<_>), _) = (calls.iter().cloned().unzip(), input.exec.schema());
+/// Whether it moves a giant group's values to disk as it merges them.
+pub fn parks_values(call: &AggregateCall) -> bool {
+    matches!(&call.function, AggregateFunction::Library(function) if function.name.starts_with("percentile"))
+}
+
+/// Merges the one group from states that each fit in memory.
+fn through_states(input: Relation, calls: Vec<Call>, output: Vec<Column>) -> Result<Relation> {
+    let ((input, key), schema) = (input.with_keys([(&Expr::long(0), KeyForm::Plain)])?, to_schema(&output));
+    let grouping = Grouping::new(&input.exec.schema(), input.indices_of(&key)?, calls, schema.clone())?;
+    let states = input.then(partial(&input, &grouping), Vec::new());
+    let exec = regrouped("Aggregate", states, Vec::new(), schema, move |scope| OnlyGroup::new(&grouping, &scope));
+    Ok(input.then(exec, output))
+}
+
+/// There is one group, so nothing to spill.
+fn without_keys(input: Relation, calls: Vec<Call>, output: Vec<Column>) -> Result<Relation> {
+    let ((functions, filters), schema): ((Vec<_>, Vec<_>), _) = (calls.into_iter().unzip(), input.exec.schema());
     let step = |mode, filters, input: Relation| {
         let no_keys = PhysicalGroupBy::new_single(Vec::new());
         let exec =
             AggregateExec::try_new(mode, no_keys, functions.clone(), filters, input.exec.clone(), schema.clone());
         Ok::<_, Error>(input.then(Arc::new(exec.or_fulmen()?), output.clone()))
     };
-    if parks {
-        let (input, key) = input.with_keys([(&Expr::long(0), KeyForm::Plain)])?;
-        let grouping = Grouping::new(&input.exec.schema(), input.indices_of(&key)?, calls, to_schema(&output))?;
-        let places: Vec<_> = (1..grouping.states.fields().len()).collect();
-        let schema = grouping.states.project(&places).or_fulmen()?.into();
-        let states =
-            map_batches("States", schema, partial(&input, &grouping), move |batch| batch.project(&places).or_fulmen());
-        return step(AggregateMode::Final, vec![None; functions.len()], input.then(states, Vec::new()).gather());
-    }
     if input.partitions() == 1 {
         return step(AggregateMode::Single, filters, input);
     }

@@ -4,18 +4,23 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::SortOptions;
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
+use arrow::row::OwnedRow;
+use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use fulmen_common::Result;
 use fulmen_plan::OrFulmen;
+use fulmen_plan::compact::batch_bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::operator::{Batches, columns_at, cut, new_batch};
+use crate::operator::{Batches, columns_at, cut, keep_rows, new_batch};
 use crate::sink::{BatchIter, Sink, holding, lazily};
+use crate::sort::SortKeys;
 use crate::spill::{Budget, Scatter, Scope};
 
 /// After so many rows it is clear whether grouping them makes them fewer.
@@ -194,23 +199,48 @@ pub(super) struct Aggregator {
     spilled: Option<Scatter>,
     /// Whether rows go to disk without being grouped first.
     has_given_up: bool,
+    /// The key of the table's one group, if that has grown too large to be output as a state. Other groups go to disk.
+    giant: Option<(Arc<SortKeys>, OwnedRow)>,
 }
 
 impl Aggregator {
     pub fn new(grouping: &Arc<Grouping>, given: Given, scope: Scope, level: u32) -> Result<Self> {
         let (table, budget) = (Table::new(grouping)?, scope.budget("aggregate"));
-        Ok(Self { table, given, scope, level, budget, spilled: None, has_given_up: false })
+        Ok(Self { table, given, scope, level, budget, spilled: None, has_given_up: false, giant: None })
+    }
+
+    fn scatter(&mut self) -> Result<&mut Scatter> {
+        let keys = self.table.grouping.state_keys();
+        Ok(match &mut self.spilled {
+            Some(scatter) => scatter,
+            none => none.insert(Scatter::new(&self.scope, &keys, Scatter::fan_out(&self.scope), self.level)?),
+        })
     }
 
     fn spill(&mut self) -> Result<()> {
-        let keys = self.table.grouping.state_keys();
-        let scatter = match &mut self.spilled {
-            Some(scatter) => scatter,
-            none => none.insert(Scatter::new(&self.scope, &keys, Scatter::fan_out(&self.scope), self.level)?),
-        };
-        self.table.take(true)?.try_for_each(|states| scatter.push(states?))?;
+        self.table.take(true)?.try_for_each(|states| self.scatter()?.push(states?))?;
         self.budget.free();
         Ok(())
+    }
+
+    /// Makes the group of these states, which is the table's only one, its giant.
+    fn keep_only(&mut self, states: &RecordBatch) -> Result<()> {
+        let order: Vec<_> =
+            self.table.grouping.state_keys().into_iter().map(|key| (key, SortOptions::default())).collect();
+        let keys = SortKeys::new(&self.table.grouping.states, &order)?;
+        let key = keys.of(&states.slice(0, 1))?.row(0).owned();
+        self.giant = Some((keys, key));
+        self.budget.require(self.table.reserved_bytes())
+    }
+
+    /// Merges the states that are marked as the giant's, and spills the others.
+    fn add_beside_giant(&mut self, states: RecordBatch, is_giant: BooleanBuffer) -> Result<()> {
+        let others = keep_rows(states.clone(), &BooleanArray::new(!&is_giant, None))?;
+        if others.num_rows() > 0 {
+            self.scatter()?.push(others)?;
+        }
+        self.table.add(&keep_rows(states, &BooleanArray::new(is_giant, None))?, Given::States)?;
+        self.budget.require(self.table.reserved_bytes())
     }
 }
 
@@ -218,10 +248,21 @@ impl Sink for Aggregator {
     type Output = BatchIter;
 
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        if let Some((keys, giant)) = &self.giant {
+            let keys = keys.of(&batch)?;
+            return self.add_beside_giant(batch, keys.iter().map(|key| key == giant.row()).collect());
+        }
+        let may_be_giant = self.given == Given::States
+            && self.spilled.is_none()
+            && self.table.keys.len() <= 1
+            && self.table.bytes() + batch_bytes(&batch) > self.scope.working_bytes() / 8;
         match &mut self.spilled {
             _ if batch.num_rows() == 0 => return Ok(()),
             Some(scatter) if self.has_given_up => return scatter.push(self.table.states_of(batch, self.given)?),
             _ => self.table.add(&batch, self.given)?,
+        }
+        if may_be_giant && self.table.keys.len() == 1 {
+            return self.keep_only(&batch);
         }
         let bytes = self.table.reserved_bytes();
         if if self.level == 0 { self.budget.admit(bytes) } else { self.budget.admit_again(bytes) } {
@@ -239,15 +280,51 @@ impl Sink for Aggregator {
     }
 
     fn finish(mut self) -> Result<BatchIter> {
-        if self.spilled.is_none() {
-            return Ok(holding(self.table.take(false)?, self.budget));
+        if self.spilled.is_some() && self.giant.is_none() {
+            self.spill()?;
         }
-        self.spill()?;
+        let held = holding(self.table.take(false)?, self.budget.take());
         let Self { table: Table { grouping, .. }, scope, level, spilled, .. } = self;
         let parts = spilled.map(Scatter::finish).transpose()?.into_iter().flatten().filter(|part| part.rows > 0);
-        Ok(Box::new(parts.flat_map(move |part| {
+        Ok(Box::new(held.chain(parts.flat_map(move |part| {
             let merging = Self::new(&grouping, Given::States, scope.clone(), level + 1);
             lazily(move || merging?.consume(part.drain()))
-        })))
+        }))))
+    }
+}
+
+/// Merges all states into one row of results, whatever their one key is, and even if there are none.
+pub(super) struct OnlyGroup {
+    grouping: Arc<Grouping>,
+    accumulators: Vec<Box<dyn Accumulator>>,
+    budget: Budget,
+}
+
+impl OnlyGroup {
+    pub fn new(grouping: &Arc<Grouping>, scope: &Scope) -> Result<Self> {
+        let accumulators = grouping.calls.iter().map(|(function, _)| function.create_accumulator().or_fulmen());
+        Ok(Self {
+            grouping: grouping.clone(),
+            accumulators: accumulators.collect::<Result<_>>()?,
+            budget: scope.budget("aggregate"),
+        })
+    }
+}
+
+impl Sink for OnlyGroup {
+    type Output = BatchIter;
+
+    fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        let mut next = self.grouping.keys.len();
+        for (accumulator, width) in self.accumulators.iter_mut().zip(&self.grouping.widths) {
+            accumulator.merge_batch(&batch.columns()[next..next + width]).or_fulmen()?;
+            next += width;
+        }
+        self.budget.require(2 * self.accumulators.iter().map(|accumulator| accumulator.size()).sum::<usize>())
+    }
+
+    fn finish(mut self) -> Result<BatchIter> {
+        let results = self.accumulators.iter_mut().map(|accumulator| accumulator.evaluate()?.to_array());
+        Ok(cut(new_batch(&self.grouping.output, results.collect::<Result<_, _>>().or_fulmen()?, 1)?))
     }
 }
