@@ -16,6 +16,8 @@ os.environ["NO_GCE_CHECK"] = "true"
 
 import grpc
 from conftest import DEADLINE, Process, eventually
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import dataproc_v1
 
@@ -76,6 +78,16 @@ class ControlPlane(Process):
     def stop(self):
         super().stop()
         self._folder.cleanup()
+
+
+def service_account(folder, name, token_uri):
+    """Writes a new key as `account.json`, which it returns, and its public half as `account.pub`."""
+    key = rsa.generate_private_key(65537, 2048)
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    account = {"type": "service_account", "client_email": name, "private_key": private, "token_uri": token_uri}
+    (folder / "account.pub").write_bytes(key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
+    (folder / "account.json").write_text(json.dumps(account))
+    return folder / "account.json"
 
 
 def free_ports(count):

@@ -29,7 +29,10 @@ impl ControlPlane {
     pub async fn run(self) -> Result<()> {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let serve = async {
-            let Addresses { grpc, http, scheme } = server::start(self.options).await?;
+            let Addresses { grpc, http, bridge, scheme } = server::start(self.options).await?;
+            if let Some(bridge) = bridge {
+                announce(format_args!("Bridge proxy on http://{bridge}"));
+            }
             announce(format_args!("Dataproc gRPC on {grpc}"));
             announce(format_args!("Dataproc REST on {scheme}://{http}"));
             std::future::pending().await

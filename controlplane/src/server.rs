@@ -35,6 +35,9 @@ pub struct Options {
     /// The port for REST, Cloud Storage and the console; 0 picks a free one
     #[arg(long, value_name = "PORT", default_value_t = 8080)]
     http_port: u16,
+    /// A port for DataprocSparkSession's wss_proxy, which leads only to --http-port; 0 picks a free one
+    #[arg(long, value_name = "PORT")]
+    bridge_port: Option<u16>,
     /// The name by which nodes reach this replica, if not --host
     #[arg(long, value_name = "HOST")]
     advertise_host: Option<String>,
@@ -72,6 +75,7 @@ pub struct Options {
 pub struct Addresses {
     pub grpc: SocketAddr,
     pub http: SocketAddr,
+    pub bridge: Option<SocketAddr>,
     pub scheme: &'static str,
 }
 
@@ -98,7 +102,14 @@ pub async fn start(mut options: Options) -> Result<Addresses> {
     let grpc = Listener::bind((options.host, options.grpc_port).into(), tls.as_ref()).await?;
     let http = Listener::bind((options.host, options.http_port).into(), tls.as_ref()).await?;
     let scheme = if tls.is_some() { "https" } else { "http" };
-    let addresses = Addresses { grpc: grpc.address(), http: http.address(), scheme };
+    let mut addresses = Addresses { grpc: grpc.address(), http: http.address(), bridge: None, scheme };
+    if let Some(port) = options.bridge_port {
+        ensure!(tls.is_some(), "--bridge-port needs TLS, since DataprocSparkSession does");
+        // What passes through it is TLS already.
+        let bridge = Listener::bind((options.host, port).into(), None).await?;
+        addresses.bridge = Some(bridge.address());
+        tokio::spawn(axum::serve(bridge, routes::proxy(addresses.http)).into_future());
+    }
     // Jobs could not check a certificate without its authority, and on loopback they need none.
     let storage = match tls.is_some() && options.tls_ca.is_none() && options.host.is_loopback() {
         true => Some(Listener::bind((options.host, 0).into(), None).await?),
@@ -127,7 +138,7 @@ pub async fn start(mut options: Options) -> Result<Addresses> {
 
     let services = tonic::transport::Server::builder().add_routes(routes::grpc(&plane).into());
     tokio::spawn(services.serve_with_incoming(grpc.incoming()));
-    tokio::spawn(axum::serve(http, routes::http(&plane, addresses.http)).into_future());
+    tokio::spawn(axum::serve(http, routes::http(&plane)).into_future());
     if let Some(storage) = storage {
         tokio::spawn(axum::serve(storage, routes::storage(&plane)).into_future());
     }

@@ -49,6 +49,11 @@ impl ClusterController for Api {
         let (mut config, uuid) = (given.config.unwrap_or_default(), Uuid::new_v4().to_string());
         let Checked { mut workload, warnings } = rules::cluster::check(&id.name, &mut config)?;
         config.config_bucket = self.0.objects.staging_bucket(&caller, &id, &config.config_bucket).await?;
+        // gcloud fails on a cluster without a zone.
+        let machines = config.gce_cluster_config.get_or_insert_default();
+        if machines.zone_uri.is_empty() {
+            machines.zone_uri = format!("{}-a", id.region);
+        }
         config.lifecycle_config.iter_mut().for_each(|lifecycle| lifecycle.idle_start_time = None);
         (workload.folder_uri, change.warnings) = (folder(&config.config_bucket, &uuid), warnings);
         let cluster = Cluster {

@@ -27,6 +27,9 @@ impl Reconciled for SessionRecord {
         if !group.wind_down(&workload).await? {
             return Ok(());
         }
+        if self.deleting {
+            group.leader.plane.objects.delete_folder(&workload.folder_uri).await?;
+        }
         let reason = self.session.as_ref().map(|session| session.state_message.clone()).unwrap_or_default();
         match &group.record.outcome {
             Some(exit) if self.state() != State::Terminating => self.set_state(State::Failed, &exit.failure),

@@ -28,11 +28,15 @@ const PATH: &str = "/tcp-over-websocket-bridge/35218cb7-1201-4940-89e8-48d8f03fe
 const PIECE_BYTES: usize = 64 << 10;
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
-pub(super) fn routes(plane: &Arc<Plane>, own_address: SocketAddr) -> Router {
+pub(super) fn routes(plane: &Arc<Plane>) -> Router {
     Router::new()
         .route(PATH, get(open).with_state(SparkRelay::routes(plane)))
         .route("/token", post(token).with_state(plane.clone()))
-        .fallback(move |request| tunnel(own_address, request))
+}
+
+/// The client always dials port 443 unless it has a proxy. Whatever `CONNECT` names, this one leads only to `http_port`.
+pub fn proxy(http_port: SocketAddr) -> Router {
+    Router::new().fallback(move |request| tunnel(http_port, request))
 }
 
 /// Google's libraries trade a JWT that a service account has signed for a token. Here that JWT is one already.
@@ -42,14 +46,13 @@ async fn token(State(plane): State<Arc<Plane>>, Form(form): Form<Parameters>) ->
     Ok(Json(json!({"access_token": assertion, "expires_in": 3600, "token_type": "Bearer"})))
 }
 
-/// The client always dials port 443, so this port acts as its proxy. Whatever `CONNECT` names, it leads only back here.
-async fn tunnel(own_address: SocketAddr, request: Request) -> Result<StatusCode, Refusal> {
+async fn tunnel(http_port: SocketAddr, request: Request) -> Result<StatusCode, Refusal> {
     if request.method() != Method::CONNECT {
         return Err(no_route(&request.into_parts().0).into());
     }
     tokio::spawn(async move {
         let mut client = TokioIo::new(hyper::upgrade::on(request).await.ok()?);
-        let mut server = TcpStream::connect(own_address).await.ok()?;
+        let mut server = TcpStream::connect(http_port).await.ok()?;
         server.set_nodelay(true).ok()?;
         tokio::io::copy_bidirectional(&mut client, &mut server).await.ok()
     });

@@ -8,7 +8,6 @@ mod storage_xml;
 mod transfer;
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -23,6 +22,7 @@ use http::{HeaderValue, StatusCode};
 use serde_json::json;
 use tonic::{Code, Status};
 
+pub use self::bridge::proxy;
 pub use self::rest::to_json;
 use self::spark::SparkRelay;
 use crate::api::Api;
@@ -36,15 +36,15 @@ pub fn grpc(plane: &Arc<Plane>) -> Router {
     guarded(plane, router.merge(SparkRelay::routes(plane)))
 }
 
-/// `own_address` is that of the port which serves them.
-pub fn http(plane: &Arc<Plane>, own_address: SocketAddr) -> Router {
+pub fn http(plane: &Arc<Plane>) -> Router {
     let router = Router::new()
         .route("/v1/{*path}", any(rest::serve).with_state(Api(plane.clone()).routes().prepare()))
         .route("/healthz", get(health).with_state(plane.clone()))
         .merge(crate::console::routes(plane.clone()))
         .merge(storage_json::routes(plane))
         .merge(storage_xml::routes(plane))
-        .merge(bridge::routes(plane, own_address));
+        .merge(bridge::routes(plane))
+        .fallback(async |request: Request| Refusal(no_route(&request.into_parts().0)));
     guarded(plane, router)
 }
 

@@ -28,6 +28,8 @@ const MAX_JSON_BYTES: usize = 4 * MAX_REQUEST_BYTES;
 /// A byte for compression, and the length.
 pub(super) const FRAME_HEAD: usize = 5;
 
+const EMPTY: &str = "type.googleapis.com/google.protobuf.Empty";
+
 static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| DescriptorPool::decode(DESCRIPTORS).unwrap_or_default());
 
 /// Each has the HTTP method, the path after `/v1/projects/P/regions/R/` or `locations/R/`, the gRPC method, and the
@@ -201,7 +203,19 @@ fn check_enums(kind: &Kind, name: &str, value: &Value) -> Result<()> {
 
 fn render(descriptor: MessageDescriptor, bytes: &[u8]) -> Result<String> {
     let message = DynamicMessage::decode(descriptor, bytes).map_err(internal)?;
-    serde_json::to_string_pretty(&message).map_err(internal)
+    let mut json = serde_json::to_value(&message).map_err(internal)?;
+    mend_empty(&mut json);
+    serde_json::to_string_pretty(&json).map_err(internal)
+}
+
+/// The library gives a packed `Empty` a `value`, which Google's Python client refuses.
+fn mend_empty(json: &mut Value) {
+    match json {
+        Value::Object(fields) if fields.get("@type").is_some_and(|kind| kind == EMPTY) => drop(fields.remove("value")),
+        Value::Object(fields) => fields.values_mut().for_each(mend_empty),
+        Value::Array(items) => items.iter_mut().for_each(mend_empty),
+        _ => {}
+    }
 }
 
 /// As REST shows it.

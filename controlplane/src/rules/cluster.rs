@@ -35,7 +35,6 @@ pub fn check(name: &str, config: &mut ClusterConfig) -> Result<Checked> {
         return Err(broken("enableKerberos", true, "false: access is by the control plane's tokens"));
     }
     config.lifecycle_config.as_ref().map(check_lifecycle).transpose()?;
-    config.gce_cluster_config.get_or_insert_default();
     let mut warnings = unused(config);
 
     let software = config.software_config.get_or_insert_default();
