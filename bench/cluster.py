@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -72,6 +73,8 @@ class Cluster:
         options = [f"--driver={self.scheduler}", f"--name={name}", "--cores=1", f"--work-dir={self.folder / 'work'}"]
         prefix, address = (host.prefix, host.address) if host else ([], "127.0.0.1")
         self.executors[name] = self.start(prefix, "executor", f"--host={address}", *options)
+        # It then cannot warn of each executor that is killed at the end.
+        self.stack.callback(self.driver.send_signal, signal.SIGSTOP)
         last_word(self.executors[name], "Joined as executor ")
 
     def members(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def keep_asking(cluster: Cluster, exam: Exam, dice: random.Random, done: threadi
         while not done.is_set():
             conf = dice.choice(modes) | {"spark.fulmen.execution": dice.choice(["local", "staged"])}
             spark = cluster.session(conf, exam.tables)
-            for name in dice.choices(list(exam.queries), k=QUERIES_PER_SESSION):
+            for name in dice.sample(list(exam.queries), min(QUERIES_PER_SESSION, len(exam.queries))):
                 if not done.is_set():
                     exam.ask(spark, name)
             spark.client.release_session()
@@ -61,6 +61,7 @@ def main() -> int:
         clients = [threading.Thread(target=keep_asking, args=(cluster, exam, own, done), daemon=True) for own in dice]
         for client in clients:
             client.start()
+        wait_until(lambda: len(exam.seconds) > len(clients) or exam.problems, "for the first answers")
         periods = []
         for number in range(1, PERIODS + 1):
             periods.append(sample(pids, arguments.seconds / PERIODS))

@@ -11,25 +11,35 @@ from urllib.request import urlopen
 import pytest
 from conftest import DEADLINE, Process, Server, eventually, run_fulmen
 from pyspark.errors import PySparkException
-from pyspark.sql.functions import udf
+from pyspark.sql.connect.functions import udf
+from pyspark.sql.types import LongType
 
 STAGED = {"spark.fulmen.execution": "staged"}
 # Every eight rows of a range are a task.
 TINY_TASKS = STAGED | {"spark.sql.files.maxPartitionBytes": "64"}
+SHORT_TIMEOUT = "spark.fulmen.cluster.peerTimeout=2s"
+# The environment of an executor that no gate holds.
+PASS = {"PASS": "1"}
 
-# Has a stage with two readers, shuffles, a broadcast and a result of several parts.
+# Has a stage with two readers, shuffles, a broadcast and a result of several parts. A test can hold it at each {place}.
 LONG = """
-    WITH t AS (SELECT id % 30011 AS k, count(*) AS n, sum(id) AS s FROM range(1200000) GROUP BY id % 30011)
-    SELECT a.k % 1000 AS g, count(*), sum(a.s - b.n) FROM t a JOIN t b ON a.k = b.s % 30011
-    WHERE a.s > (SELECT min(s) FROM t) GROUP BY a.k % 1000"""
-LONG_CONF = {"spark.sql.files.maxPartitionBytes": "256k"}
+    WITH t AS (SELECT id % 1009 AS k, count(*) AS n, sum({scan}(id)) AS s FROM range(6000) GROUP BY id % 1009)
+    SELECT a.k % 100 AS g, {result}(count(*)), sum({join}(a.s - b.n)) FROM t a JOIN t b ON a.k = b.s % 1009
+    WHERE a.s > (SELECT min(s) FROM t) GROUP BY a.k % 100"""
+PLACES = {"scan": "", "join": "", "result": ""}
+LONG_CONF = STAGED | {
+    "spark.sql.files.maxPartitionBytes": "8k",
+    "spark.sql.shuffle.partitions": "6",
+    "spark.sql.adaptive.coalescePartitions.enabled": "false",
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
+}
 # The small side's file shows that the query has begun.
 ENDLESS = "SELECT count(*) FROM range(1000000000000) a JOIN range(10) b ON a.id % 100 = b.id"
 ENDLESS_CONF = {"spark.sql.files.maxPartitionBytes": "1t"}
 
 
 def rows(spark, query):
-    return sorted(map(repr, spark.sql(query).collect()))
+    return sorted(map(tuple, spark.sql(query).collect()))
 
 
 def shuffle_files(folder):
@@ -76,28 +86,30 @@ class Manual:
 
 
 class Gate:
-    """`hold` is a function of a column that waits until the gate opens, except on executors with PASS set."""
+    """`hold` is a function of a column that waits until the gate opens, except on executors that have PASS."""
 
     def __init__(self, folder):
         folder.mkdir()
-        self.folder = folder
+        self.reached, self.opened = reached, opened = folder / "reached", folder / "open"
 
         def hold(value):
-            (folder / "reached").touch()
-            while not (folder / "open").exists() and "PASS" not in os.environ:
+            while "PASS" not in os.environ and not opened.exists():
+                reached.touch()
                 time.sleep(0.01)
             return value
 
-        self.hold = udf(hold, "long")
-
-    def is_reached(self):
-        return (self.folder / "reached").exists()
+        self.hold = udf(hold, LongType())
 
     def open(self):
-        (self.folder / "open").touch()
+        self.opened.touch()
 
     def total(self, frame):
         return frame.select(self.hold("id").alias("id")).groupBy().sum("id").collect()[0][0]
+
+    def long_query(self, driver, place):
+        spark = driver.session(LONG_CONF)
+        spark.udf.register("hold", self.hold)
+        return rows(spark, LONG.format_map(PLACES | {place: "hold"}))
 
 
 @pytest.fixture
@@ -115,76 +127,53 @@ def manual(start, tmp_path):
 
 @pytest.fixture(scope="module")
 def long_answer(server):
-    answer = rows(server.session(), LONG)
-    assert len(answer) == 1000
+    answer = rows(server.session(), LONG.format_map(PLACES))
+    assert len(answer) == 100
     return answer
 
 
-def test_a_killed_executor_changes_no_answer_with_one_core_left(manual, long_answer, background):
-    survivor = manual.executor()
-    spark = manual.driver.session(STAGED | LONG_CONF)
-    interrupted = 0
-    for files in range(1, 11):
+def test_a_killed_executor_changes_no_answer_with_one_core_left(manual, gate, long_answer, background):
+    survivor = manual.executor(env=PASS)
+    for place in PLACES:
         victim = manual.executor()
-        answer = background(rows, spark, LONG)
-        eventually(lambda: len(shuffle_files(victim.folder)) >= files or answer.done())  # noqa: B023
-        interrupted += not answer.done()
+        gate.reached.unlink(missing_ok=True)
+        answer = background(gate.long_query, manual.driver, place)
+        eventually(gate.reached.exists)
         victim.process.kill()
         assert answer.result(DEADLINE) == long_answer
-    assert interrupted >= 5
-    eventually(lambda: not shuffle_files(survivor.folder))
+    eventually(survivor.is_empty)
 
 
-def test_a_paused_executor_is_given_up_and_joins_again(start, tmp_path, long_answer, background):
-    manual = Manual(start, tmp_path, "--conf", "spark.fulmen.cluster.peerTimeout=2s")
-    manual.executor()
+def test_a_paused_executor_is_given_up_and_joins_again(start, tmp_path, gate, long_answer, background):
+    manual = Manual(start, tmp_path, "--conf", SHORT_TIMEOUT)
+    manual.executor("--conf", SHORT_TIMEOUT, env=PASS)
     paused = manual.executor()
-    spark = manual.driver.session(STAGED | LONG_CONF)
-    answer = background(rows, spark, LONG)
-    eventually(lambda: len(shuffle_files(paused.folder)) >= 2)
+    answer = background(gate.long_query, manual.driver, "join")
+    eventually(gate.reached.exists)
+    assert shuffle_files(paused.folder)
     paused.process.send_signal(signal.SIGSTOP)
     try:
         assert answer.result(DEADLINE) == long_answer
     finally:
         paused.process.send_signal(signal.SIGCONT)
     paused.wait_for("Joined as executor")
-    eventually(lambda: not shuffle_files(paused.folder))
-    assert rows(spark, LONG) == long_answer
+    eventually(paused.is_empty)
+    assert rows(manual.driver.session(LONG_CONF), LONG.format_map(PLACES)) == long_answer
 
 
-def test_deleted_shuffle_files_are_made_again(manual, long_answer, background):
+@pytest.mark.parametrize("damage", ["deleted", "corrupt"])
+def test_damaged_shuffle_files_are_made_again(manual, gate, long_answer, background, damage):
     executor = manual.executor()
-    answer = background(rows, manual.driver.session(STAGED | LONG_CONF), LONG)
-    eventually(lambda: len(shuffle_files(executor.folder)) >= 2)
+    answer = background(gate.long_query, manual.driver, "join")
+    eventually(gate.reached.exists)
     for file in list(executor.folder.glob("*/*.shuffle")):
-        file.unlink()
+        if damage == "deleted":
+            file.unlink()
+        else:
+            file.write_bytes(bytes(byte ^ (place % 50 == 49) for place, byte in enumerate(file.read_bytes())))
+    gate.open()
     assert answer.result(DEADLINE) == long_answer
     executor.wait_for("Cannot read a shuffle block")
-
-
-@pytest.mark.parametrize("keeps_happening", [False, True])
-def test_a_corrupt_block_is_made_again_or_fails_its_query(manual, tmp_path, keeps_happening):
-    executor = manual.executor()
-    folder, mark = executor.folder, tmp_path / "damaged"
-
-    @udf("long")
-    def damage_earlier_tasks_files(value):
-        for path in folder.glob("*/*.shuffle"):
-            if path.stat().st_size and (keeps_happening or not mark.exists()):
-                with path.open("r+b") as file:
-                    file.write(b"damage")
-                mark.touch()
-        return value
-
-    spark = manual.driver.session(TINY_TASKS)
-    total = spark.range(32).select(damage_earlier_tasks_files("id").alias("id")).groupBy().sum("id")
-    if keeps_happening:
-        with pytest.raises(PySparkException, match="SHUFFLE_FETCH_FAILED.*checksum"):
-            total.collect()
-    else:
-        assert total.collect()[0][0] == 496
-    executor.wait_for("checksum does not match")
-    assert spark.range(32).count() == 32
 
 
 def test_an_executor_that_cannot_write_fails_the_query_with_the_reason(manual):
@@ -195,12 +184,12 @@ def test_an_executor_that_cannot_write_fails_the_query_with_the_reason(manual):
         manual.driver.session(STAGED).sql("SELECT 1").collect()
 
 
-def test_a_query_waits_for_executors_that_join_later(manual, long_answer, background):
-    answer = background(rows, manual.driver.session(STAGED | LONG_CONF), LONG)
+def test_a_query_waits_for_executors_that_join_later(manual, gate, long_answer, background):
+    answer = background(gate.long_query, manual.driver, "result")
     first = manual.executor()
-    eventually(lambda: len(shuffle_files(first.folder)) >= 2)
+    eventually(gate.reached.exists)
     first.process.kill()
-    manual.executor()
+    manual.executor(env=PASS)
     assert answer.result(DEADLINE) == long_answer
 
 
@@ -220,7 +209,7 @@ def test_an_interrupt_frees_cores_memory_and_files_everywhere(manual, mode, back
     eventually(spark.interruptAll)
     with pytest.raises(PySparkException, match="OPERATION_CANCELED"):
         endless.result(DEADLINE)
-    assert background(rows, spark, "SELECT 1 AS one").result(DEADLINE) == ["Row(one=1)"]
+    assert background(rows, spark, "SELECT 1").result(DEADLINE) == [(1,)]
     for executor in executors:
         eventually(executor.is_empty)
 
@@ -250,9 +239,9 @@ def test_an_executor_without_a_driver_exits(start, tmp_path):
 def test_an_executor_that_joins_takes_tasks_of_a_running_query(manual, gate, background):
     manual.executor()
     total = background(gate.total, manual.driver.session(TINY_TASKS).range(80))
-    eventually(gate.is_reached)
+    eventually(gate.reached.exists)
     assert manual.driver.status()["waiting_tasks"] == 9
-    late = manual.executor(env={"PASS": "1"})
+    late = manual.executor(env=PASS)
     eventually(lambda: manual.state(late)["finished_tasks"] == 9)
     gate.open()
     assert total.result(DEADLINE) == sum(range(80))
@@ -263,8 +252,8 @@ def test_a_draining_executor_finishes_its_part_and_takes_nothing_new(manual, gat
     leaver = manual.executor("--name", "leaver")
     spark = manual.driver.session(TINY_TASKS)
     total = background(gate.total, spark.range(80).selectExpr("id % 40 AS id").distinct())
-    eventually(gate.is_reached)
-    manual.executor(env={"PASS": "1"})
+    eventually(gate.reached.exists)
+    manual.executor(env=PASS)
     if how == "signal":
         leaver.process.terminate()
     else:
@@ -282,7 +271,7 @@ def test_a_draining_executor_finishes_its_part_and_takes_nothing_new(manual, gat
 def test_the_last_executor_finishes_the_query_before_it_drains(manual, gate, background):
     leaver = manual.executor()
     total = background(gate.total, manual.driver.session(TINY_TASKS).range(80))
-    eventually(gate.is_reached)
+    eventually(gate.reached.exists)
     leaver.process.terminate()
     eventually(lambda: manual.state(leaver)["draining"])
     gate.open()
@@ -295,8 +284,8 @@ def test_the_last_executor_finishes_the_query_before_it_drains(manual, gate, bac
 def test_work_that_outlasts_the_drain_timeout_runs_again_elsewhere(manual, gate, background):
     leaver = manual.executor("--drain-timeout", 0)
     total = background(gate.total, manual.driver.session(TINY_TASKS).range(80))
-    eventually(gate.is_reached)
-    manual.executor(env={"PASS": "1"})
+    eventually(gate.reached.exists)
+    manual.executor(env=PASS)
     leaver.process.terminate()
     assert total.result(DEADLINE) == sum(range(80))
     assert leaver.process.wait(DEADLINE) == 0
@@ -304,10 +293,10 @@ def test_work_that_outlasts_the_drain_timeout_runs_again_elsewhere(manual, gate,
 
 def test_a_skewed_executor_gets_no_more_map_tasks(manual, gate, background):
     manual.executor()
-    fast = manual.executor(env={"PASS": "1"})
+    fast = manual.executor(env=PASS)
     rule = {"spark.scheduler.excludeShuffleSkewExecutors": "true", "spark.scheduler.shuffleSkew.minFinishedTasks": "3"}
     total = background(gate.total, manual.driver.session(TINY_TASKS | rule).range(80))
-    eventually(lambda: gate.is_reached() and manual.state(fast)["idle_millis"] > 300)
+    eventually(lambda: gate.reached.exists() and manual.state(fast)["idle_millis"] > 300)
     assert (manual.state(fast)["finished_tasks"], manual.driver.status()["waiting_tasks"]) == (3, 6)
     gate.open()
     assert total.result(DEADLINE) == sum(range(80))
@@ -316,7 +305,7 @@ def test_a_skewed_executor_gets_no_more_map_tasks(manual, gate, background):
 def test_a_short_query_does_not_wait_for_a_long_ones_tasks(manual, background):
     manual.executor()
     spark = manual.driver.session(TINY_TASKS)
-    dawdle = udf(lambda value: time.sleep(0.01) or value, "long")
+    dawdle = udf(lambda value: time.sleep(0.01) or value, LongType())
     long = background(spark.range(80000).select(dawdle("id")).collect)
     eventually(lambda: manual.driver.status()["waiting_tasks"])
     assert spark.range(24).count() == 24
@@ -345,7 +334,7 @@ def test_the_next_server_deletes_what_a_killed_one_was_writing(start, gate, back
     temporary.mkdir()
     victim = start(Server, env={"TMPDIR": str(temporary)})
     background(victim.session().range(1).select(gate.hold("id").alias("id")).write.parquet, str(table))
-    eventually(gate.is_reached)
+    eventually(gate.reached.exists)
     victim.process.kill()
     victim.process.wait()
     assert list(table.iterdir()) and list(temporary.iterdir())

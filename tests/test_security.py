@@ -150,11 +150,14 @@ def test_every_call_needs_the_token_and_local_executors_are_no_way_round_it(star
     assert rows(server.session().sql(SHUFFLE)) == [(5000,)]
 
 
-def test_pyspark_runs_a_staged_query_with_everything_on(secured, certs):
+def test_pyspark_runs_a_staged_query_with_everything_on(secured, certs, tmp_path):
     token = (certs / "token").read_text()
-    script = f"from pyspark.sql import SparkSession as S; print(S.builder.getOrCreate().sql({SHUFFLE!r}).first().n)"
-    environment = {"SPARK_REMOTE": secured.url, TOKEN_VARIABLE: token, AUTHORITY_VARIABLE: str(certs / "ca.pem")}
-    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | environment, timeout=DEADLINE)
+    session = f"pyspark.sql.SparkSession.builder.remote({secured.url!r}).getOrCreate()"
+    # gRPC reads the authority once in each process.
+    script = tmp_path / "client.py"
+    script.write_text(f"import pyspark.sql; print({session}.sql({SHUFFLE!r}).first().n)")
+    environment = {TOKEN_VARIABLE: token, AUTHORITY_VARIABLE: str(certs / "ca.pem")}
+    printed = subprocess.check_output([sys.executable, script], env=os.environ | environment, timeout=DEADLINE)
     assert printed == b"5000\n"
     assert all(executor["finished_tasks"] for executor in secured.status("--certs", certs)["executors"])
     assert token not in "".join(secured.output)

@@ -63,6 +63,7 @@ impl LocalCluster {
     }
 
     pub async fn stop(self) {
+        self.cluster.expect_departures();
         self.stopping.cancel();
         self.supervisors.join_all().await;
         self.cluster.shutdown();

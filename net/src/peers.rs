@@ -91,6 +91,8 @@ impl Peers {
             .connect_timeout(self.silence)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(self.silence)
+            // Or the first call after a cut has healed would fail, on a connection that the server has given up.
+            .keep_alive_while_idle(true)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(256 << 10);

@@ -105,6 +105,7 @@ async fn keep(
         () = drained => None,
     };
     match &loss {
+        Some(_) if scheduler.is_closing.load(Ordering::Relaxed) => {}
         Some(reason) => tracing::warn!("Executor {id} at {address} is gone: {reason}"),
         None => {
             tracing::info!("Executor {id} at {address} has drained");

@@ -24,6 +24,7 @@ mod status;
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -110,6 +111,11 @@ impl Cluster {
     pub async fn wait_for_executors(&self, count: usize) {
         // The sender lives as long as `self`.
         let _ = self.scheduler.ledger.size().wait_for(|size| size.executors >= count).await;
+    }
+
+    /// Keeps the log quiet about executors that are stopped on purpose.
+    pub fn expect_departures(&self) {
+        self.scheduler.is_closing.store(true, Ordering::Relaxed);
     }
 
     /// Fails the running queries and hangs up on the executors.

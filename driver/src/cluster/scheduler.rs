@@ -1,6 +1,7 @@
 //! Starts Ballista's scheduler, and takes a job through it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use ballista_core::JobId;
@@ -42,6 +43,8 @@ pub(super) struct Scheduler {
     pub ledger: Arc<Ledger>,
     pub fetcher: Arc<Fetcher>,
     pub peers: Peers,
+    /// The loss of an executor is no news from then on.
+    pub is_closing: AtomicBool,
     /// Ballista wants one with each job. Nothing is planned with it.
     session: Arc<SessionContext>,
     no_executor_timeout: Duration,
@@ -89,7 +92,7 @@ impl Scheduler {
         ballista.init().await.map_err(Error::internal)?;
         let fetcher = Arc::new(Fetcher::new(None, Handle::current(), peers.clone()));
         let session = Arc::new(SessionContext::new_with_state(SessionStateBuilder::new().build()));
-        Ok(Arc::new(Self { ballista, ledger, fetcher, peers, session, no_executor_timeout }))
+        Ok(Arc::new(Self { ballista, ledger, fetcher, peers, is_closing: false.into(), session, no_executor_timeout }))
     }
 
     /// Returns the outputs of the last stage's tasks, once the driver holds them all.
