@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 from conftest import DEADLINE
-from controlplane import ControlPlane
 from workloads import Project
+
+from controlplane import ControlPlane
 
 RUNTIME = "spark.dataproc.lightningEngine.runtime"
 

@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import Process, eventually, run_fulmen
-from controlplane import ControlPlane
 from pyspark.sql import functions as F
 from pyspark.sql.connect.session import SparkSession
 from workloads import LOCATION, REGION, STAGED, WAITING_JOB, Project, fresh_name, processes, release, runs
+
+from controlplane import ControlPlane
 
 RUNTIME = "spark.dataproc.lightningEngine.runtime"
 WORKERS = "spark.fulmen.granted.executor.instances"

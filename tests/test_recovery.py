@@ -5,8 +5,9 @@ import signal
 
 import pytest
 from conftest import Process, eventually
-from controlplane import ControlPlane, Etcd
 from workloads import STAGED, WAITING_JOB, Project, kill, processes, release, runs
+
+from controlplane import ControlPlane, Etcd
 
 SUM = "SELECT sum(id) FROM range(100)"
 # Each task notes its worker, and then waits as WAITING_JOB does.

@@ -19,7 +19,6 @@ __file__ = sys.argv[1]
 from pyspark.sql import SparkSession  # noqa: E402
 from pyspark.sql.connect.session import SparkSession as ConnectSession  # noqa: E402
 
-
 LEVELS = {"ALL": 1, "TRACE": 5, "OFF": logging.CRITICAL + 1}
 
 
