@@ -5,7 +5,7 @@ import re
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import Server, rows
+from conftest import MODES, Server, rows
 
 FACTS = 200_000
 KEYS = 20_000
@@ -80,14 +80,16 @@ def test_the_number_of_tasks_follows_the_real_size_of_a_shuffle(analyze):
 
 
 def test_a_shuffle_with_far_too_few_partitions_is_done_again(analyze):
-    grown = "SELECT key, repeat(string(size), 100) text FROM keys"
-    query = digest(f"SELECT text, count(*) OVER (PARTITION BY key) FROM ({grown})")
+    grown = "SELECT key, repeat(string(size), 200) text FROM keys"
+    query = digest(f"SELECT max(text) OVER (PARTITION BY key) FROM ({grown})")
     text = analyze(query, {ADAPTIVE + "advisoryPartitionSizeInBytes": "140k"})
+    assert "shuffled again" in text
     assert stage_with(text, "Window")[1] > 8, text
 
 
 def test_a_shuffled_side_that_turns_out_small_is_broadcast(analyze):
-    query = digest("SELECT * FROM facts JOIN (SELECT * FROM keys WHERE hash(key) % 500 = 0 OR key < 0) ON ref = key")
+    few = "SELECT max(size) most FROM keys GROUP BY key HAVING abs(hash(most) % 500) < 1"
+    query = digest(f"SELECT * FROM facts JOIN ({few}) ON ref = most")
     conf = {THRESHOLD: "2k"}
     stage, _ = stage_with(analyze(query, conf), "Join")
     assert "switched to broadcast" in stage
@@ -96,8 +98,8 @@ def test_a_shuffled_side_that_turns_out_small_is_broadcast(analyze):
 
 
 def test_a_side_that_turns_out_large_is_not_broadcast(analyze):
-    query = digest("SELECT * FROM facts LEFT JOIN (SELECT key, repeat('x', size % 300) FROM keys) ON ref = key")
-    text = analyze(query, {THRESHOLD: "1m"})
+    query = digest("SELECT * FROM facts LEFT JOIN (SELECT key, repeat('x', size % 600) FROM keys) ON ref = key")
+    text = analyze(query, {THRESHOLD: "3m"})
     assert "too large to broadcast" in text
     assert "broadcast from" not in text
 
@@ -120,6 +122,7 @@ def test_each_executor_builds_a_broadcast_table_once(analyze):
     assert rows_of(stage, "Input") in [KEYS * executors for executors in range(1, EXECUTORS + 1)]
 
 
+@pytest.mark.parametrize("mode", [MODES["lightning"], MODES["native"]], ids=["lightning", "native"])
 @pytest.mark.parametrize(("ref", "key"), [("ref", "key"), ("text", "concat('é', key)")])
 def test_a_runtime_filter_keeps_rows_out_of_another_stages_shuffle(analyze, ref, key):
     query = digest(f"SELECT * FROM facts JOIN (SELECT * FROM keys WHERE size < 20) ON {ref} = {key}")

@@ -36,7 +36,8 @@ impl Cutter {
         self.store_build(join, build, (probe_bytes, &Placement::default()), is_hinted, reads)
     }
 
-    /// Stores the build side in the way that its estimate calls for, unless it can stay where it is.
+    /// Stores the build side in the way that its estimate calls for, unless it can stay where it is, as it does if the
+    /// other side is broadcast.
     fn store_build(
         &mut self,
         join: &Join,
@@ -50,9 +51,11 @@ impl Cutter {
             let fits =
                 can_broadcast(&join.kind, join.build) && self.sizing.may_broadcast(build.rows, bytes, probe_bytes);
             let is_in_place = build.placement.among(&build_keys).is_some();
+            let is_probe_small =
+                can_broadcast(&join.kind, opposite(join.build)) && self.sizing.is_within_threshold(probe_bytes);
             if fits || is_hinted || join.keys.is_empty() || (is_in_place && self.filters.await_keys_of(join)) {
                 build = self.store(build, reads);
-            } else if !is_in_place {
+            } else if !is_in_place && !is_probe_small {
                 let (keys, partitions) = match probe.among(&probe_keys) {
                     Some(places) => (pick(&build_keys, &places), probe.partitions()),
                     None => (build_keys, self.sizing.shuffle_partitions(bytes + probe_bytes)),

@@ -153,7 +153,11 @@ impl Sizing {
         let room = (self.memory.unwrap_or(ASSUMED_MEMORY) * BROADCAST_SHARE).min(MAX_BROADCAST_BYTES);
         let fits = 2.0 * bytes + rows * TABLE_BYTES_PER_ROW <= room;
         let is_cheaper = fits && bytes * self.cores.max(2) as f64 <= bytes + other_bytes;
-        bytes <= self.broadcast_bytes || (self.weighs_broadcasts && is_cheaper)
+        self.is_within_threshold(bytes) || (self.weighs_broadcasts && is_cheaper)
+    }
+
+    pub fn is_within_threshold(&self, bytes: f64) -> bool {
+        bytes <= self.broadcast_bytes
     }
 
     /// Whether to make a runtime filter of `keys` for a scan of `rows`. Dropping a row saves more than a key costs.

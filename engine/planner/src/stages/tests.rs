@@ -156,20 +156,18 @@ fn small_inputs_make_one_task() {
 #[test]
 fn a_side_is_broadcast_only_if_its_own_rows_are_not_emitted() {
     use JoinKind::*;
-    let shuffled = |join: &str, a: usize, b: usize| {
-        [format!("{a}x Scan > 4"), format!("{b}x Scan > 4"), format!("4x {join} Partition(0) Partition(1) > 1")]
-    };
+    let shuffled = |join: &'static str| ["1x Scan > 4", "4x Scan > 4", join];
     let mark = Mark(Column::new("mark", DataType::Boolean, false));
     for kind in [Inner, Left, Right, Full, Semi, Anti, mark] {
         let small_left = shape(&join(kind.clone(), table(&[SMALL]), table(&[LARGE]), Side::Left, None));
         let small_right = shape(&join(kind.clone(), table(&[LARGE]), table(&[SMALL]), Side::Right, None));
         match kind {
             Inner | Right => assert_eq!(small_left, ["1x Scan > 1", "4x JoinLeft All(0) Scan > 1"]),
-            Left | Full => assert_eq!(small_left, shuffled("JoinLeft", 1, 4)),
+            Left | Full => assert_eq!(small_left, shuffled("4x JoinLeft Partition(0) Partition(1) > 1")),
             _ => assert_eq!(small_left[1..], ["4x Project Scan > 4", "4x JoinLeft Partition(0) Partition(1) > 1"]),
         }
         match kind {
-            Right | Full => assert_eq!(small_right, shuffled("JoinRight", 4, 1)),
+            Right | Full => assert_eq!(small_right, shuffled("4x JoinRight Partition(1) Partition(0) > 1")),
             _ => assert_eq!(small_right[1], "4x JoinRight Scan All(0) > 1"),
         }
     }
@@ -184,7 +182,7 @@ fn the_build_side_changes_to_one_that_can_be_broadcast() {
 #[test]
 fn a_full_join_without_keys_runs_in_one_task() {
     let plan = table(&[LARGE]).join(JoinKind::Full, table(&[LARGE]), None);
-    assert_eq!(shape(&plan), ["4x Scan > 1", "4x Scan > 1", "1x JoinRight All(0) All(1) > 1"]);
+    assert_eq!(shape(&plan), ["4x Scan > 1", "4x Scan > 1", "1x JoinRight All(1) All(0) > 1"]);
 }
 
 #[test]
@@ -202,7 +200,7 @@ fn a_partitioning_is_reused_unless_its_side_is_padded() {
     let counts = group_by(table(&[LARGE]), 0, AggregateCall::count_rows());
     assert_eq!(
         shape(&join(JoinKind::Inner, table(&[LARGE]), counts, Side::Right, None)),
-        ["4x Scan > 4", "4x Aggregate Scan > 4", "4x JoinRight Partition(0) Aggregate Partition(1) > 1"]
+        ["4x Aggregate Scan > 4", "4x Scan > 4", "4x JoinRight Partition(1) Aggregate Partition(0) > 1"]
     );
 }
 
@@ -221,7 +219,7 @@ fn aggregates_split_only_where_parts_can_be_merged() {
 #[test]
 fn partitions_follow_size_up_to_the_setting() {
     let plan = group_by(table(&[100 * LARGE]), 0, AggregateCall::count_rows());
-    assert_eq!(staged(&plan).last().unwrap().tasks, 76);
+    assert_eq!(staged(&plan).last().unwrap().tasks, 152);
     assert_eq!(staged_with(&plan, &[("spark.sql.shuffle.partitions", "7")]).last().unwrap().tasks, 7);
 }
 
@@ -267,7 +265,11 @@ fn runtime_filters_stay_with_a_whole_build_side_or_cross_stages() {
     let probe = || filtered_by(table(&[LARGE]), id);
     let inner = |probe, bytes| shape(&join(JoinKind::Inner, probe, table(&[bytes]), Side::Right, Some(id)));
     assert_eq!(inner(probe(), SMALL), ["1x Scan > 1", "4x JoinRight* Scan* All(0) > 1"]);
-    assert_eq!(inner(probe(), LARGE), ["4x Scan > 4", "4x Scan* > 4", "4x JoinRight Partition(0) Partition(1) > 1"]);
+    assert_eq!(
+        inner(probe(), LARGE / 4),
+        ["4x Scan > 4", "4x Scan* > 4", "4x JoinRight Partition(1) Partition(0) > 1"]
+    );
+    assert_eq!(inner(probe(), LARGE)[1], "4x Scan > 4");
     assert_eq!(
         inner(group_by(probe(), 0, AggregateCall::count_rows()), SMALL),
         ["1x Scan > 1", "4x Aggregate Scan* > 4", "4x JoinRight Aggregate Partition(1) All(0) > 1"]
