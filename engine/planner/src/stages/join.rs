@@ -48,9 +48,10 @@ impl Cutter {
     ) -> Fragment {
         if !matches!(build.plan.node, Node::Input { .. }) {
             let ((build_keys, probe_keys), bytes) = (keys(join), build.bytes(reads));
-            let fits =
-                can_broadcast(&join.kind, join.build) && self.sizing.may_broadcast(build.rows, bytes, probe_bytes);
             let is_in_place = build.placement.among(&build_keys).is_some();
+            // A side that is in place waits to see whether the other one is too.
+            let saved = if is_in_place { 0.0 } else { bytes_to_shuffle(probe, &probe_keys, probe_bytes) };
+            let fits = can_broadcast(&join.kind, join.build) && self.sizing.may_broadcast(build.rows, bytes, saved);
             let is_probe_small =
                 can_broadcast(&join.kind, opposite(join.build)) && self.sizing.is_within_threshold(probe_bytes);
             if fits || is_hinted || join.keys.is_empty() || (is_in_place && self.filters.await_keys_of(join)) {
@@ -107,9 +108,14 @@ impl Cutter {
     fn spread(&mut self, join: &mut Join, (build, probe): Sides, is_hinted: bool, reads: &ColumnSet) -> Sides {
         let (build_bytes, probe_bytes) = (self.bytes(&build, reads), self.bytes(&probe, reads));
         let may = [join.build, opposite(join.build)].map(|side| can_broadcast(&join.kind, side));
+        let (build_keys, probe_keys) = keys(join);
+        let saved = [
+            bytes_to_shuffle(&probe.placement, &probe_keys, probe_bytes),
+            bytes_to_shuffle(&build.placement, &build_keys, build_bytes),
+        ];
         let mut fit = [
-            may[0] && (is_hinted || self.sizing.may_broadcast(build.rows, build_bytes, probe_bytes)),
-            may[1] && self.sizing.may_broadcast(probe.rows, probe_bytes, build_bytes),
+            may[0] && (is_hinted || self.sizing.may_broadcast(build.rows, build_bytes, saved[0])),
+            may[1] && self.sizing.may_broadcast(probe.rows, probe_bytes, saved[1]),
         ];
         if join.keys.is_empty() && fit == [false, false] {
             // There is nothing to partition by, so size is no objection.
@@ -247,6 +253,11 @@ impl Cutter {
         (*join.left, *join.right) = (left.plan, right.plan);
         Ok(Fragment { plan, tasks, rows, placement })
     }
+}
+
+/// What a broadcast of the other side would save.
+fn bytes_to_shuffle(side: &Placement, keys: &[Expr], bytes: f64) -> f64 {
+    if side.among(keys).is_some() { 0.0 } else { bytes }
 }
 
 fn opposite(side: Side) -> Side {
