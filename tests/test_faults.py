@@ -176,6 +176,23 @@ def test_damaged_shuffle_files_are_made_again(manual, gate, long_answer, backgro
     executor.wait_for("Cannot read a shuffle block")
 
 
+def test_blocks_that_are_always_corrupt_fail_only_their_query(manual):
+    folder = manual.executor().folder
+
+    @udf(LongType())
+    def damage_earlier_tasks_files(value):
+        for path in folder.glob("*/*.shuffle"):
+            if path.stat().st_size:
+                with path.open("r+b") as file:
+                    file.write(b"damage")
+        return value
+
+    spark = manual.driver.session(TINY_TASKS)
+    with pytest.raises(PySparkException, match="SHUFFLE_FETCH_FAILED.*checksum"):
+        spark.range(32).select(damage_earlier_tasks_files("id").alias("id")).groupBy().sum("id").collect()
+    assert spark.range(32).count() == 32
+
+
 def test_an_executor_that_cannot_write_fails_the_query_with_the_reason(manual):
     executor = manual.executor()
     (folder,) = executor.folder.iterdir()
