@@ -188,7 +188,7 @@ def test_blocks_that_are_always_corrupt_fail_only_their_query(manual):
         return value
 
     spark = manual.driver.session(TINY_TASKS)
-    with pytest.raises(PySparkException, match="SHUFFLE_FETCH_FAILED.*checksum"):
+    with pytest.raises(PySparkException, match="STAGE_FAILED.*checksum"):
         spark.range(32).select(damage_earlier_tasks_files("id").alias("id")).groupBy().sum("id").collect()
     assert spark.range(32).count() == 32
 
