@@ -40,8 +40,8 @@ need_spark() {
         pip_install --no-deps --no-compile --target "$venv/spark" 'pyspark~=4.3.0'
     fi
     if ! command -v javac >/dev/null; then
-        echo "The tests need a JDK, 17 or later, on PATH; Debian's package is default-jdk-headless" >&2
-        return 1
+        conda_install jdk javac 'openjdk=21'
+        export PATH=$venv/jdk/bin:$PATH
     fi
 }
 
