@@ -29,9 +29,16 @@ fn engine() -> Result<&'static Runtime> {
     ENGINE.as_ref().map_err(Error::internal)
 }
 
+/// There is a thread for each query that has run at once, and each gets its turn at every kind of query.
+fn then_release<T>(work: impl FnOnce() -> T) -> T {
+    let result = work();
+    fulmen_native::Allocator::release_thread();
+    result
+}
+
 /// Runs `work` on a thread with a large stack. Tasks that it spawns go to the runtime that all queries share.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let outcome = engine()?.spawn_blocking(work).await;
+    let outcome = engine()?.spawn_blocking(|| then_release(work)).await;
     outcome.map_err(|error| error.try_into_panic().map_or_else(Error::internal, |panic| Error::from_panic(&*panic)))?
 }
 
@@ -53,7 +60,7 @@ pub(crate) fn drive<T: Send + 'static>(
         }
     };
     let forward = cancel.clone().run_until_cancelled_owned(forward);
-    engine.spawn_blocking(|| engine.handle().block_on(forward));
+    engine.spawn_blocking(|| then_release(|| engine.handle().block_on(forward)));
 
     let state = (receiver, cancel.clone(), cancel.drop_guard());
     let items = futures::stream::try_unfold(state, |(mut receiver, cancel, guard)| async move {
