@@ -15,18 +15,20 @@ MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 expect.set_options(timeout=DEADLINE * 1000)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
     program = shutil.which("chromium")
     assert program, "These tests need Chromium, which scripts/test installs."
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(
+            executable_path=program, args=["--disable-gpu", "--disable-software-rasterizer"]
+        )
 
 
 @contextmanager
 def tab(browser, url):
     """A page at `url`, which must raise no error, break no rule of its policy, and ask no other server."""
-    with browser.new_context(viewport={"width": 1360, "height": 800}) as context:
+    with browser.new_context(viewport={"width": 1360, "height": 800}, reduced_motion="reduce") as context:
         page, faults = context.new_page(), []
         page.set_default_timeout(DEADLINE * 1000)
 

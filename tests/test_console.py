@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 from browser import MARKUP, card, confirm, go, row, screenshot, shows_as_text, sign_in, tab
-from conftest import MODES, Server, eventually, raises, rows
+from conftest import MODES, Process, Server, eventually, raises, rows
 from playwright.sync_api import expect
 from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
@@ -164,6 +164,17 @@ def test_the_console_asks_for_the_drivers_token(browser, start, tmp_path):
         expect(page.get_by_text("No queries yet")).to_be_visible()
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_label("Access token")).to_be_visible()
+
+
+def test_a_submitted_script_can_have_a_console(start, tmp_path):
+    script = tmp_path / "job.py"
+    session = "from pyspark.sql import SparkSession\nspark = SparkSession.builder.getOrCreate()"
+    script.write_text(f"{session}\nspark.sql({ENDLESS!r}).show()")
+    job = start(Process, "fulmen", "submit", script, "--console-port", 0)
+    job.wait_for("Console at")
+    running = eventually(lambda: [query for query in queries(job) if query["operators"]])[0]
+    requests.post(f"{console_of(job)}/api/queries/{running['id']}/cancel")
+    job.wait_for("OPERATION_CANCELED")
 
 
 def test_what_is_remembered_is_bounded(browser, start):

@@ -163,6 +163,7 @@ def test_a_standard_cluster_is_resized_stopped_and_deleted(page):
     page.get_by_label("Workers").fill("3")
     page.keyboard.press("Enter")
     expect(card(page, "Resources")).to_contain_text("Executors33")
+    expect(card(page, "History")).to_contain_text(re.compile("Updating.*Running", re.DOTALL))
     confirm(page, "Stop")
     reaches(page, "Stopped")
     section(page, "Clusters")

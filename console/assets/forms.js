@@ -12,11 +12,19 @@ const input = (name, attributes) => h("input", { name, autocomplete: "off", spel
 const area = (name, attributes) => h("textarea", { name, rows: 3, spellcheck: "false", ...attributes });
 
 const select = (name, choices) =>
-  h("select", { name }, Object.entries(choices).map(([value, text]) => h("option", { value }, text)));
+  h(
+    "select",
+    { name },
+    Object.entries(choices).map(([value, text]) => h("option", { value }, text)),
+  );
 
 const suggested = (name, attributes, values) => [
   input(name, { list: `${name}-choices`, ...attributes }),
-  h("datalist", { id: `${name}-choices` }, [...new Set(values)].map((value) => h("option", { value }))),
+  h(
+    "datalist",
+    { id: `${name}-choices` },
+    [...new Set(values)].map((value) => h("option", { value })),
+  ),
 ];
 
 const check = (name, title, hint, disabled) =>
@@ -29,7 +37,11 @@ const check = (name, title, hint, disabled) =>
 
 const section = (title, ...fields) => card(title, h("div", { class: "fields" }, fields));
 
-const lines = (text = "") => text.split("\n").map((line) => line.trim()).filter(Boolean);
+const lines = (text = "") =>
+  text
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
 
 function pairs(text, what) {
   const pair = (line) => {
@@ -49,7 +61,8 @@ const engineFields = (values, needsPremium) => {
   ];
 };
 
-const versionField = () => field("Runtime version", select("version", { 2.3: "2.3 (Spark 3.5)", "3.0": "3.0 (Spark 4)" }));
+const versionField = () =>
+  field("Runtime version", select("version", { 2.3: "2.3 (Spark 3.5)", "3.0": "3.0 (Spark 4)" }));
 
 const tierField = () => field("Tier", select("tier", { premium: "Premium", standard: "Standard" }));
 
@@ -85,7 +98,10 @@ const fileProgram = ({ type, main, arguments: list }) => ({
 
 /** A batch takes its SQL only as a file. */
 async function stage({ project, name, sql }) {
-  const [bucket, object] = [`fulmen-console-${project.replace(/[^a-z0-9-]/g, "-")}`.slice(0, 63), `${name}-${suffix()}.sql`];
+  const [bucket, object] = [
+    `fulmen-console-${project.replace(/[^a-z0-9-]/g, "-")}`.slice(0, 63),
+    `${name}-${suffix()}.sql`,
+  ];
   const found = await optional(get(url`storage/v1/b/${bucket}`));
   if (!found) await call("POST", url`storage/v1/b?project=${project}`, { name: bucket });
   const headers = { "content-type": "text/plain" };
@@ -109,7 +125,9 @@ const FORMS = {
     ],
     request(values, given, labels) {
       const all = Object.entries({ ...(values.native && { [RUNTIME]: "native" }), ...given });
-      const properties = Object.fromEntries(all.map(([key, value]) => [key.includes(":") ? key : `spark:${key}`, value]));
+      const properties = Object.fromEntries(
+        all.map(([key, value]) => [key.includes(":") ? key : `spark:${key}`, value]),
+      );
       const workers = Number(values.workers);
       const config = {
         engine: values.lightning ? "LIGHTNING" : "DEFAULT",
@@ -126,7 +144,10 @@ const FORMS = {
       section(
         "Cluster",
         field("Cluster", suggested("cluster", { required: true, value: values.cluster ?? names[0] }, names)),
-        field("Native execution", select("runtime", { "": "As on the cluster", native: "Enabled", default: "Disabled" })),
+        field(
+          "Native execution",
+          select("runtime", { "": "As on the cluster", native: "Enabled", default: "Disabled" }),
+        ),
       ),
       section("Program", programFields(values)),
     ],
@@ -195,7 +216,11 @@ export function formPage(view, kind) {
     const values = valuesOf(event.target);
     view.set({ isSending: true, problem: null });
     try {
-      const [end, body] = await form.request(values, pairs(values.properties, "properties"), pairs(values.labels, "labels"));
+      const [end, body] = await form.request(
+        values,
+        pairs(values.properties, "properties"),
+        pairs(values.labels, "labels"),
+      );
       await call("POST", collection(kind, values) + end, body);
       localStorage.setItem(PLACE, JSON.stringify({ project: values.project, region: values.region }));
       toast(`The ${kind.noun} was accepted.`);
@@ -221,7 +246,12 @@ export function formPage(view, kind) {
     render({ places, place }) {
       const values = { ...place, ...view.state.values };
       const here = places.find((it) => it.project === values.project && it.region === values.region);
-      const where = (key) => suggested(key, { required: true, value: place[key] }, places.map((it) => it[key]));
+      const where = (key) =>
+        suggested(
+          key,
+          { required: true, value: place[key] },
+          places.map((it) => it[key]),
+        );
       return h(
         "form",
         { class: "form", onsubmit: submit, onchange: change },
@@ -235,7 +265,11 @@ export function formPage(view, kind) {
         form.fields(values, here?.names ?? []),
         section(
           "Optional",
-          field("Properties", area("properties", { placeholder: "spark.sql.shuffle.partitions=64" }), "KEY=VALUE on each line."),
+          field(
+            "Properties",
+            area("properties", { placeholder: "spark.sql.shuffle.partitions=64" }),
+            "KEY=VALUE on each line.",
+          ),
           field("Labels", area("labels", { rows: 2, placeholder: "team=analytics" })),
         ),
         h("div", { "data-key": "problem" }, view.state.problem && notice("bad", view.state.problem)),

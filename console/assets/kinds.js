@@ -48,7 +48,11 @@ function programOf(resource, suffix) {
 
 /** Clusters and jobs keep their states alike. */
 function statesOf({ status, statusHistory = [] }) {
-  const step = (it) => ({ state: it.state ?? "UNKNOWN", time: Date.parse(it.stateStartTime), detail: it.detail ?? it.details });
+  const step = (it) => ({
+    state: it.state ?? "UNKNOWN",
+    time: Date.parse(it.stateStartTime),
+    detail: it.detail ?? it.details,
+  });
   const history = [...statusHistory, status].map(step);
   return { ...history.at(-1), history, created: history[0].time };
 }
@@ -82,7 +86,10 @@ function serverless(resource, defaultTier) {
 
 const interactive = (resource) => (resource.jupyterSession ? "Jupyter" : "Spark Connect");
 
-const isIn = (...states) => (row) => states.includes(row.state);
+const isIn =
+  (...states) =>
+  (row) =>
+    states.includes(row.state);
 
 const remove = (noun, when) => ({
   label: "Delete",
@@ -103,7 +110,11 @@ const verb = (label, noun, method, when, danger) => ({
   run: (path) => call("POST", `${path}:${method}`, {}),
 });
 
-const elapsed = ["Duration", (row) => duration(1000 * ((row.isActive ? Date.now() : row.time) - row.created)), "number"];
+const elapsed = [
+  "Duration",
+  (row) => duration(1000 * ((row.isActive ? Date.now() : row.time) - row.created)),
+  "number",
+];
 
 const clusters = {
   id: "clusters",
@@ -142,7 +153,8 @@ const clusters = {
       question: "Resize the cluster",
       done: "The cluster is being resized.",
       when: isIn("RUNNING"),
-      fields: (row) => field("Workers", h("input", { type: "number", name: "workers", value: row.workers, required: true })),
+      fields: (row) =>
+        field("Workers", h("input", { type: "number", name: "workers", value: row.workers, required: true })),
       run: (path, { workers }) =>
         call("PATCH", `${path}?updateMask=config.worker_config.num_instances`, {
           config: { workerConfig: { numInstances: Number(workers) } },
@@ -231,10 +243,18 @@ const templates = {
   level: "locations",
   collection: "sessionTemplates",
   isStateless: true,
-  columns: [["Type", (row) => row.type], ["Description", (row) => row.description, "wrap"]],
+  columns: [
+    ["Type", (row) => row.type],
+    ["Description", (row) => row.description, "wrap"],
+  ],
   read(template) {
     const [common, { description }] = [serverless(template, "standard"), template];
-    return { ...common, type: interactive(template), description, about: [["Description", description], ...common.about] };
+    return {
+      ...common,
+      type: interactive(template),
+      description,
+      about: [["Description", description], ...common.about],
+    };
   },
   actions: [remove("template", () => true)],
 };

@@ -91,7 +91,14 @@ function box(node, slowest, selected, select) {
     svg("text", { class: "detail", x: 10, y: 34 }, clipped(detail, 30)),
     svg("text", { x: 10, y: 50 }, work),
     node.spilledBytes > 0 && svg("text", { class: "spill", x: WIDTH, y: -5 }, `spilled ${bytes(node.spilledBytes)}`),
-    svg("rect", { class: "time", x: 10, y: HEIGHT - 7, height: 3, rx: 1.5, width: ((WIDTH - 20) * node.nanos) / slowest }),
+    svg("rect", {
+      class: "time",
+      x: 10,
+      y: HEIGHT - 7,
+      height: 3,
+      rx: 1.5,
+      width: ((WIDTH - 20) * node.nanos) / slowest,
+    }),
   );
 }
 
@@ -141,7 +148,8 @@ export function planCard(view, run, picker) {
   return card(
     "Plan",
     [
-      run.operatorCount > nodes.length && notice("warn", `Only ${nodes.length} of its ${run.operatorCount} operators are drawn.`),
+      run.operatorCount > nodes.length &&
+        notice("warn", `Only ${nodes.length} of its ${run.operatorCount} operators are drawn.`),
       h("div", { class: "plan" }, h("div", { class: "canvas" }, drawing), selected && inspector(selected, total)),
     ],
     tools,
@@ -169,5 +177,7 @@ export function fallbacks(view, { operators }) {
     ["Rows", (row) => brief(row.rows), "number"],
     ["Time", (row) => duration(row.nanos / 1000), "number"],
   ];
-  return rows.length > 0 && card("On the default runtime", table(columns, rows), muted(counted(rows.length, "operator")));
+  return (
+    rows.length > 0 && card("On the default runtime", table(columns, rows), muted(counted(rows.length, "operator")))
+  );
 }

@@ -54,7 +54,11 @@ export const queryPage = (view, source, id) => ({
         ["Spill", bytes(query.spilledBytes)],
         ["Shuffle", bytes(query.shuffleBytes)],
       ]),
-      card(query.sql ? "SQL" : "DataFrame", code(query.sql ?? summary(query)), query.sql && muted(query.steps.join(" → "))),
+      card(
+        query.sql ? "SQL" : "DataFrame",
+        code(query.sql ?? summary(query)),
+        query.sql && muted(query.steps.join(" → ")),
+      ),
       run ? planCard(view, run, runPicker(view, query, place)) : card("Plan", noPlan(query)),
       run && fallbacks(view, run),
       run && card("Timeline", timeline(query, run, place === 0)),

@@ -134,7 +134,11 @@ function detailPage(view, kind, place, path) {
         ],
       }),
       h("div", null, row.detail && notice(/ERROR|FAIL/.test(row.state) ? "bad" : "idle", redact(row.detail))),
-      sections.length > 1 && tabs(kind.title, sections.map(([name, title]) => [title, `${base}/${name}`, name === section])),
+      sections.length > 1 &&
+        tabs(
+          kind.title,
+          sections.map(([name, title]) => [title, `${base}/${name}`, name === section]),
+        ),
       problem ? card("", empty("Nothing to show", h("p", null, problem.message))) : part.render(loaded, row),
     ],
   };
@@ -193,7 +197,12 @@ function overview(row, sizes) {
     h(
       "div",
       { class: "columns" },
-      h("div", { class: "page" }, card("Details", details), row.history && card("History", table(history, row.history))),
+      h(
+        "div",
+        { class: "page" },
+        card("Details", details),
+        row.history && card("History", table(history, row.history)),
+      ),
       h(
         "div",
         { class: "page" },
@@ -212,6 +221,16 @@ function resourceTable({ requested, real }) {
     ["Executor cores", (it) => it.executorCores],
     ["Executor memory", (it) => bytes(it.executorMemoryBytes)],
   ];
-  const cell = (shape) => ([, read]) => String(read(shape) ?? NONE);
-  return table([["Resource", ([name]) => name], ["Requested", cell(requested), "number"], ["Real", cell(real), "number"]], rows);
+  const cell =
+    (shape) =>
+    ([, read]) =>
+      String(read(shape) ?? NONE);
+  return table(
+    [
+      ["Resource", ([name]) => name],
+      ["Requested", cell(requested), "number"],
+      ["Real", cell(real), "number"],
+    ],
+    rows,
+  );
 }

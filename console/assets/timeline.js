@@ -28,23 +28,36 @@ export function timeline(query, run, isFirst) {
     h("span", { class: `bar ${kind}`, title, style: { left: percent(began - from), width: percent(ended - began) } });
   const row = (name, lanes, note) => [
     h("span", { class: "label" }, name),
-    h("span", { class: "lanes" }, lanes.map((bars) => h("span", { class: "lane" }, bars))),
+    h(
+      "span",
+      { class: "lanes" },
+      lanes.map((bars) => h("span", { class: "lane" }, bars)),
+    ),
     h("span", { class: "note" }, note),
   ];
   const span = (name, began, ended, kind) => row(name, [bar(began, ended, kind)], duration(ended - began));
-  const stage = ([index, times]) => span(`Stage ${index}`, times.began, stageEnd(times, to), `stage-${index % COLOURS}`);
+  const stage = ([index, times]) =>
+    span(`Stage ${index}`, times.began, stageEnd(times, to), `stage-${index % COLOURS}`);
   const taskBar = (task) => {
     const [ended, state] = [task.ended ?? to, task.state ?? "RUNNING"];
     const title = `Stage ${task.stage}, task ${task.index}: ${sentence(state)}, ${duration(ended - task.began)}`;
     return bar(task.began, ended, `task stage-${task.stage % COLOURS} ${state.toLowerCase()}`, title);
   };
   const executor = ([id, tasks]) =>
-    row(`Executor ${id}`, lanesOf(tasks).map((lane) => lane.map(taskBar)), counted(tasks.length, "task"));
+    row(
+      `Executor ${id}`,
+      lanesOf(tasks).map((lane) => lane.map(taskBar)),
+      counted(tasks.length, "task"),
+    );
   return h(
     "div",
     { class: "timeline" },
     h("span"),
-    h("span", { class: "axis" }, TICKS.map((part) => h("span", null, part ? duration((to - from) * part) : "0"))),
+    h(
+      "span",
+      { class: "axis" },
+      TICKS.map((part) => h("span", null, part ? duration((to - from) * part) : "0")),
+    ),
     h("span"),
     isFirst && span("Analysis", query.began, run.began, "phase"),
     span("Optimization", run.began, run.planned, "phase"),

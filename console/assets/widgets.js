@@ -23,7 +23,12 @@ export const engine = (isLightning) => (isLightning ? chip("Lightning", "lightni
 export const enabled = (isOn) => (isOn ? chip("Enabled", "native") : muted("Disabled"));
 
 /** A setting's name, which wraps only after its dots. */
-export const dotted = (name) => h("code", null, name.split(/(?<=\.)/).map((part) => [part, h("wbr")]));
+export const dotted = (name) =>
+  h(
+    "code",
+    null,
+    name.split(/(?<=\.)/).map((part) => [part, h("wbr")]),
+  );
 
 export const code = (text) => h("pre", { class: "code", tabindex: 0 }, text);
 
@@ -34,7 +39,11 @@ export const empty = (title, ...content) =>
   h("div", { class: "empty" }, h("img", { src: "console/icon.svg", alt: "" }), h("h2", null, title), content);
 
 export const skeleton = () =>
-  h("div", { class: "skeleton", role: "status", "aria-label": "Loading" }, [1, 2, 3, 4].map(() => h("div")));
+  h(
+    "div",
+    { class: "skeleton", role: "status", "aria-label": "Loading" },
+    [1, 2, 3, 4].map(() => h("div")),
+  );
 
 export function meter(part, whole, label, tone = "") {
   const percent = whole ? Math.min((100 * part) / whole, 100) : 0;

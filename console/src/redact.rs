@@ -12,14 +12,16 @@ pub(crate) const SECRET: &str =
     "secret|password|passwd|token|credential|(?:access|private|account|api|encryption)[._-]?key";
 
 /// Each keeps its groups and hides what is between or after them. Both Rust and JavaScript read them.
+/// Their order keeps one from cutting up the mark that another has left.
 pub(crate) fn rules() -> [String; 5] {
-    let name = format!("(?:{SECRET})[a-z0-9_.#-]*");
+    // Bounded, since JavaScript's matcher would otherwise take quadratic time on a long word.
+    let name = format!("(?:{SECRET})[a-z0-9_.#-]{{0,40}}");
     // The closing quote may have been cut off.
     let quoted = r#"(?:'(?:[^'\\]|\\.|'')*'?|"(?:[^"\\]|\\.)*"?)"#;
     [
-        format!(r"(\bSET\s+`?[a-z0-9_.-]*{name}`?\s*=\s*)[^;\n]+"),
-        format!(r#"({name}['"`]?(?:\s*[=:]\s*|\s+)){quoted}"#),
         format!(r#"({name}(?:=|#[0-9]+ = ))[^\s'"&;,)]+"#),
+        format!(r#"({name}['"`]?(?:\s*[=:]\s*|\s+)){quoted}"#),
+        format!(r"(\bSET\s+`?[a-z0-9_.-]*{name}`?\s*=\s*)[^;\n]+"),
         r"(://[^/\s:@]+:)[^/\s@]+(@)".to_owned(),
         format!(r"(\b(?:try_)?aes_(?:en|de)crypt\s*\((?:[^,()]|\([^()]*\))*,\s*){quoted}"),
     ]
@@ -72,6 +74,10 @@ mod tests {
         for given in ["SELECT token, count(*) FROM words WHERE kind = 'a' GROUP BY token", "sc://localhost:15002/a@b"] {
             assert_eq!(text(given), given);
         }
+        assert_eq!(
+            text("SET a.password=x; SELECT token='y'"),
+            format!("SET a.password={HIDDEN}; SELECT token={HIDDEN}")
+        );
         assert_eq!(value("spark.sql.shuffle.partitions", "8"), "8");
         assert_eq!(value("spark.executorEnv.API_KEY", "8"), HIDDEN);
     }

@@ -48,6 +48,9 @@ pub struct Submit {
     /// Write a profile of the script or the JVM to this folder
     #[arg(long, value_name = "DIR")]
     profile: Option<PathBuf>,
+    /// Serve the web console on this port while a script or a jar runs; 0 picks a free one
+    #[arg(long, value_name = "PORT", conflicts_with_all = ["remote", "apache_spark"])]
+    console_port: Option<u16>,
     #[command(flatten)]
     session: SessionOptions,
     /// The script's arguments
@@ -83,8 +86,8 @@ impl Submit {
                 let has_extras = [&self.py_files, &self.files, &self.archives].iter().any(|paths| !paths.is_empty());
                 ensure!(!has_extras && self.arguments.is_empty(), "a SQL job takes no files and no arguments");
                 ensure!(
-                    !self.apache_spark && self.profile.is_none(),
-                    "--apache-spark and --profile are not for SQL jobs"
+                    !self.apache_spark && self.profile.is_none() && self.console_port.is_none(),
+                    "--apache-spark, --profile and --console-port are not for SQL jobs"
                 );
                 Sql::of_file(self.job, self.remote, self.session).run().await
             }
@@ -135,7 +138,14 @@ impl Submit {
         self.session.conf.pairs.insert(0, (format!("{WORKER_ENVIRONMENT}PYTHONPATH"), paths));
         let listener = Listener::bind((Ipv4Addr::LOCALHOST, 0).into(), None).await?;
         let url = format!("sc://{}", listener.address());
-        tokio::spawn(fulmen_driver::connect::serve(listener, self.session.open(None).await?, None));
+        let template = self.session.open(None).await?;
+        if let Some(port) = self.console_port {
+            let console = Listener::bind((Ipv4Addr::LOCALHOST, port).into(), None).await?;
+            // Standard output is the job's.
+            eprintln!("Console at {}", crate::monitoring::url(&console));
+            tokio::spawn(fulmen_driver::console::serve(console, template.settings(), None));
+        }
+        tokio::spawn(fulmen_driver::connect::serve(listener, template, None));
         Ok(url)
     }
 }

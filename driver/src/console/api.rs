@@ -100,11 +100,18 @@ fn list(queries: impl Iterator<Item = Value>) -> Value {
     json!({ "now": now(), "queries": queries.collect::<Value>() })
 }
 
+/// Without the comments that a script may begin with.
 fn preview(query: &Query) -> Value {
-    summary(query, PREVIEW_BYTES)
+    let start = |mut sql: &str| {
+        while let Some((_, rest)) = sql.strip_prefix("--").and_then(|comment| comment.split_once('\n')) {
+            sql = rest.trim_start();
+        }
+        shortened(sql, PREVIEW_BYTES)
+    };
+    summary(query, query.request.sql.as_deref().map(start).as_deref())
 }
 
-fn summary(query: &Query, sql_bytes: usize) -> Value {
+fn summary(query: &Query, sql: Option<&str>) -> Value {
     let (request, end) = (&query.request, query.end.get());
     let totals = query.recorder.runs().iter().map(|run| run.totals()).fold(Totals::default(), Totals::plus);
     let summary = json!({
@@ -113,7 +120,7 @@ fn summary(query: &Query, sql_bytes: usize) -> Value {
         "sessionId": request.session_id,
         "job": request.job,
         "tags": request.tags,
-        "sql": request.sql.as_ref().map(|sql| redact::text(&shortened(sql, sql_bytes))),
+        "sql": sql.map(redact::text),
         "steps": request.steps,
         "lightning": request.mode != Mode::Standard,
         "native": request.mode == Mode::Native,
@@ -134,7 +141,7 @@ fn details(query: &Query) -> Value {
         "runCount": query.recorder.count(),
         "runs": runs,
     });
-    joined(summary(query, usize::MAX), details)
+    joined(summary(query, query.request.sql.as_deref()), details)
 }
 
 fn redact_strings(value: &mut Value) {
