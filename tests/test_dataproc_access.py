@@ -7,10 +7,11 @@ import time
 import grpc
 import pytest
 from conftest import BIN, DEADLINE, run_fulmen
-from controlplane import ControlPlane, dataproc_v1, service_account
 from google.api_core import exceptions
 from google.auth import crypt, jwt
 from workloads import LOCATION, REGION, fresh_name
+
+from controlplane import ControlPlane, dataproc_v1, service_account
 
 pytestmark = pytest.mark.isolated
 

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from conftest import ROOT
-from controlplane import ControlPlane, dataproc_v1
 from google.api_core import exceptions
 from google.protobuf import descriptor_pool
-from workloads import LOCATION, REGION, fresh_name
+from workloads import LOCATION, REGION, Project, fresh_name
+
+from controlplane import ControlPlane, dataproc_v1
 
 pytestmark = pytest.mark.isolated
 
@@ -210,6 +211,23 @@ def test_a_session_takes_what_it_leaves_open_from_its_template(idle, place, tran
     with pytest.raises(exceptions.NotFound):
         sessions.create_session(parent=parent(place), session=own, session_id="mine")
     assert not list(sessions.list_sessions(parent=parent(place)))
+
+
+@pytest.mark.parametrize(
+    ("setting", "state"),
+    [
+        ("spark.dataproc.engine=default", "SUCCEEDED"),
+        ("spark.dataproc.engine=lightningEngine", "FAILED"),
+        ("spark.shuffle.service.enabled=true", "FAILED"),
+    ],
+)
+def test_a_batchs_code_cannot_set_what_its_request_could_not(plane, setting, state):
+    project, name = Project(plane), fresh_name()
+    project.outcome(
+        project.create_batch(name, sparkSqlBatch={"queryFileUri": project.stage("q.sql", f"SET {setting}")})
+    )
+    batch = project.batch(name)
+    assert batch["state"] == state and ("is locked" in project.output(batch)) == (state == "FAILED")
 
 
 def test_a_session_that_is_deleted_while_it_runs_leaves_no_files(plane, place):

@@ -3,8 +3,9 @@
 import json
 
 import pytest
-from controlplane import ControlPlane
 from workloads import LOCATION, REGION, fresh_name
+
+from controlplane import ControlPlane
 
 ENGINE = "spark.dataproc.engine"
 RUNTIME = "spark.dataproc.lightningEngine.runtime"

@@ -5,8 +5,9 @@ import random
 from urllib.parse import quote
 
 import pytest
-from controlplane import ControlPlane
 from workloads import Project, fresh_name
+
+from controlplane import ControlPlane
 
 LIMIT = 40 << 20
 

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 from conftest import DEADLINE, run_fulmen
-from controlplane import ControlPlane, dataproc_v1, service_account
 from workloads import LOCATION, REGION, Project
+
+from controlplane import ControlPlane, dataproc_v1, service_account
 
 pytestmark = pytest.mark.isolated
 
@@ -103,6 +104,7 @@ def test_gcloud_runs_jobs_on_a_lightning_cluster_and_a_premium_batch(gcloud, tmp
     cluster, printed = gcloud(create, f"--properties=spark:{RUNTIME}=native,core:fs.gs.client.type=STORAGE_CLIENT")
     assert (cluster["config"]["engine"], cluster["status"]["state"]) == ("LIGHTNING", "RUNNING")
     assert "fs.gs.client.type has no effect" in printed
+    gcloud("storage buckets create gs://data")
     gcloud("storage cp three.txt gs://data/three.txt")
 
     def submit(runtime):

@@ -9,7 +9,7 @@ use fulmen_dataproc::v1::lifecycle_config::{StopTtl, Ttl};
 use fulmen_dataproc::v1::logging_config::Level;
 use fulmen_dataproc::v1::{ClusterConfig, InstanceGroupConfig, JobScheduling, LifecycleConfig, LoggingConfig};
 
-use super::properties::{LIGHTNING, NO_JVM, Properties, check_package, is_for_yarn, is_report, redacted};
+use super::properties::{LIGHTNING, NO_JVM, Properties, check_package, is_for_yarn, is_report, lock, redacted};
 use super::scaling::{self, MAX_EXECUTORS};
 use super::{Checked, Version, broken, no_effect, shape, ttl_seconds, within};
 use crate::Result;
@@ -68,6 +68,7 @@ pub fn check(name: &str, config: &mut ClusterConfig) -> Result<Checked> {
     let base = Workload { driver: Some(driver), executor: Some(executor), ..Workload::default() };
     let mut checked = properties.resolve(name, base, warnings)?;
     resize(config, &mut checked.workload)?;
+    lock(&mut checked.workload, &[ENGINE.key]);
     Ok(checked)
 }
 

@@ -29,10 +29,23 @@ const MAX_BYTES: usize = 64 << 10;
 #[derive(Clone, Default)]
 pub(super) struct Properties(pub BTreeMap<String, String>);
 
-/// Whether it belongs to YARN or its shuffle service.
+/// The properties of YARN and its shuffle service. One that ends in a dot is a prefix.
+pub(super) const OF_YARN: [&str; 6] = [
+    "spark.master",
+    "spark.submit.deployMode",
+    "spark.yarn.",
+    "spark.hadoop.yarn.",
+    "spark.shuffle.service.",
+    "spark.shuffle.push.",
+];
+
 pub(super) fn is_for_yarn(key: &str) -> bool {
-    let prefixes = ["spark.yarn.", "spark.hadoop.yarn.", "spark.shuffle.service.", "spark.shuffle.push."];
-    matches!(key, "spark.master" | "spark.submit.deployMode") || prefixes.iter().any(|prefix| key.starts_with(prefix))
+    OF_YARN.iter().any(|name| *name == key || (name.ends_with('.') && key.starts_with(name)))
+}
+
+/// Keeps a job's code from setting what its request could not.
+pub(super) fn lock(workload: &mut Workload, keys: &[&str]) {
+    workload.properties.insert("spark.fulmen.lockedSettings".into(), keys.join(","));
 }
 
 fn is_for_jvm(key: &str) -> bool {

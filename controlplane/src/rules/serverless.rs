@@ -6,7 +6,8 @@ use fulmen_dataproc::records::program::Kind;
 use fulmen_dataproc::v1::{EnvironmentConfig, RuntimeConfig};
 
 use super::properties::{
-    CONNECTOR_VERSIONS, DIAGNOSTICS, LIGHTNING, PROFILE_NAME, PROFILING, Properties, is_for_yarn, redacted,
+    CONNECTOR_VERSIONS, DIAGNOSTICS, LIGHTNING, OF_YARN, PROFILE_NAME, PROFILING, Properties, is_for_yarn, lock,
+    redacted,
 };
 use super::shape::{TIERS, compute_tier_key};
 use super::{Checked, Version, broken, no_effect, scaling, shape, ttl_seconds};
@@ -64,7 +65,8 @@ pub fn check(
         idle_ttl_seconds: idle_ttl.unwrap_or(if is_batch { 0 } else { HOUR }),
         ..Workload::default()
     };
-    let checked = properties.resolve(name, base, warnings)?;
+    let mut checked = properties.resolve(name, base, warnings)?;
+    lock(&mut checked.workload, &[&OF_YARN[..], &[ENGINE.key]].concat());
     runtime.properties = redacted(&properties.0);
     Ok(checked)
 }

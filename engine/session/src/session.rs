@@ -111,6 +111,7 @@ impl Session {
     pub fn set(&self, key: &str, value: &str) -> Result<()> {
         check_modifiable(key)?;
         check_value(key, value)?;
+        check_unlocked(&self.shared.defaults, key, value)?;
         self.state.lock().settings.set(key, value)?;
         self.note_change();
         Ok(())
@@ -157,6 +158,18 @@ impl Session {
     pub(crate) fn note_change(&self) {
         self.shared.changes.fetch_add(1, Ordering::SeqCst);
     }
+}
+
+/// Whoever starts a driver may name settings that its clients must leave as they are. One that ends in a dot is a prefix.
+fn check_unlocked(defaults: &Settings, key: &str, value: &str) -> Result<()> {
+    let mut locked = defaults.get("spark.fulmen.lockedSettings").unwrap_or_default().split(',');
+    let is_locked = locked.any(|locked| locked == key || (locked.ends_with('.') && key.starts_with(locked)));
+    if is_locked && !defaults.get(key).is_some_and(|held| held.eq_ignore_ascii_case(value.trim())) {
+        return Err(
+            STATIC_SETTING.error(format!("\"{key}\" is locked on this server, and cannot be set to '{value}'."))
+        );
+    }
+    Ok(())
 }
 
 fn check_modifiable(key: &str) -> Result<()> {
