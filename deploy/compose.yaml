@@ -12,8 +12,7 @@ x-confined: &confined
 x-fulmen: &fulmen
   <<: *confined
   image: fulmen
-  build: { context: .., dockerfile: deploy/Dockerfile, target: fulmen }
-  # Never someone else's image of this name.
+  # The secrets service builds it. It is never someone else's image of this name.
   pull_policy: never
 
 x-probe: &probe
@@ -43,6 +42,7 @@ services:
   # Makes the certificates and the tokens, once.
   secrets:
     <<: *fulmen
+    build: { context: .., dockerfile: deploy/Dockerfile, target: fulmen }
     network_mode: none
     volumes:
       - secrets:/srv/secrets

@@ -37,6 +37,13 @@ def read_stages(dockerfile):
     return stages
 
 
+def image_of(model, service):
+    """The instructions that make the service's image, which exactly one service must build."""
+    alike = [each for each in model["services"].values() if each["image"] == service["image"]]
+    (build,) = [each["build"] for each in alike if "build" in each]
+    return read_stages(Path(build["context"], build["dockerfile"]))[build["target"]]
+
+
 def ip(*commands, within=()):
     subprocess.run([*within, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
@@ -44,8 +51,7 @@ def ip(*commands, within=()):
 class Container:
     def __init__(self, stack, name):
         self.service = service = stack.model["services"][name]
-        build = service["build"]
-        stage = read_stages(Path(build["context"], build["dockerfile"]))[build["target"]]
+        stage = image_of(stack.model, service)
         image = dict(stage)
         self.number = len(stack.containers) + 1
         self.folder = stack.folder / f"{name}-{self.number}"
@@ -71,9 +77,8 @@ class Container:
         enter = ["nsenter", f"--target={self._holder.pid}", "--net", "--mount", "--uts"]
         for network in service.get("networks", {}):
             outer, address = f"{network}{self.number}", stack.address(network, self.number)
-            ip(
-                f"link add name {outer} up master br-{network} type veth peer name eth-{network} netns {self._holder.pid}"
-            )
+            inner = f"name eth-{network} netns {self._holder.pid}"
+            ip(f"link add name {outer} up master br-{network} type veth peer {inner}")
             ip(f"address add {address}/24 dev eth-{network}", f"link set dev eth-{network} up", within=enter)
             with open(stack.folder / "hosts", "a") as hosts:
                 print(address, name, file=hosts)

@@ -9,6 +9,7 @@ import zipfile
 import pytest
 import yaml
 from conftest import DEADLINE, Process, run_fulmen
+
 from controlplane import ControlPlane, free_ports
 
 RUNTIME = "spark.dataproc.lightningEngine.runtime"
@@ -44,9 +45,7 @@ def plane():
 @pytest.fixture(scope="module")
 def fulmen(plane):
     client = Client(f"--control-plane=http://{plane.grpc}")
-    client(
-        f"clusters create etl --engine lightning --num-workers 2 --labels team=sales --properties spark:{RUNTIME}=native"
-    )
+    client(f"clusters create etl --engine lightning --labels team=sales --properties spark:{RUNTIME}=native")
     return client
 
 
@@ -70,7 +69,8 @@ def test_a_cluster_is_created_changed_stopped_and_deleted(fulmen):
     assert described == created
 
     fulmen("clusters update small --project other --num-workers 3 --remove-labels a --update-labels c=3")
-    values = "--format 'value(config.workerConfig.numInstances,labels.a,labels.b,labels.c,config.softwareConfig.properties.spark:d)'"
+    paths = "config.workerConfig.numInstances,labels.a,labels.b,labels.c,config.softwareConfig.properties.spark:d"
+    values = f"--format 'value({paths})'"
     assert fulmen(f"clusters describe small --project other {values}").stdout == "3\t\t2\t3\t1.0\n"
     assert fulmen("clusters diagnose small --project other").stdout.startswith("gs://")
     fulmen("clusters stop small --project other")
@@ -124,7 +124,8 @@ def test_a_script_gets_its_files_and_its_output_is_live(fulmen, start, tmp_path)
         "print(helper.WORD, len(big), big[-3:], len(open('empty').read()), open('stuff/note').read(), sys.argv[1:])\n"
         "signal.pause()"
     )
-    files = f"--py-files {tmp_path}/helper.py --files '{tmp_path}/big file.bin,{tmp_path}/empty' --archives {tmp_path}/bundle.zip#stuff"
+    files = f"--py-files {tmp_path}/helper.py --files '{tmp_path}/big file.bin,{tmp_path}/empty'"
+    files += f" --archives {tmp_path}/bundle.zip#stuff"
     line = f"jobs submit pyspark {tmp_path}/job.py --cluster etl --id live {files} -- --flag 'a b'"
     submit = start(Process, "fulmen", *fulmen.words(line))
     assert submit.wait_for("staged .*")[0] == "staged 3145731 b'end' 0 unpacked ['--flag', 'a b']"
@@ -139,7 +140,8 @@ def test_a_script_gets_its_files_and_its_output_is_live(fulmen, start, tmp_path)
 
 
 def test_batches_are_run_once_and_cancelled(fulmen, tmp_path):
-    line = f"batches submit spark-sql -e 'SELECT 1000 + ${{n}}' --vars n=1 --properties dataproc.tier=premium,{RUNTIME}=native"
+    line = "batches submit spark-sql -e 'SELECT 1000 + ${n}' --vars n=1"
+    line += f" --properties dataproc.tier=premium,{RUNTIME}=native"
     assert "1001" in fulmen(f"{line} --version 2.3 --batch first --request-id once").stdout
     assert "Batch first submitted" in fulmen(f"{line} --request-id once").stderr
     (row,) = cells(fulmen("batches list").stdout)[1:]
@@ -202,6 +204,27 @@ def test_what_has_no_effect_is_a_warning(fulmen):
     for line in [f"jobs submit spark-sql --cluster etl {unused}", f"batches submit spark-sql --project w {unused}"]:
         (warning,) = [line for line in fulmen(line).stderr.splitlines() if line.startswith("warning: ")]
         assert "fs.gs.client.type" in warning
+
+
+def test_jars_and_r_scripts_are_staged(start, tmp_path):
+    # This is enough for them to be accepted. Running them is the subject of test_jvm_jobs.py.
+    (tmp_path / "jars").mkdir()
+    plane = start(ControlPlane, env={"SPARK_HOME": str(tmp_path)})
+    submit = f"batches submit {{}} --async --control-plane http://{plane.grpc} --format json -- 1"
+    (tmp_path / "app").touch()
+
+    def submitted(arguments):
+        return json.loads(run_fulmen(*submit.format(arguments).split()).stdout)
+
+    by_class = submitted(f"spark --class a.Main --jars {tmp_path}/app,gs://b/lib.jar")["sparkBatch"]
+    assert (by_class["mainClass"], by_class["args"], by_class["jarFileUris"][1]) == ("a.Main", ["1"], "gs://b/lib.jar")
+    staged = [
+        by_class["jarFileUris"][0],
+        submitted(f"spark --jar {tmp_path}/app")["sparkBatch"]["mainJarFileUri"],
+        submitted(f"spark-r {tmp_path}/app")["sparkRBatch"]["mainRFileUri"],
+    ]
+    assert len(set(staged)) == 3
+    assert all(uri.startswith("gs://fulmen-deps-default/") and uri.endswith("/app") for uri in staged)
 
 
 def test_tls_and_tokens(start, tmp_path, monkeypatch):

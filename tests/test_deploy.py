@@ -6,7 +6,7 @@ import shlex
 import tomllib
 
 import pytest
-from compose import Stack, read_compose, read_stages
+from compose import Stack, image_of, read_compose
 from conftest import ROOT
 
 COMPOSE = ROOT / "deploy" / "compose.yaml"
@@ -18,8 +18,9 @@ def test_the_images_match_the_project_and_do_not_run_as_root():
     (client,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert f"FROM rust:{rust}-" in dockerfile.read_text()
     assert client in dockerfile.read_text()
-    for service in read_compose(COMPOSE)["services"].values():
-        assert int(dict(read_stages(dockerfile)[service["build"]["target"]])["USER"]) > 0
+    model = read_compose(COMPOSE)
+    for service in model["services"].values():
+        assert int(dict(image_of(model, service))["USER"]) > 0
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
 
 

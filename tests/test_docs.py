@@ -21,8 +21,9 @@ PRELUDE = """
 set -eo pipefail
 trap 'status=$?; set +ex; kill -INT $(jobs -p) 2>/dev/null; wait; cat server-*.log 2>/dev/null; exit $status' EXIT
 ready() {
-    until grep -qsE '^(Listening on|Dataproc REST on|Registered as)' "$1" || [[ $2 == *-executor && $(<"$1") == *Joined* ]]
-    do kill -0 $! && sleep 0.02 || return; done
+    local line='Listening on|Dataproc REST on|Registered as'
+    [ "$2" != fulmen-executor ] || line='Joined as'
+    until grep -qE "^($line)" "$1"; do kill -0 $! && sleep 0.02 || return; done
 }
 """
 

@@ -17,7 +17,7 @@ use super::client::{Client, new_id};
 use super::flags::{Listing, Pairs, Serverless, merged, name};
 use super::output::{Run, follow, poll};
 use super::print::{Columns, is_native, property, short_name, text, time, to_json};
-use super::program::{Dependencies, Jar, Python, R};
+use super::program::{Dependencies, Jar, Python, R, Submit};
 use super::staging::Staging;
 use crate::interrupt::until_ctrl_c;
 use crate::table::printable;
@@ -73,24 +73,16 @@ pub enum Program {
     #[command(
         after_help = "Examples:\n  fulmen batches submit pyspark job.py --batch nightly --py-files helpers.zip -- 2024"
     )]
-    Pyspark(Submit<Python>),
+    Pyspark(Submit<Python, Options>),
     /// SQL statements
     #[command(after_help = "Examples:\n  fulmen batches submit spark-sql report.sql --vars day=2024-01-31")]
-    SparkSql(Submit<Sql>),
+    SparkSql(Submit<Sql, Options>),
     /// A jar; the driver's host needs SPARK_HOME
     #[command(after_help = "Examples:\n  fulmen batches submit spark --class com.example.Main --jars app.jar")]
-    Spark(Submit<Jar>),
+    Spark(Submit<Jar, Options>),
     /// A SparkR script; the driver's host needs SPARK_HOME
     #[command(after_help = "Examples:\n  fulmen batches submit spark-r model.R")]
-    SparkR(Submit<R>),
-}
-
-#[derive(Args)]
-pub struct Submit<P: Args> {
-    #[command(flatten)]
-    program: P,
-    #[command(flatten)]
-    options: Options,
+    SparkR(Submit<R, Options>),
 }
 
 #[derive(Args)]
@@ -107,7 +99,7 @@ pub struct Sql {
 }
 
 #[derive(Args)]
-struct Options {
+pub struct Options {
     /// The batch's id, instead of a random one
     #[arg(long, value_name = "ID", value_parser = name)]
     batch: Option<String>,

@@ -20,7 +20,7 @@ use super::clusters;
 use super::flags::{Listing, Pairs, Waiting, merged, name};
 use super::output::{Run, follow, poll};
 use super::print::{Columns, is_native, text, time, to_json};
-use super::program::{Dependencies, Jar, Python, R};
+use super::program::{Dependencies, Jar, Python, R, Submit};
 use super::staging::Staging;
 use crate::interrupt::until_ctrl_c;
 use crate::table::printable;
@@ -102,28 +102,20 @@ pub enum Program {
     #[command(
         after_help = "Examples:\n  fulmen jobs submit pyspark job.py --cluster etl --py-files helpers.zip -- 2024"
     )]
-    Pyspark(Submit<Python>),
+    Pyspark(Submit<Python, Options>),
     /// SQL statements
     #[command(
         after_help = "Examples:\n  fulmen jobs submit spark-sql --cluster etl -f report.sql --params day=2024-01-31"
     )]
-    SparkSql(Submit<Sql>),
+    SparkSql(Submit<Sql, Options>),
     /// A jar; the master's host needs SPARK_HOME
     #[command(
         after_help = "Examples:\n  fulmen jobs submit spark --cluster etl --class com.example.Main --jars app.jar"
     )]
-    Spark(Submit<Jar>),
+    Spark(Submit<Jar, Options>),
     /// A SparkR script; the master's host needs SPARK_HOME
     #[command(after_help = "Examples:\n  fulmen jobs submit spark-r model.R --cluster etl")]
-    SparkR(Submit<R>),
-}
-
-#[derive(Args)]
-pub struct Submit<P: Args> {
-    #[command(flatten)]
-    program: P,
-    #[command(flatten)]
-    options: Options,
+    SparkR(Submit<R, Options>),
 }
 
 #[derive(Args)]
@@ -141,7 +133,7 @@ pub struct Sql {
 }
 
 #[derive(Args)]
-struct Options {
+pub struct Options {
     /// The cluster to run on
     #[arg(long, value_parser = name, required_unless_present = "cluster_labels", conflicts_with = "cluster_labels")]
     cluster: Option<String>,

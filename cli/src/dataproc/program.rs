@@ -6,6 +6,14 @@ use clap::Args;
 use super::staging::Staging;
 
 #[derive(Args)]
+pub struct Submit<Program: Args, Options: Args> {
+    #[command(flatten)]
+    pub program: Program,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Args)]
 pub struct Dependencies {
     /// Jars for the class path
     #[arg(long, value_name = "FILE,...", value_delimiter = ',')]
