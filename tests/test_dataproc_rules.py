@@ -1,5 +1,7 @@
 """Every rule of the product, on both sides of each bound. The control plane has no nodes, so nothing runs."""
 
+# ruff: noqa: E501 (a row of a table is one line)
+
 import json
 
 import pytest

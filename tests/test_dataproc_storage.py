@@ -117,8 +117,10 @@ def test_jobs_write_and_read_a_bucket_in_parts_and_as_delta(plane):
     project.finish(project.create_cluster("c"))
     output = project.sql(
         "c",
-        f"CREATE TABLE wide USING text LOCATION 'gs://{bucket}/wide' AS SELECT repeat('x', 9999) value FROM range(0, 3000, 1, 1)",
-        f"CREATE TABLE log USING delta PARTITIONED BY (part) LOCATION 'gs://{bucket}/log' AS SELECT 1 AS id, 'a&<b' AS part",
+        f"CREATE TABLE wide USING text LOCATION 'gs://{bucket}/wide' AS "
+        "SELECT repeat('x', 9999) value FROM range(0, 3000, 1, 1)",
+        f"CREATE TABLE log USING delta PARTITIONED BY (part) LOCATION 'gs://{bucket}/log' AS "
+        "SELECT 1 AS id, 'a&<b' AS part",
         "INSERT INTO log VALUES (2, 'c d')",
         "INSERT OVERWRITE wide SELECT value FROM VALUES (repeat('y', 9999)) AS one(value), range(0, 3000, 1, 1)",
         "SELECT concat(count(*), ' rows of ', max(left(value, 1)), min(left(value, 1))) FROM wide",

@@ -7,6 +7,7 @@ use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use chrono::SecondsFormat;
 use fulmen_dataproc::records::{BucketRecord, ObjectRecord};
@@ -59,6 +60,7 @@ fn object_json(bucket: &str, name: &str, record: &ObjectRecord) -> Value {
         "name": name,
         "size": record.size.to_string(),
         "generation": record.generation.to_string(),
+        "md5Hash": (!record.md5.is_empty()).then(|| BASE64_STANDARD.encode(&record.md5)),
         "metageneration": "1",
         "etag": record.generation.to_string(),
         "contentType": "application/octet-stream",

@@ -138,7 +138,7 @@ impl Objects {
 
     async fn put_bytes(&self, location: &Location, bytes: Bytes, is_replicated: bool) -> Result<ObjectRecord> {
         if is_replicated && bytes.len() as u64 <= REPLICATED_BYTES {
-            return self.publish(location, bytes.len() as u64, Ok(bytes), None).await;
+            return self.publish(location, bytes.len() as u64, &[], Ok(bytes), None).await;
         }
         let mut upload = self.begin_upload().await?;
         upload.write(&bytes).await?;
@@ -150,6 +150,7 @@ impl Objects {
         &self,
         location: &Location,
         size: u64,
+        md5: &[u8],
         content: Result<Bytes, String>,
         if_generation: Option<i64>,
     ) -> Result<ObjectRecord> {
@@ -162,7 +163,7 @@ impl Objects {
             }
             let generation = (time.seconds * 1_000_000 + i64::from(time.nanos / 1000)).max(old.generation + 1);
             let file = content.clone().err().unwrap_or_default();
-            let record = ObjectRecord { size, generation, update_time: Some(time), file };
+            let record = ObjectRecord { size, generation, update_time: Some(time), file, md5: md5.to_vec() };
             let mut transaction = Transaction::default();
             match &content {
                 Ok(bytes) => transaction.put(&location.content_key(), bytes.to_vec()),

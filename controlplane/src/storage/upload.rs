@@ -1,11 +1,12 @@
 //! Objects on their way in.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::Bytes;
 use fulmen_dataproc::records::ObjectRecord;
 use futures::{Stream, TryStreamExt};
+use md5::{Digest, Md5};
 use tokio::fs::{File, OpenOptions};
 use tokio::io::AsyncWriteExt;
 use tonic::Status;
@@ -102,21 +103,30 @@ impl Upload {
     ) -> Result<ObjectRecord> {
         self.file.flush().await.map_err(disk_error)?;
         let (objects, path) = (&self.objects, self.path.clone().unwrap_or_default());
+        let md5 = if is_staged { md5_of(&path).await? } else { Vec::new() };
         if is_staged && self.size <= REPLICATED_BYTES {
             let bytes = tokio::fs::read(&path).await.map_err(disk_error)?;
-            return objects.publish(location, bytes.len() as u64, Ok(bytes.into()), if_generation).await;
+            return objects.publish(location, bytes.len() as u64, &md5, Ok(bytes.into()), if_generation).await;
         }
         let name = Uuid::new_v4().to_string();
         self.file.sync_all().await.map_err(disk_error)?;
         tokio::fs::rename(&path, objects.contents.join(&name)).await.map_err(disk_error)?;
         File::open(&objects.contents).await.map_err(disk_error)?.sync_all().await.map_err(disk_error)?;
-        let published = objects.publish(location, self.size, Err(name.clone()), if_generation).await;
+        let published = objects.publish(location, self.size, &md5, Err(name.clone()), if_generation).await;
         // After any other failure the store may have taken it all the same.
         if published.as_ref().is_err_and(|error| error.code() == tonic::Code::AlreadyExists) {
             objects.discard(&name).await;
         }
         published
     }
+}
+
+/// From the file, since an upload may have come in several requests.
+async fn md5_of(path: &Path) -> Result<Vec<u8>> {
+    let chunks = file_chunks(File::open(path).await.map_err(disk_error)?, u64::MAX);
+    let hasher =
+        chunks.try_fold(Md5::new(), |hasher, chunk| std::future::ready(Ok(hasher.chain_update(chunk)))).await?;
+    Ok(hasher.finalize().to_vec())
 }
 
 impl Drop for Upload {
