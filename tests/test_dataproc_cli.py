@@ -238,6 +238,10 @@ def test_tls_and_tokens(start, tmp_path, monkeypatch):
     assert fulmen.json(f"clusters list --token-file {tmp_path}/token") == []
     monkeypatch.setenv("FULMEN_TOKEN", (tmp_path / "token").read_text())
     assert "1234" in fulmen("batches submit spark-sql -e 'SELECT 1233 + 1'").stdout
+    monkeypatch.setenv("SPARK_CONNECT_AUTHENTICATE_TOKEN", os.environ["FULMEN_TOKEN"])
+    monkeypatch.setenv("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", os.environ["FULMEN_TLS_CA"])
+    url = fulmen("sessions create spark guarded").stdout.strip()
+    assert "1234" in run_fulmen("sql", "--remote", url, "-e", "SELECT 1233 + 1").stdout
 
 
 def test_output_goes_on_where_it_was_after_a_restart(start, tmp_path):

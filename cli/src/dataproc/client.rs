@@ -10,9 +10,10 @@ use clap::Args;
 use fulmen_dataproc::longrunning::operations_client::OperationsClient;
 use fulmen_dataproc::longrunning::{Operation, WaitOperationRequest, operation};
 use fulmen_net::{Bearer, Token, client_endpoint, root_cause};
+use futures::TryFutureExt;
 use parking_lot::Mutex;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Code, Response, Status};
 
 use super::flags;
@@ -85,7 +86,8 @@ pub struct Client {
     pub format: Option<Format>,
     quiet: bool,
     replicas: Vec<Endpoint>,
-    channel: Mutex<Channel>,
+    /// To the replica that answered last.
+    connection: Mutex<(Uri, Channel)>,
     bearer: Bearer,
 }
 
@@ -95,13 +97,17 @@ impl Client {
         let pinged = |replica: Endpoint| replica.http2_keep_alive_interval(PING_PERIOD);
         let replicas: Vec<_> = credentials.endpoints(&control_plane)?.into_iter().map(pinged).collect();
         let bearer = credentials.bearer()?;
-        let channel = any_replica(&replicas).await.map_err(|error| {
+        let connection = any_replica(&replicas).await.map_err(|error| {
             let (urls, cause) = (control_plane.join(", "), root_cause(&error));
             anyhow!(
                 "cannot reach {urls}: {cause}. Start fulmen-controlplane, or name its gRPC port with --control-plane"
             )
         })?;
-        Ok(Self { project, region, format, quiet, replicas, channel: Mutex::new(channel), bearer })
+        Ok(Self { project, region, format, quiet, replicas, connection: Mutex::new(connection), bearer })
+    }
+
+    pub fn address(&self) -> Uri {
+        self.connection.lock().0.clone()
     }
 
     /// What batches, sessions and templates belong to.
@@ -116,7 +122,7 @@ impl Client {
     {
         let (mut first_failure, mut tries) = (None, 0);
         loop {
-            let channel = self.channel.lock().clone();
+            let channel = self.connection.lock().1.clone();
             let status = match send(InterceptedService::new(channel, self.bearer.clone())).await {
                 Ok(reply) => return Ok(reply.into_inner()),
                 Err(status) => status,
@@ -129,8 +135,8 @@ impl Client {
                 eprintln!("The control plane does not answer ({}). Trying again.", root_cause(&status));
             }
             tokio::time::sleep(RETRY_PERIOD).await;
-            if let Ok(channel) = any_replica(&self.replicas).await {
-                *self.channel.lock() = channel;
+            if let Ok(connection) = any_replica(&self.replicas).await {
+                *self.connection.lock() = connection;
             }
         }
     }
@@ -181,8 +187,9 @@ impl Client {
     }
 }
 
-async fn any_replica(replicas: &[Endpoint]) -> Result<Channel, tonic::transport::Error> {
-    let attempts = replicas.iter().map(|replica| Box::pin(replica.connect()));
+async fn any_replica(replicas: &[Endpoint]) -> Result<(Uri, Channel), tonic::transport::Error> {
+    let attempts =
+        replicas.iter().map(|replica| Box::pin(replica.connect().map_ok(|channel| (replica.uri().clone(), channel))));
     Ok(futures::future::select_ok(attempts).await?.0)
 }
 

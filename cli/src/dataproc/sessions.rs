@@ -9,6 +9,7 @@ use fulmen_dataproc::v1::{
     TerminateSessionRequest,
 };
 use prost_types::Duration;
+use serde_json::Value;
 
 use super::batches::COLUMNS;
 use super::client::{Client, new_id};
@@ -131,6 +132,17 @@ impl Create {
         if is_async || client.format.is_some() {
             return Ok(());
         }
-        write(&(text(&session, "runtimeInfo.endpoints.Spark Connect Server") + "\n"))
+        write(&(connect_url(client, &session) + "\n"))
+    }
+}
+
+/// A session that is not open to all is reached through the control plane, which routes by its UUID.
+fn connect_url(client: &Client, session: &Value) -> String {
+    let (published, plane) = (text(session, "runtimeInfo.endpoints.Spark Connect Server"), client.address());
+    let routing = format!("/;session_id={}", text(session, "uuid"));
+    match (plane.scheme_str(), plane.authority()) {
+        (Some("https"), Some(authority)) => format!("sc://{authority}{routing};use_ssl=true"),
+        _ if plane.port().is_some_and(|port| published.ends_with(&format!(":{port}"))) => published + &routing,
+        _ => published,
     }
 }
