@@ -94,7 +94,8 @@ def test_a_shuffled_side_that_turns_out_small_is_broadcast(analyze):
     stage, _ = stage_with(analyze(query, conf), "Join")
     assert "switched to broadcast" in stage
     assert "Scan" in stage
-    assert "broadcast" not in analyze(query, conf | {ADAPTIVE + "autoBroadcastJoinThreshold": "-1"})
+    stage, _ = stage_with(analyze(query, conf | {ADAPTIVE + "autoBroadcastJoinThreshold": "-1"}), "Join")
+    assert "broadcast" not in stage
 
 
 def test_a_side_that_turns_out_large_is_not_broadcast(analyze):
