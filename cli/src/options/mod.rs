@@ -15,10 +15,18 @@ use fulmen_session::{Session, off_thread};
 
 pub use conf::Conf;
 
+#[cfg(target_os = "linux")]
+const HUGE_PAGES_FROM_BYTES_PER_CORE: usize = 192 << 20;
+
 /// Sizes the pool, and holds the allocator to it. Without a positive size it takes one that suits the machine.
 pub fn limit_memory(bytes: i64) {
     let limit = fulmen_exec::memory::init(bytes).limit();
     fulmen_native::Allocator::stay_within(limit + limit / 16);
+    // Each thread leaves dozens of huge pages partly used, which a small limit has no room for.
+    #[cfg(target_os = "linux")]
+    if limit < HUGE_PAGES_FROM_BYTES_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from) {
+        nix::sys::prctl::set_thp_disable(true).ok();
+    }
 }
 
 #[derive(Args)]
