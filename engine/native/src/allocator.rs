@@ -38,13 +38,6 @@ impl Allocator {
         unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 10_000) };
     }
 
-    /// Lets other threads have what this one keeps. Each of a large pool's threads would otherwise hold megabytes.
-    pub fn release_thread() {
-        let _ = FREED.try_with(Stacks::clear);
-        // SAFETY: any thread may collect, and this one is not inside mimalloc.
-        unsafe { libmimalloc_sys::mi_collect(false) };
-    }
-
     /// Gives freed memory back to the system at once whenever the process would otherwise outgrow `bytes`.
     pub fn stay_within(bytes: usize) {
         if let Ok(status) = File::open("/proc/self/status") {
@@ -111,12 +104,6 @@ impl Stack {
 
 impl Drop for Stacks {
     fn drop(&mut self) {
-        self.clear();
-    }
-}
-
-impl Stacks {
-    fn clear(&self) {
         for (class, stack) in self.0.iter().enumerate() {
             // SAFETY: the block came from mimalloc with its class's layout.
             std::iter::from_fn(|| stack.pop()).for_each(|freed| unsafe { MiMalloc.dealloc(freed, block(class)) });

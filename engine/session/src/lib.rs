@@ -6,6 +6,7 @@ mod artifacts;
 mod cache;
 mod catalog;
 mod commands;
+mod crowd;
 mod errors;
 mod held;
 mod python;

@@ -14,6 +14,8 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use crate::crowd::counted;
+
 /// Room for code that recurses over the deepest plan. Only the pages that it touches take memory.
 const STACK_BYTES: usize = 256 << 20;
 
@@ -29,16 +31,9 @@ fn engine() -> Result<&'static Runtime> {
     ENGINE.as_ref().map_err(Error::internal)
 }
 
-/// There is a thread for each query that has run at once, and each gets its turn at every kind of query.
-fn then_release<T>(work: impl FnOnce() -> T) -> T {
-    let result = work();
-    fulmen_native::Allocator::release_thread();
-    result
-}
-
 /// Runs `work` on a thread with a large stack. Tasks that it spawns go to the runtime that all queries share.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let outcome = engine()?.spawn_blocking(|| then_release(work)).await;
+    let outcome = engine()?.spawn_blocking(|| counted(work)).await;
     outcome.map_err(|error| error.try_into_panic().map_or_else(Error::internal, |panic| Error::from_panic(&*panic)))?
 }
 
@@ -60,7 +55,7 @@ pub(crate) fn drive<T: Send + 'static>(
         }
     };
     let forward = cancel.clone().run_until_cancelled_owned(forward);
-    engine.spawn_blocking(|| then_release(|| engine.handle().block_on(forward)));
+    engine.spawn_blocking(|| counted(|| engine.handle().block_on(forward)));
 
     let state = (receiver, cancel.clone(), cancel.drop_guard());
     let items = futures::stream::try_unfold(state, |(mut receiver, cancel, guard)| async move {
