@@ -88,7 +88,7 @@ def gcloud(plane, tmp_path):
     return call
 
 
-def test_gcloud_runs_jobs_on_a_lightning_cluster_and_a_premium_batch(gcloud, tmp_path, background):
+def test_gcloud_runs_jobs_on_a_lightning_cluster_and_a_premium_batch(gcloud, plane, tmp_path, background):
     (tmp_path / "lines.py").write_text(LINE_COUNT)
     (tmp_path / "query.sql").write_text(f"{QUERY};\n{PLAN}")
     (tmp_path / "three.txt").write_text("one\ntwo\nthree\n")
@@ -97,15 +97,18 @@ def test_gcloud_runs_jobs_on_a_lightning_cluster_and_a_premium_batch(gcloud, tmp
     properties = ",".join(f"{key}={value}" for key, value in PREMIUM_NATIVE.items())
     batch = background(
         gcloud,
-        f"dataproc batches submit spark-sql query.sql --deps-bucket=deps --version=2.3 --properties={properties}",
+        "dataproc batches submit spark-sql query.sql --batch=nightly --deps-bucket=deps --version=2.3",
+        f"--properties={properties}",
     )
 
     create = "dataproc clusters create fast --engine=lightning --image-version=2.3 --num-workers=2"
     cluster, printed = gcloud(create, f"--properties=spark:{RUNTIME}=native,core:fs.gs.client.type=STORAGE_CLIENT")
     assert (cluster["config"]["engine"], cluster["status"]["state"]) == ("LIGHTNING", "RUNNING")
     assert "fs.gs.client.type has no effect" in printed
-    gcloud("storage buckets create gs://data")
+    plane.rest("POST", "/storage/v1/b?project=p", {"name": "data"})
     gcloud("storage cp three.txt gs://data/three.txt")
+    gcloud("storage cp gs://data/three.txt copy.txt")
+    assert (tmp_path / "copy.txt").read_text() == "one\ntwo\nthree\n"
 
     def submit(runtime):
         flags = ["--cluster=fast", *([f"--properties={RUNTIME}=default"] if runtime == "default" else [])]
@@ -123,9 +126,9 @@ def test_gcloud_runs_jobs_on_a_lightning_cluster_and_a_premium_batch(gcloud, tmp
     (operation,), _ = gcloud("dataproc operations list --cluster=fast --state-filter=inactive")
     assert operation["metadata"]["operationType"] == "CREATE"
     gcloud("dataproc clusters delete fast")
-    assert gcloud("dataproc clusters list --filter=clusterName=fast")[0] == []
+    assert plane.rest("GET", f"{REGION}/clusters/fast")["error"]["status"] == "NOT_FOUND"
 
-    described, printed = batch.result()
+    (_, printed), described = batch.result(), plane.rest("GET", f"{LOCATION}/batches/nightly")
     assert described["state"] == "SUCCEEDED" and "sum 4950" in printed
     assert_ran_on("native", described["runtimeConfig"]["properties"], printed)
 

@@ -1,9 +1,10 @@
 //! As much of Cloud Storage's JSON API as gcloud needs to stage files, copy them and read output.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{Path, Query, State};
+use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
@@ -12,8 +13,10 @@ use bytes::Bytes;
 use chrono::SecondsFormat;
 use fulmen_dataproc::records::{BucketRecord, ObjectRecord};
 use http::header::{LOCATION, RANGE};
-use http::{HeaderMap, StatusCode, Uri};
+use http::request::Parts;
+use http::{HeaderMap, StatusCode};
 use memchr::memmem;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use prost_types::Timestamp;
 use serde_json::{Value, json};
 use tonic::Status;
@@ -45,6 +48,19 @@ pub(super) fn routes(plane: &Arc<Plane>) -> Router {
         .with_state(plane.clone())
 }
 
+/// This server as the client names it, which may not be how its nodes do.
+struct Origin(String);
+
+impl FromRequestParts<Arc<Plane>> for Origin {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(request: &mut Parts, plane: &Arc<Plane>) -> Result<Self, Infallible> {
+        let scheme = plane.grpc_url.split(':').next().unwrap_or_default();
+        let host = request.uri.authority().map_or(header(&request.headers, "host"), |authority| authority.as_str());
+        Ok(Self(format!("{scheme}://{host}")))
+    }
+}
+
 fn time_text(at: Option<Timestamp>) -> String {
     time(at).to_rfc3339_opts(SecondsFormat::Millis, true)
 }
@@ -53,7 +69,8 @@ fn bucket_json(name: &str, record: &BucketRecord) -> Value {
     json!({"kind": "storage#bucket", "id": name, "name": name, "timeCreated": time_text(record.create_time)})
 }
 
-fn object_json(bucket: &str, name: &str, record: &ObjectRecord) -> Value {
+fn object_json(Origin(origin): &Origin, bucket: &str, name: &str, record: &ObjectRecord) -> Value {
+    let escaped = utf8_percent_encode(name, NON_ALPHANUMERIC);
     json!({
         "kind": "storage#object",
         "bucket": bucket,
@@ -61,6 +78,7 @@ fn object_json(bucket: &str, name: &str, record: &ObjectRecord) -> Value {
         "size": record.size.to_string(),
         "generation": record.generation.to_string(),
         "md5Hash": (!record.md5.is_empty()).then(|| BASE64_STANDARD.encode(&record.md5)),
+        "mediaLink": format!("{origin}/download/storage/v1/b/{bucket}/o/{escaped}?alt=media"),
         "metageneration": "1",
         "etag": record.generation.to_string(),
         "contentType": "application/octet-stream",
@@ -109,6 +127,7 @@ async fn get_bucket(State(plane): Shared, Extension(caller): Extension<Caller>, 
 
 async fn list_objects(
     State(plane): Shared,
+    origin: Origin,
     Extension(caller): Extension<Caller>,
     Path(bucket): Path<String>,
     Query(query): Query<Parameters>,
@@ -116,7 +135,8 @@ async fn list_objects(
     plane.objects.readable(&caller, &bucket).await?;
     let [prefix, delimiter, from] = ["prefix", "delimiter", "pageToken"].map(|name| text(&query, name));
     let listing = plane.objects.list(&bucket, prefix, delimiter, from, page_size(&query, "maxResults")?).await?;
-    let items: Vec<_> = listing.objects.iter().map(|(name, record)| object_json(&bucket, name, record)).collect();
+    let items: Vec<_> =
+        listing.objects.iter().map(|(name, record)| object_json(&origin, &bucket, name, record)).collect();
     let mut page = json!({"kind": "storage#objects", "items": items, "prefixes": listing.folders});
     if let Some(next) = listing.next {
         page["nextPageToken"] = next.into();
@@ -126,6 +146,7 @@ async fn list_objects(
 
 async fn get_object(
     State(plane): Shared,
+    origin: Origin,
     Extension(caller): Extension<Caller>,
     Path((bucket, name)): Path<(String, String)>,
     Query(query): Query<Parameters>,
@@ -136,7 +157,12 @@ async fn get_object(
     if text(&query, "alt") == "media" {
         return download(&plane.objects, &location, &headers).await;
     }
-    answer(object_json(&bucket, &name, &plane.objects.stat(&location).await?.ok_or_else(|| location.missing())?))
+    answer(object_json(
+        &origin,
+        &bucket,
+        &name,
+        &plane.objects.stat(&location).await?.ok_or_else(|| location.missing())?,
+    ))
 }
 
 async fn delete_object(
@@ -149,17 +175,17 @@ async fn delete_object(
     delete(&plane.objects, &Location::new(&bucket, &name)?).await
 }
 
-async fn finish(upload: Upload, location: &Location, query: &Parameters) -> Answer {
+async fn finish(origin: &Origin, upload: Upload, location: &Location, query: &Parameters) -> Answer {
     let record = upload.finish(location, true, number("ifGenerationMatch", text(query, "ifGenerationMatch"))?).await?;
-    answer(object_json(&location.bucket, &location.name, &record))
+    answer(object_json(origin, &location.bucket, &location.name, &record))
 }
 
 async fn begin_upload(
     State(plane): Shared,
+    origin: Origin,
     Extension(caller): Extension<Caller>,
     Path(bucket): Path<String>,
     Query(query): Query<Parameters>,
-    uri: Uri,
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
@@ -170,7 +196,7 @@ async fn begin_upload(
         "media" | "" => {
             let (location, mut upload) = (locate(&[])?, plane.objects.begin_upload().await?);
             upload.write_all(chunks(body)).await?;
-            finish(upload, &location, &query).await
+            finish(&origin, upload, &location, &query).await
         }
         "multipart" => {
             let body = whole_body(body, MAX_MULTIPART_BYTES).await?;
@@ -179,7 +205,7 @@ async fn begin_upload(
                 parts.ok_or_else(|| Status::invalid_argument("The upload must have two MIME parts."))?;
             let (location, mut upload) = (locate(&metadata)?, plane.objects.begin_upload().await?);
             upload.write(&content).await?;
-            finish(upload, &location, &query).await
+            finish(&origin, upload, &location, &query).await
         }
         "resumable" => {
             let (location, id) = (locate(&whole_body(body, MAX_METADATA_BYTES).await?)?, Uuid::new_v4());
@@ -190,10 +216,7 @@ async fn begin_upload(
                 .extend_pairs([("name", &*location.name), ("upload_id", &id.to_string())])
                 .extend_pairs(query.get_key_value("ifGenerationMatch"))
                 .finish();
-            // As the client names this server, which may not be how its nodes do.
-            let scheme = plane.grpc_url.split(':').next().unwrap_or_default();
-            let host = uri.authority().map_or(header(&headers, "host"), |authority| authority.as_str());
-            Ok([(LOCATION, format!("{scheme}://{host}{}?{query}", uri.path()))].into_response())
+            Ok([(LOCATION, format!("{}/upload/storage/v1/b/{bucket}/o?{query}", origin.0))].into_response())
         }
         other => Err(broken("uploadType", other, "media, multipart or resumable").into()),
     }
@@ -201,6 +224,7 @@ async fn begin_upload(
 
 async fn continue_upload(
     State(plane): Shared,
+    origin: Origin,
     Extension(caller): Extension<Caller>,
     Path(bucket): Path<String>,
     Query(query): Query<Parameters>,
@@ -221,7 +245,7 @@ async fn continue_upload(
         upload.write_all(chunks(body)).await?;
     }
     if total == Some(upload.size) || (is_next && range.is_empty()) {
-        return finish(upload, &location, &query).await;
+        return finish(&origin, upload, &location, &query).await;
     }
     let held = upload.size.checked_sub(1).map(|last| [(RANGE, format!("bytes=0-{last}"))]);
     upload.suspend().await?;
