@@ -54,9 +54,10 @@ impl Cutter {
             let fits = can_broadcast(&join.kind, join.build) && self.sizing.may_broadcast(build.rows, bytes, saved);
             let is_probe_small =
                 can_broadcast(&join.kind, opposite(join.build)) && self.sizing.is_within_threshold(probe_bytes);
-            if fits || is_hinted || join.keys.is_empty() || (is_in_place && self.filters.await_keys_of(join)) {
+            let may_stay = is_in_place || is_probe_small;
+            if fits || is_hinted || join.keys.is_empty() || (may_stay && self.filters.await_keys_of(join)) {
                 build = self.store(build, reads);
-            } else if !is_in_place && !is_probe_small {
+            } else if !may_stay {
                 let (keys, partitions) = match probe.among(&probe_keys) {
                     Some(places) => (pick(&build_keys, &places), probe.partitions()),
                     None => (build_keys, self.sizing.shuffle_partitions(bytes + probe_bytes)),

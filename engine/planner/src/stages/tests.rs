@@ -277,6 +277,15 @@ fn runtime_filters_stay_with_a_whole_build_side_or_cross_stages() {
 }
 
 #[test]
+fn a_build_side_is_stored_for_its_filter_although_the_other_side_is_broadcast() {
+    let id = FilterId::fresh();
+    let groups = group_by(filtered_by(table(&[10 * LARGE]), id), 0, AggregateCall::count_rows());
+    let few = Plan { estimated_rows: Some(10.0), ..groups };
+    let stages = shape(&join(JoinKind::Semi, table(&[LARGE / 4]), few, Side::Left, Some(id)));
+    assert!(stages[1].contains("Aggregate Scan*"), "{stages:?}");
+}
+
+#[test]
 fn a_filter_never_makes_a_stage_wait_for_itself() {
     let id = FilterId::fresh();
     let build = Plan { estimated_rows: Some(10.0), ..filtered_by(table(&[LARGE]), id) };
