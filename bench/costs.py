@@ -93,7 +93,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/bench costs", description=__doc__)
     add = parser.add_argument
     add("--tasks", type=int, default=4000, metavar="N", help="of the scan (default: %(default)s)")
-    add("--width", type=int, default=200, metavar="N", help="tasks on each side of the shuffle (default: %(default)s)")
+    add("--width", type=int, default=100, metavar="N", help="tasks on each side of the shuffle (default: %(default)s)")
     add("--idle", type=int, default=50, metavar="N", help="executors to add at the end (default: %(default)s)")
     add("--seconds", type=float, default=10, help="for how long to watch them (default: %(default)s)")
     arguments = parser.parse_args()
