@@ -51,7 +51,8 @@ WORKLOADS = {
         *(f"SELECT a.id, b.name FROM t a {kind} JOIN t b ON a.k = b.k AND a.few < b.few" for kind in ("", "FULL")),
         *(f"SELECT a.name, b.name FROM t a {kind} JOIN {RARE} b USING (skewed)" for kind in ("LEFT", "RIGHT", "FULL")),
         *(f"SELECT * FROM t a {kind} JOIN t b ON a.name = b.name AND a.id < b.id" for kind in ("SEMI", "ANTI")),
-        "SELECT id, k IN (SELECT id * 2 FROM t), EXISTS (SELECT 1 FROM t b WHERE b.name = a.name AND b.few = 1) FROM t a",
+        """SELECT id, k IN (SELECT id * 2 FROM t), EXISTS (SELECT 1 FROM t b WHERE b.name = a.name AND b.few = 1)
+            FROM t a""",
         "SELECT a.id, b.id FROM t a JOIN t b ON a.k <=> b.k AND a.name >= b.name",
         "SELECT a.id, b.id FROM t a JOIN t b ON a.pair = b.pair",
     ],
@@ -72,7 +73,8 @@ WORKLOADS = {
         over(["median(k)", "max(name)"], ""),
     ],
     "shared rows": [
-        "WITH c AS (SELECT name, max(id) id FROM t GROUP BY 1) SELECT a.name, b.name FROM c a JOIN c b ON a.id = b.id + 1",
+        """WITH c AS (SELECT name, max(id) id FROM t GROUP BY 1)
+            SELECT a.name, b.name FROM c a JOIN c b ON a.id = b.id + 1""",
         """WITH RECURSIVE r(n, name) AS (SELECT 0, name FROM t UNION ALL SELECT n + 1, name FROM r WHERE n < 2)
             SELECT * FROM r""",
     ],

@@ -9,7 +9,8 @@ BY_DAY = "SELECT id, user_id, url, agent, bytes, CAST(moment AS DATE) AS day FRO
 VISITS = """SELECT count(*), max(visit), sum(visit) FROM (
     SELECT sum(CASE WHEN moment > before + INTERVAL 30 MINUTE THEN 1 ELSE 0 END)
       OVER (PARTITION BY user_id ORDER BY moment, id ROWS UNBOUNDED PRECEDING) AS visit
-    FROM (SELECT id, user_id, moment, lag(moment) OVER (PARTITION BY user_id ORDER BY moment, id) AS before FROM logs) a) b"""
+    FROM (SELECT id, user_id, moment, lag(moment) OVER (PARTITION BY user_id ORDER BY moment, id) AS before
+      FROM logs) a) b"""
 
 
 def top(what: str, source: str = "logs") -> str:
@@ -72,7 +73,8 @@ CASES: dict[str, tuple[str, ...]] = {
         f"""SELECT item.quantity, count(*), max(item.sku)
         FROM (SELECT explode(from_json(payload, '{CART_TYPE}').cart) AS item FROM logs) GROUP BY 1""",
         """SELECT item.quantity, count(*), max(item.sku) FROM (SELECT
-        unnest(from_json(payload, '{"cart": [{"sku": "VARCHAR", "quantity": "INT"}]}').cart) AS item FROM logs) GROUP BY 1""",
+        unnest(from_json(payload, '{"cart": [{"sku": "VARCHAR", "quantity": "INT"}]}').cart) AS item
+        FROM logs) GROUP BY 1""",
     ),
     "struct_fields": ("SELECT device.os, avg(device.screen.width), count(*) FROM logs GROUP BY 1",),
     "explode_carts": tuple(

@@ -7,7 +7,7 @@ use fulmen_common::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::simd::{collect, gather, positions_of, prefetch, vectorized};
-use crate::vector::{Flat, Span, Text, Values, Vector, hash_bytes, mix};
+use crate::vector::{Flat, Span, Text, Values, Vector, hash_bytes, is_same, mix};
 
 /// Shared by threads, which lock each shard once per batch. Numbers are dense, and null has the number 0.
 pub struct Interner {
@@ -63,21 +63,6 @@ impl Slot {
             0 => (mix(self.head ^ u64::from(self.tail).wrapping_mul(0xA076_1D64_78BD_642F)) >> 32) as u32,
             _ => self.tail << 1,
         }
-    }
-}
-
-/// Compares strings that are not short. Most are brief enough that a call would cost more than the comparison.
-#[inline(always)]
-fn is_same(left: &[u8], right: &[u8]) -> bool {
-    #[inline(always)]
-    fn ends_agree<const N: usize>(left: &[u8], right: &[u8]) -> bool {
-        (left.first_chunk::<N>() == right.first_chunk()) & (left.last_chunk::<N>() == right.last_chunk())
-    }
-    match left.len() {
-        len if len != right.len() => false,
-        ..=16 => ends_agree::<8>(left, right),
-        17..=32 => ends_agree::<16>(left, right),
-        _ => left == right,
     }
 }
 

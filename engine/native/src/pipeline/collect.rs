@@ -105,10 +105,11 @@ impl Consumer for Collecting<'_> {
         if self.pending_rows + batch.rows > BATCH_ROWS {
             self.flush(turn)?;
         }
-        for column in &mut batch.columns {
-            if !column.dictionary().is_some_and(|dictionary| self.collector.admits(dictionary)) {
-                *column = column.detached();
-            }
+        for (at, original) in Batch::originals(std::slice::from_ref(&batch)).into_iter().enumerate() {
+            let column = &batch.columns[original];
+            let stays =
+                original < at || column.dictionary().is_some_and(|dictionary| self.collector.admits(dictionary));
+            batch.columns[at] = if stays { column.clone() } else { column.detached() };
         }
         self.pending_rows += batch.rows;
         self.pending.push(batch);

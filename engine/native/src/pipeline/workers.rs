@@ -152,10 +152,15 @@ impl<'a> Workers<'a> {
             return Err(Halt::Failed(Error::unsupported("holding over four billion rows in one operator")));
         }
         // Each column's pieces are freed as soon as they are joined.
-        let mut columns = vec![Vec::new(); batches.first().map_or(0, |batch| batch.columns.len())];
+        let originals = Batch::originals(&batches);
+        let mut columns = vec![Vec::new(); originals.len()];
         for batch in batches {
             columns.iter_mut().zip(batch.columns).for_each(|(pieces, piece)| pieces.push(piece));
         }
-        Ok(Batch::new(self.map(columns, rows, |pieces| Vector::concat(&pieces.iter().collect::<Vec<_>>()))?, rows))
+        let (places, distinct): (Vec<_>, Vec<_>) =
+            columns.into_iter().enumerate().filter(|(at, _)| originals[*at] == *at).unzip();
+        let joined = self.map(distinct, rows, |pieces| Vector::concat(&pieces.iter().collect::<Vec<_>>()))?;
+        let column = |original: &usize| joined[places.partition_point(|place| place < original)].clone();
+        Ok(Batch::new(originals.iter().map(column).collect(), rows))
     }
 }

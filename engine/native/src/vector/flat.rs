@@ -8,7 +8,7 @@ use arrow::array::{Array, ArrayRef, UInt32Array};
 use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::Value;
 
-use crate::simd::{collect, gather, vectorized};
+use crate::simd::{collect, gather, prefetch, vectorized};
 
 #[derive(Clone, Debug)]
 pub struct Flat {
@@ -74,6 +74,21 @@ impl Text {
         self.spans.iter().map(move |span| &bytes[span.start..span.end])
     }
 
+    /// Row by row. Either side may lie scattered over a large table, so its bytes are fetched ahead.
+    pub fn equals(&self, other: &Self) -> Vec<bool> {
+        const AHEAD: usize = 12;
+        collect((0..self.spans.len()).map(|row| {
+            for text in [self, other] {
+                text.spans
+                    .get(row + AHEAD)
+                    .and_then(|span| text.bytes.get(span.start))
+                    .iter()
+                    .for_each(|&byte| prefetch(byte));
+            }
+            is_same(self.get(row), other.get(row))
+        }))
+    }
+
     pub fn with_spans(&self, spans: Vec<Span>) -> Self {
         Self { spans, bytes: self.bytes.clone() }
     }
@@ -90,6 +105,21 @@ impl Text {
         let mut bytes = Vec::with_capacity(self.used_bytes());
         let spans = collect(self.iter().map(|value| Span::append(&mut bytes, value)));
         Self { spans, bytes: Arc::new(bytes) }
+    }
+}
+
+/// Most strings are brief enough that a call would cost more than the comparison.
+#[inline(always)]
+pub fn is_same(left: &[u8], right: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends_agree<const N: usize>(left: &[u8], right: &[u8]) -> bool {
+        (left.first_chunk::<N>() == right.first_chunk()) & (left.last_chunk::<N>() == right.last_chunk())
+    }
+    match left.len() {
+        len if len != right.len() => false,
+        8..=16 => ends_agree::<8>(left, right),
+        17..=32 => ends_agree::<16>(left, right),
+        _ => left == right,
     }
 }
 

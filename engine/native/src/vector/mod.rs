@@ -14,7 +14,7 @@ mod hash;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use flat::{Flat, Span, Text, Values, both_valid, float_from_order, float_order};
+pub use flat::{Flat, Span, Text, Values, both_valid, float_from_order, float_order, is_same};
 use fulmen_common::{DataType, Result};
 use fulmen_plan::Value;
 pub use hash::{hash_bytes, hash_rows, mix};

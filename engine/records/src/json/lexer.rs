@@ -99,6 +99,7 @@ impl<'a> Quoted<'a> {
         scratch
     }
 
+    #[inline(always)]
     pub fn to_text(self) -> Cow<'a, str> {
         if self.has_escapes { self.decode(&mut String::new()).to_owned().into() } else { self.raw.into() }
     }
