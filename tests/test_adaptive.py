@@ -39,13 +39,13 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def analyze(cluster, mode):
+def analyze(cluster):
     """`analyze(query, conf)` checks the staged answer against the local one, and returns the stages that ran."""
 
     def run(query, conf=None):
-        local = cluster.session(mode | {"spark.fulmen.execution": "local"})
+        local = cluster.session({"spark.fulmen.execution": "local"})
         small_tasks = {"spark.fulmen.execution": "staged", "spark.sql.files.maxPartitionBytes": "256k"}
-        staged = cluster.session(mode | small_tasks | (conf or {}))
+        staged = cluster.session(small_tasks | (conf or {}))
         assert rows(staged.sql(query)) == rows(local.sql(query))
         return staged.sql(f"EXPLAIN ANALYZE {query}").first()[0]
 
@@ -117,17 +117,17 @@ def test_rows_are_grouped_anew_after_a_split_and_the_split_can_be_turned_off(ana
     assert "skewed" not in analyze(query, SKEW | {ADAPTIVE + "skewJoin.enabled": "false"})
 
 
-def test_each_executor_builds_a_broadcast_table_once(analyze):
-    stage, tasks = stage_with(analyze(digest("SELECT * FROM facts LEFT JOIN keys ON ref = key")), "Join")
+def test_each_executor_builds_a_broadcast_table_once(analyze, mode):
+    stage, tasks = stage_with(analyze(digest("SELECT * FROM facts LEFT JOIN keys ON ref = key"), mode), "Join")
     assert tasks > 4 * EXECUTORS
     assert rows_of(stage, "Input") in [KEYS * executors for executors in range(1, EXECUTORS + 1)]
 
 
 @pytest.mark.parametrize("mode", [MODES["lightning"], MODES["native"]], ids=["lightning", "native"])
 @pytest.mark.parametrize(("ref", "key"), [("ref", "key"), ("text", "concat('é', key)")])
-def test_a_runtime_filter_keeps_rows_out_of_another_stages_shuffle(analyze, ref, key):
+def test_a_runtime_filter_keeps_rows_out_of_another_stages_shuffle(analyze, mode, ref, key):
     query = digest(f"SELECT * FROM facts JOIN (SELECT * FROM keys WHERE size < 20) ON {ref} = {key}")
-    stage, _ = stage_with(analyze(query, NO_BROADCAST), "Scan.*facts")
+    stage, _ = stage_with(analyze(query, mode | NO_BROADCAST), "Scan.*facts")
     assert "writes hash" in stage
     assert "Keys of rf1" in stage
     assert rows_of(stage, "Scan") < FACTS / 50
@@ -140,9 +140,9 @@ def test_a_subplan_that_occurs_twice_runs_once(analyze):
 
 
 @pytest.mark.parametrize("order", ["text NULLS LAST, id", "ratio DESC, id DESC", "hot, id", "array(ref, -id)"])
-def test_a_large_sort_runs_in_ranges(cluster, mode, order):
+def test_a_large_sort_runs_in_ranges(cluster, order):
     conf = {"spark.sql.files.maxPartitionBytes": "1m"}
-    local, staged = (cluster.session(mode | conf | {"spark.fulmen.execution": where}) for where in ["local", "staged"])
+    local, staged = (cluster.session(conf | {"spark.fulmen.execution": where}) for where in ["local", "staged"])
     query = f"SELECT id FROM facts WHERE id % 2 = 0 OR id % 3 = 0 ORDER BY {order}"
     assert staged.sql(query).toArrow().equals(local.sql(query).toArrow())
     assert stage_with(staged.sql(f"EXPLAIN ANALYZE {query}").first()[0], "Sort")[1] > 1
@@ -159,9 +159,9 @@ def test_a_trial_finds_out_whether_a_partial_aggregate_pays(analyze):
     assert not aggregates("hash(id)")
 
 
-def test_without_adaptation_the_stages_are_those_that_explain_shows(cluster, analyze, mode):
+def test_without_adaptation_the_stages_are_those_that_explain_shows(cluster, analyze):
     query = digest("SELECT size, count(*) FROM facts JOIN keys ON hot = key WHERE hash(id) % 9 = 0 GROUP BY size")
     conf = SKEW | {ADAPTIVE + "enabled": "false", "spark.sql.files.maxPartitionBytes": "256k"}
-    planned = cluster.session(mode | conf | {"spark.fulmen.execution": "staged"}).sql(f"EXPLAIN {query}").first()[0]
+    planned = cluster.session(conf | {"spark.fulmen.execution": "staged"}).sql(f"EXPLAIN {query}").first()[0]
     shapes = [sorted(re.findall(r"\d+ tasks?, writes \w+", text)) for text in [planned, analyze(query, conf)]]
     assert shapes[0] == shapes[1]

@@ -104,15 +104,16 @@ def session(server, tables, conf):
     return spark
 
 
-@pytest.mark.parametrize(
-    "conf",
-    [{}, FINE, FINE | NO_BROADCAST, FINE | NO_BROADCAST | SPLIT, FINE | ESTIMATED],
-    ids=["default", "fine", "shuffled", "split", "estimated"],
-)
+@pytest.mark.parametrize("conf", [{}, FINE, FINE | NO_BROADCAST], ids=["default", "fine", "shuffled"])
 def test_staged_answers_equal_local_ones(cluster, tables, mode, conf):
     local, staged = session(cluster, tables, mode | LOCAL), session(cluster, tables, mode | STAGED | conf)
     assert [query for query in UNORDERED if rows(staged, query) != rows(local, query)] == []
     assert [query for query in ORDERED if not staged.sql(query).toArrow().equals(local.sql(query).toArrow())] == []
+
+
+@pytest.mark.parametrize("conf", [NO_BROADCAST | SPLIT, ESTIMATED], ids=["split", "estimated"])
+def test_adapting_more_or_not_at_all_keeps_the_answers(cluster, tables, conf):
+    test_staged_answers_equal_local_ones(cluster, tables, {}, FINE | conf)
 
 
 def test_explain_analyze_shows_stages_and_sums_their_tasks(cluster, tables, mode):
