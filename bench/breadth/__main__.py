@@ -47,7 +47,7 @@ def measure(column: str, python: str, folder: Path, arguments: argparse.Namespac
             yield from ((name, commands.fastest(run, text, arguments.runs)) for name, text in cases.items())
             return
         if engine == "fulmen":
-            options = ["--executors=2"] if column == "staged" else []
+            options = ["--executors=2", "--conf=spark.fulmen.execution=staged"] if column == "staged" else []
             setup["url"] = stack.enter_context(engines.fulmen_server(BINARY, options))
         yield from engines.run_queries(python, setup, cases, arguments.runs, arguments.timeout)
 

@@ -137,7 +137,9 @@ fn compare(op: CompareOp, left: &Flat, right: &Flat) -> Result<Vec<bool>> {
     Ok(match (&left.values, &right.values) {
         (Values::Int(left), Values::Int(right)) => ordered(op, left, right),
         (Values::Float(left), Values::Float(right)) => ordered(op, &orders(left), &orders(right)),
-        (Values::Text(left), Values::Text(right)) if op == CompareOp::Eq => left.equals(right),
+        (Values::Text(left), Values::Text(right)) if op == CompareOp::Eq && left.spans.len() == right.spans.len() => {
+            left.equals(right)
+        }
         (Values::Text(left), Values::Text(right)) => ordered(op, &collect(left.iter()), &collect(right.iter())),
         (Values::Opaque(_), _) => return Err(Error::internal("The native runtime cannot compare nested values.")),
         _ => ordered(op, &left.wides()?, &right.wides()?),

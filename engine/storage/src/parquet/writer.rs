@@ -22,7 +22,7 @@ use super::footer::DEEPEST_SCHEMA;
 use super::int96;
 use super::layout::Layout;
 use super::schema::SPARK_SCHEMA_KEY;
-use crate::format::{Chunker, FileWriter, NO_SUCH_CODEC, Options, Ordered, Output, Writer};
+use crate::format::{Chunker, FileWriter, NO_SUCH_CODEC, Options, Ordered, Output, Writer, map_in_parallel};
 use crate::spark_json::type_json;
 use crate::store::write_error;
 use crate::types::nullable_field;
@@ -30,6 +30,8 @@ use crate::types::nullable_field;
 const GROUP_ROWS: usize = 1 << 19;
 /// Before encoding.
 const GROUP_BYTES: usize = 64 << 20;
+/// A smaller row group is not worth starting threads for.
+const SHARED_BYTES: usize = 1 << 20;
 /// A column of mostly different values gives up its dictionary early, which saves hashing the rest.
 const DICTIONARY_BYTES: usize = 512 << 10;
 
@@ -110,22 +112,29 @@ impl ParquetWriter {
     }
 
     /// The chunks of one row group, or none without rows.
-    fn encode(&self, batches: &[RecordBatch], factory: &ArrowRowGroupWriterFactory) -> Result<Vec<Chunk>> {
+    fn encode(
+        &self,
+        batches: &[RecordBatch],
+        factory: &ArrowRowGroupWriterFactory,
+        threads: usize,
+    ) -> Result<Vec<Chunk>> {
         let Shared { fields, layout, descriptor, stored, properties, plain, .. } = &*self.0;
         if batches.is_empty() {
             return Ok(Vec::new());
         }
         let [coded, plain] = [factory, plain].map(|factory| factory.create_column_writers(0).map_err(Error::internal));
-        let mut writers = coded?.into_iter().zip(plain?).enumerate();
-        let mut chunks = Vec::new();
-        for (index, field) in fields.iter().enumerate() {
+        let writers = coded?.into_iter().zip(plain?).enumerate();
+        let mut by_field: Vec<_> = (0..fields.len()).map(|index| (index, Vec::new())).collect();
+        writers.for_each(|(leaf, pair)| by_field[descriptor.get_column_root_idx(leaf)].1.push((leaf, pair)));
+        let chunks = map_in_parallel(by_field, threads, |(index, writers)| {
+            let (field, mut chunks) = (&fields[index], Vec::new());
             let arrays = batches.iter().map(|batch| layout.stored(batch.column(index), &field.data_type));
             let arrays: Vec<ArrayRef> = arrays.collect::<Result<_>>()?;
             let (holds_nan, is_varied) = (arrays.iter().any(has_nan), rarely_repeats(&arrays));
-            let mut encode = || {
+            let encode = || {
                 let leaves = arrays.iter().map(|array| compute_leaves(stored.field(index), array));
                 let leaves = leaves.collect::<Result<Vec<_>, _>>()?;
-                for (ordinal, (leaf, (coded, plain))) in writers.by_ref().take(leaves[0].len()).enumerate() {
+                for (ordinal, (leaf, (coded, plain))) in writers.into_iter().enumerate() {
                     let mut writer = if is_varied { plain } else { coded };
                     let column = descriptor.column(leaf);
                     chunks.push(if column.physical_type() == Physical::INT96 {
@@ -144,8 +153,9 @@ impl ParquetWriter {
                 Ok::<_, ParquetError>(())
             };
             encode().map_err(Error::internal)?;
-        }
-        Ok(chunks)
+            Ok(chunks)
+        })?;
+        Ok(chunks.into_iter().flatten().collect())
     }
 }
 
@@ -218,6 +228,7 @@ impl Writer for ParquetWriter {
             factory: Arc::new(ArrowRowGroupWriterFactory::new(&file, shared.stored.clone())),
             file,
             path,
+            threads,
             chunker: Chunker::new(GROUP_ROWS, shared.group_bytes),
             encoding: Ordered::new(threads),
         }))
@@ -239,15 +250,16 @@ struct ParquetFile {
     factory: Arc<ArrowRowGroupWriterFactory>,
     file: SerializedFileWriter<Output>,
     path: String,
+    threads: usize,
     chunker: Chunker,
     encoding: Ordered<Vec<Chunk>>,
 }
 
 impl ParquetFile {
     /// The work of encoding the buffered rows.
-    fn row_group(&mut self) -> impl FnOnce() -> Result<Vec<Chunk>> + Send + use<> {
+    fn row_group(&mut self, threads: usize) -> impl FnOnce() -> Result<Vec<Chunk>> + Send + use<> {
         let (writer, factory, batches) = (self.writer.clone(), self.factory.clone(), self.chunker.take());
-        move || writer.encode(&batches, &factory)
+        move || writer.encode(&batches, &factory, threads)
     }
 
     fn append(&mut self, groups: Vec<Vec<Chunk>>) -> Result<()> {
@@ -271,7 +283,7 @@ impl FileWriter for ParquetFile {
         if !self.chunker.push(batch) {
             return Ok(());
         }
-        let job = self.row_group();
+        let job = self.row_group(1);
         let done = self.encoding.push(job)?;
         self.append(done)
     }
@@ -281,7 +293,8 @@ impl FileWriter for ParquetFile {
     }
 
     fn flush(&mut self) -> Result<()> {
-        let job = self.row_group();
+        // No more row groups come to keep the other threads busy, so they share this one's columns.
+        let job = self.row_group(if self.chunker.bytes() < SHARED_BYTES { 1 } else { self.threads });
         let done = self.encoding.drain(job)?;
         self.append(done)
     }
