@@ -155,7 +155,7 @@ def test_a_server_gives_every_session_its_tables_and_settings(start, tpch):
     assert server.session().table("region").count() == 5
 
     done = run_fulmen("serve", "--port", server.url.rpartition(":")[2], check=False)
-    assert done.returncode == 1 and "cannot listen on 127.0.0.1" in done.stderr
+    assert done.returncode == 1 and "Cannot listen on 127.0.0.1" in done.stderr
 
 
 def is_running(pid):
