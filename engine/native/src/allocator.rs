@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use mimalloc::MiMalloc;
 
@@ -21,6 +22,9 @@ const KEPT_BYTES: usize = 1 << 20;
 
 /// mimalloc's `mi_option_purge_delay`, in milliseconds, for which its bindings have no name.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+
+/// How often all freed memory goes back to the system.
+const SWEEP_PERIOD: Duration = Duration::from_secs(20);
 
 /// A thread looks at the resident memory whenever it has asked mimalloc for this much.
 const UNWATCHED_BYTES: usize = 8 << 20;
@@ -36,6 +40,18 @@ impl Allocator {
     pub fn keep_memory_between_queries() {
         // SAFETY: this stores a number in mimalloc's table of options.
         unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 10_000) };
+        // mimalloc returns nothing while a process is idle, and next to nothing while it is never idle.
+        let sweep = || {
+            // It ignores a thread that has not allocated.
+            drop(std::hint::black_box(Box::new(0)));
+            loop {
+                std::thread::sleep(SWEEP_PERIOD);
+                // SAFETY: any thread may collect, and this one is not inside mimalloc.
+                unsafe { libmimalloc_sys::mi_collect(true) };
+            }
+        };
+        // Without it, memory only stays longer.
+        let _ = std::thread::Builder::new().name("sweeper".into()).spawn(sweep);
     }
 
     /// Gives freed memory back to the system at once whenever the process would otherwise outgrow `bytes`.
