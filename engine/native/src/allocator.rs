@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use mimalloc::MiMalloc;
@@ -25,6 +26,8 @@ const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 
 /// How often all freed memory goes back to the system.
 const SWEEP_PERIOD: Duration = Duration::from_secs(20);
+
+static SWEEPS: AtomicUsize = AtomicUsize::new(0);
 
 /// A thread looks at the resident memory whenever it has asked mimalloc for this much.
 const UNWATCHED_BYTES: usize = 8 << 20;
@@ -46,12 +49,25 @@ impl Allocator {
             drop(std::hint::black_box(Box::new(0)));
             loop {
                 std::thread::sleep(SWEEP_PERIOD);
+                SWEEPS.fetch_add(1, Ordering::Relaxed);
                 // SAFETY: any thread may collect, and this one is not inside mimalloc.
                 unsafe { libmimalloc_sys::mi_collect(true) };
             }
         };
         // Without it, memory only stays longer.
         let _ = std::thread::Builder::new().name("sweeper".into()).spawn(sweep);
+    }
+
+    /// For a pool's thread between two pieces of work. Once in each sweep it gives up all that it keeps for reuse, which
+    /// would otherwise grow to what the largest work of each kind has needed, on every thread.
+    pub fn tidy_thread() {
+        let sweeps = SWEEPS.load(Ordering::Relaxed);
+        if TIDIED.replace(sweeps) != sweeps {
+            crate::scan::drop_buffers();
+            let _ = FREED.try_with(Stacks::clear);
+            // SAFETY: any thread may collect, and this one is not inside mimalloc.
+            unsafe { libmimalloc_sys::mi_collect(false) };
+        }
     }
 
     /// Gives freed memory back to the system at once whenever the process would otherwise outgrow `bytes`.
@@ -88,7 +104,8 @@ struct Stack(Cell<(*mut u8, usize)>);
 struct Stacks([Stack; CLASSES]);
 
 thread_local! {
-static TAKEN: Cell<usize> = const { Cell::new(0) };
+    static TAKEN: Cell<usize> = const { Cell::new(0) };
+    static TIDIED: Cell<usize> = const { Cell::new(0) };
     static FREED: Stacks = const { Stacks([const { Stack(Cell::new((std::ptr::null_mut(), 0))) }; CLASSES]) };
 }
 
@@ -120,6 +137,12 @@ impl Stack {
 
 impl Drop for Stacks {
     fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+impl Stacks {
+    fn clear(&self) {
         for (class, stack) in self.0.iter().enumerate() {
             // SAFETY: the block came from mimalloc with its class's layout.
             std::iter::from_fn(|| stack.pop()).for_each(|freed| unsafe { MiMalloc.dealloc(freed, block(class)) });

@@ -3,18 +3,21 @@
 //! Each query has a thread, and each thread leaves dozens of the allocator's pages partly used. A huge page is resident
 //! as a whole, so 32 clients would take three times the memory that they use.
 
+use std::time::{Duration, Instant};
+
 use parking_lot::Mutex;
 
-/// The threads at work from which huge pages are off, and at which they are on again.
-const CROWDED: usize = 12;
-const CALM: usize = 1;
+/// The threads at work from which huge pages are off, and for how long they then stay off.
+const CROWDED: usize = 8;
+const CALM: Duration = Duration::from_secs(60);
 
 struct Crowd {
     threads: usize,
-    has_disabled: bool,
+    /// When it was last crowded, if huge pages are off for that reason.
+    disabled: Option<Instant>,
 }
 
-static CROWD: Mutex<Crowd> = Mutex::new(Crowd { threads: 0, has_disabled: false });
+static CROWD: Mutex<Crowd> = Mutex::new(Crowd { threads: 0, disabled: None });
 
 struct Leave;
 
@@ -22,8 +25,10 @@ struct Leave;
 pub(crate) fn counted<T>(work: impl FnOnce() -> T) -> T {
     let mut crowd = CROWD.lock();
     crowd.threads += 1;
-    if crowd.threads == CROWDED {
-        crowd.has_disabled |= change_huge_pages(false);
+    if crowd.threads >= CROWDED && (crowd.disabled.is_some() || change_huge_pages(false)) {
+        crowd.disabled = Some(Instant::now());
+    } else if crowd.disabled.take_if(|since| since.elapsed() > CALM).is_some() {
+        change_huge_pages(true);
     }
     drop(crowd);
     let _leave = Leave;
@@ -32,11 +37,8 @@ pub(crate) fn counted<T>(work: impl FnOnce() -> T) -> T {
 
 impl Drop for Leave {
     fn drop(&mut self) {
-        let mut crowd = CROWD.lock();
-        crowd.threads -= 1;
-        if crowd.threads <= CALM && std::mem::take(&mut crowd.has_disabled) {
-            change_huge_pages(true);
-        }
+        CROWD.lock().threads -= 1;
+        fulmen_native::Allocator::tidy_thread();
     }
 }
 

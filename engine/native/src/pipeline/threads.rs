@@ -22,7 +22,10 @@ static POOL: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
 });
 
 pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<()> {
-    drop(POOL.as_ref().map_err(Error::internal)?.spawn_blocking(work));
+    drop(POOL.as_ref().map_err(Error::internal)?.spawn_blocking(|| {
+        work();
+        crate::Allocator::tidy_thread();
+    }));
     Ok(())
 }
 

@@ -47,6 +47,11 @@ const LARGEST_WINDOW: usize = 5 * BATCH_ROWS;
 /// A row group is not shared between threads in smaller parts than this, as each part decodes its dictionaries.
 const SMALLEST_PART: usize = 1 << 17;
 
+/// Frees the page buffers that this thread keeps.
+pub fn drop_buffers() {
+    drop(SCRATCH.take());
+}
+
 pub struct TableScan<'a> {
     scan: &'a Scan,
     runtime: Vec<(ColumnId, Arc<KeyFilter>)>,
