@@ -17,6 +17,8 @@ from bench.cluster import Cluster, Exam, Usage, tpch_parser, wait_until
 PERIODS = 5
 SAMPLES_PER_PERIOD = 60
 QUERIES_PER_SESSION = 10
+# After five minutes, this is long enough for idle threads to end and for freed memory to go back to the system.
+REST_SHARE = 0.28
 # By how much each figure may rise, as a share and then a number: what is running at the time moves them this much.
 ALLOWED_RISE = {"megabytes": (0.1, 16), "open_files": (0.1, 8), "threads": (0.1, 8)}
 
@@ -69,6 +71,7 @@ def main() -> int:
         done.set()
         wait_until(lambda: not any(client.is_alive() for client in clients), "for the last queries")
         cluster.wait_until_clean()
+        time.sleep(arguments.seconds * REST_SHARE)
         at_rest = sample(pids, 1)
         if {member["id"] for member in cluster.members().values()} != {"1", "2"}:
             exam.problems.append("an executor was lost")
