@@ -209,3 +209,10 @@ def test_datagen_tpcds(tmp_path):
         LEFT JOIN store_sales ON sr_item_sk = ss_item_sk AND sr_ticket_number = ss_ticket_number
     """
     assert run_fulmen("sql", "--tables", tmp_path, "--format", "csv", "-e", unsold).stdout.endswith("\ntrue,0\n")
+
+
+def test_remote_rows_may_follow_reports_of_progress(server):
+    often = "--conf=spark.connect.progress.reportInterval=1ms"
+    query = "SELECT count(DISTINCT md5(string(id))) AS n FROM range(500000)"
+    command = [BIN / "fulmen", "sql", "--remote", server.url, often, "--format=csv", "-e", query]
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.split() == ["n", "500000"]

@@ -74,7 +74,13 @@ impl Remote {
         }
 
         let mut responses = self.execute(OpType::Root(relation)).await?;
-        let first = self.next(&mut responses).await?.context("the server sent no result")?;
+        let first = loop {
+            let response = self.next(&mut responses).await?.context("the server sent no result")?;
+            if response.schema.is_some() || !matches!(response.response_type, Some(ResponseType::ExecutionProgress(_)))
+            {
+                break response;
+            }
+        };
         let fields =
             types::into_fields(types::from_proto(first.schema.as_ref().context("the server sent no schema")?)?);
         let rest = futures::stream::try_unfold((self.clone(), responses), async |(remote, mut responses)| {
