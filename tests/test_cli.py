@@ -62,6 +62,13 @@ def test_tables_are_named_by_folder_or_by_path(where, tpch):
     assert run_fulmen("sql", *where, "--tables", tpch, "-e", f"EXPLAIN {query}").stdout.startswith("== Physical Plan")
 
 
+def test_the_names_of_tables_and_their_folders_stay_text(where, tmp_path):
+    folder = tmp_path / "it's"
+    folder.mkdir()
+    duckdb.sql("SELECT 7 AS n").write_parquet(str(folder / "a`b.parquet"))
+    assert run_fulmen("sql", *where, "--tables", folder, "--format", "csv", "-e", "TABLE `a``b`").stdout == "n\n7\n"
+
+
 def test_a_script_stops_at_its_first_error(where):
     done = run_fulmen("sql", *where, "--format", "csv", "-e", "SELECT 1 AS a;\n\nSELECT 2 +* 3; SELECT 4", check=False)
     assert (done.returncode, done.stdout) == (1, "a\n1\n")

@@ -255,3 +255,10 @@ def test_an_overwrite_that_loses_an_executor_writes_each_row_once(start, tmp_pat
         (999_990, sum(range(10, 1_000_000)))
     ]
     assert sorted(os.listdir(path)) == ["_SUCCESS", "p=0", "p=1", "p=2"]
+
+
+def test_a_write_and_a_read_without_a_format_take_the_default_one(spark, tmp_path):
+    spark.conf.set("spark.sql.sources.default", "json")
+    spark.range(3).write.save(str(tmp_path / "rows"))
+    assert list((tmp_path / "rows").glob("*.json"))
+    assert sorted(row.id for row in spark.read.load(str(tmp_path / "rows")).collect()) == [0, 1, 2]

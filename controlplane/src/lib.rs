@@ -2,20 +2,20 @@
 //!
 //! The API's handlers only check a request and store the wanted state. The leader among the replicas makes it so.
 
-pub mod access;
+mod access;
 pub mod agent;
 mod api;
-pub mod console;
-pub mod nodes;
+mod console;
+mod nodes;
 mod plane;
 mod reconcile;
 mod routes;
 mod rules;
 pub mod server;
-pub mod state;
-pub mod storage;
-pub mod store;
+mod state;
+mod storage;
+mod store;
 
-pub use plane::{Plane, XML_API};
+use plane::{Plane, XML_API};
 
-pub type Result<T, E = tonic::Status> = std::result::Result<T, E>;
+type Result<T, E = tonic::Status> = std::result::Result<T, E>;

@@ -57,10 +57,7 @@ impl Remote {
         let pairs = options.conf.pairs.iter().map(pair).collect();
         remote.config(ConfigOperation::Set(proto::config_request::Set { pairs, silent: None })).await?;
         for (name, path) in options.table_paths()? {
-            let (name, path) = (name.replace('`', "``"), path.replace('\\', "\\\\").replace('\'', "\\'"));
-            remote
-                .prepare(&format!("CREATE OR REPLACE TEMP VIEW `{name}` USING parquet OPTIONS (path '{path}')"))
-                .await?;
+            remote.define_view(&name, path).await?;
         }
         Ok(remote)
     }
@@ -119,6 +116,23 @@ impl Remote {
         }
         let request = request!(self, ReleaseSessionRequest {});
         let _ = tokio::time::timeout(TIMEOUT, self.client.release_session(request)).await;
+    }
+
+    /// Not as SQL, in which the server would replace a `${..}` of the name or the path.
+    async fn define_view(&self, name: &str, path: String) -> Result<()> {
+        let source =
+            proto::read::DataSource { format: Some("parquet".into()), paths: vec![path], ..Default::default() };
+        let read = proto::Read { read_type: Some(proto::read::ReadType::DataSource(source)), ..Default::default() };
+        let view = proto::CreateDataFrameViewCommand {
+            input: Some(proto::Relation { common: None, rel_type: Some(RelType::Read(read)) }),
+            name: format!("`{}`", name.replace('`', "``")),
+            is_global: false,
+            replace: true,
+        };
+        let command = proto::Command { command_type: Some(CommandType::CreateDataframeView(view)) };
+        let mut responses = self.execute(OpType::Command(command)).await?;
+        while self.next(&mut responses).await?.is_some() {}
+        Ok(())
     }
 
     /// Carries out a command or checks a query, and returns the relation that gives its rows.

@@ -12,12 +12,11 @@ use prost::Message;
 use prost_types::Timestamp;
 use tonic::Status;
 
-pub use self::election::Leadership;
 pub use self::id::Id;
 use self::operations::Outcome;
 pub use self::resources::Resource;
 use crate::Result;
-use crate::store::{Entry, Lease, Revision, Store, Transaction, Watch};
+use crate::store::{Entry, Lease, Revision, Store, Transaction};
 
 /// Raised whenever this version's records would be misread by the last one.
 const FORMAT: &str = "1";
@@ -156,10 +155,6 @@ impl State {
                 return Ok(Some(record));
             }
         }
-    }
-
-    pub fn watch<R: Record>(&self) -> Watch {
-        self.store.watch(&format!("{}/", R::KIND))
     }
 
     pub async fn lease(&self, ttl: Duration) -> Result<Lease> {

@@ -12,7 +12,6 @@ use crate::Result;
 /// Is revoked when dropped.
 pub struct Lease {
     pub id: LeaseId,
-    store: Arc<dyn Store>,
     ended: CancellationToken,
 }
 
@@ -20,7 +19,7 @@ impl Lease {
     pub async fn grant(store: Arc<dyn Store>, ttl: Duration) -> Result<Self> {
         let asked = Instant::now();
         let (id, ended) = (store.grant(ttl).await?, CancellationToken::new());
-        let lease = Self { id, store: store.clone(), ended: ended.clone() };
+        let lease = Self { id, ended: ended.clone() };
         tokio::spawn(async move {
             ended.run_until_cancelled(keep_alive(&*store, id, ttl, asked)).await;
             ended.cancel();
@@ -33,12 +32,6 @@ impl Lease {
     /// Returns once the store may have let the lease go.
     pub async fn lost(&self) {
         self.ended.cancelled().await;
-    }
-
-    /// Ends the lease, and waits until its keys are gone.
-    pub async fn revoke(&self) -> Result<()> {
-        self.ended.cancel();
-        self.store.revoke(self.id).await
     }
 }
 

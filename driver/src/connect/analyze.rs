@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fulmen_ast::ExplainMode;
-use fulmen_common::{DataType, Field, Result};
+use fulmen_common::{Field, Result};
 use fulmen_plan::fingerprint::{Fingerprint, hash_of};
 use fulmen_plan::stored::{Stored, StoredOrigin};
-use fulmen_plan::{Node, Plan};
-use fulmen_session::{Query, StorageLevel, off_thread};
+use fulmen_plan::{Node, Plan, to_uri};
+use fulmen_session::{Query, StorageLevel, identifier, off_thread, schema_tree};
 use itertools::Itertools;
 use tokio_util::sync::CancellationToken;
 
@@ -20,7 +20,7 @@ use super::proto::analyze_plan_request::explain::ExplainMode as WireMode;
 use super::proto::analyze_plan_response::{self as response, Result as Answer};
 use super::proto::plan::OpType;
 use super::sessions::Client;
-use super::types::{into_fields, parse_session_type, parse_type, schema_to_proto, to_proto};
+use super::types::{into_fields, parse_session_type, parse_type, schema_to_proto, storage_level, to_proto};
 
 /// The release whose behaviour Fulmen has.
 const SPARK_VERSION: &str = "4.3.0";
@@ -56,9 +56,9 @@ fn answer_now(context: &Context, question: Analyze) -> Result<Answer> {
         }
         Analyze::TreeString(request) => {
             let levels = request.level.filter(|&level| level > 0).map_or(usize::MAX, |level| level as usize);
-            let mut tree_string = "root\n".to_owned();
-            describe_parts(&DataType::Struct(analyze(request.plan)?.fields().into()), " |", levels, &mut tree_string);
-            Answer::TreeString(response::TreeString { tree_string })
+            Answer::TreeString(response::TreeString {
+                tree_string: schema_tree(analyze(request.plan)?.fields(), levels),
+            })
         }
         Analyze::IsLocal(request) => {
             let is_local = matches!(
@@ -90,11 +90,7 @@ fn answer_now(context: &Context, question: Analyze) -> Result<Answer> {
             Answer::SemanticHash(response::SemanticHash { result: semantics(&analyze(request.plan)?) as i32 })
         }
         Analyze::Persist(request) => {
-            let level = request.storage_level.map(|level| {
-                let proto::StorageLevel { use_disk, use_memory, use_off_heap, deserialized, replication } = level;
-                StorageLevel { use_disk, use_memory, use_off_heap, deserialized, replication }
-            });
-            session.persist(&lower(request.relation)?, level.unwrap_or_default())?;
+            session.persist(&lower(request.relation)?, storage_level(request.storage_level))?;
             Answer::Persist(response::Persist {})
         }
         Analyze::Unpersist(request) => {
@@ -121,51 +117,12 @@ fn input_files(plan: &Plan) -> Vec<String> {
     let mut files = BTreeSet::new();
     plan.visit(&mut |plan| {
         if let Node::Scan(scan) = &plan.node {
-            files.extend(scan.table.files.iter().map(|file| fulmen_storage::store::to_uri(&file.path, "file://")));
+            files.extend(scan.table.files.iter().map(|file| to_uri(&file.path, "file://")));
         }
     });
     files.into_iter().collect()
 }
 
 fn field_ddl(field: &Field) -> String {
-    let name = &*field.name;
-    let is_plain = name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
-    let name = if is_plain { name.to_owned() } else { format!("`{}`", name.replace('`', "``")) };
-    format!("{name} {}{}", field.data_type.sql(), if field.nullable { "" } else { " NOT NULL" })
-}
-
-/// Appends the lines of `printSchema` for what a nested type holds.
-fn describe_parts(data_type: &DataType, prefix: &str, levels: usize, text: &mut String) {
-    let parts = match data_type {
-        _ if levels == 0 => return,
-        DataType::Struct(fields) => {
-            fields.iter().map(|field| (&*field.name, &field.data_type, Some(("nullable", field.nullable)))).collect()
-        }
-        DataType::Array { element, contains_null } => {
-            vec![("element", &**element, Some(("containsNull", *contains_null)))]
-        }
-        DataType::Map { key, value, value_contains_null } => {
-            vec![("key", &**key, None), ("value", &**value, Some(("valueContainsNull", *value_contains_null)))]
-        }
-        _ => return,
-    };
-    for (name, data_type, nullability) in parts {
-        let note = nullability.map(|(label, nullable)| format!(" ({label} = {nullable})")).unwrap_or_default();
-        text.push_str(&format!("{prefix}-- {name}: {}{note}\n", type_name(data_type)));
-        describe_parts(data_type, &format!("{prefix}    |"), levels - 1, text);
-    }
-}
-
-fn type_name(data_type: &DataType) -> String {
-    match data_type {
-        DataType::Byte => "byte".into(),
-        DataType::Short => "short".into(),
-        DataType::Int => "integer".into(),
-        DataType::Long => "long".into(),
-        DataType::Array { .. } => "array".into(),
-        DataType::Map { .. } => "map".into(),
-        DataType::Struct(_) => "struct".into(),
-        other => other.to_string(),
-    }
+    format!("{} {}{}", identifier(&field.name), field.data_type.sql(), if field.nullable { "" } else { " NOT NULL" })
 }

@@ -8,7 +8,7 @@ use fulmen_ast::{
 };
 use fulmen_common::{DataType, Field, Result};
 use fulmen_plan::Value;
-use fulmen_session::{CURRENT_CATALOG, Inquiry, Query, Session, StorageLevel};
+use fulmen_session::{CURRENT_CATALOG, Inquiry, Query, Session};
 use tokio_util::sync::CancellationToken;
 
 use super::conditions::{invalid_plan, required};
@@ -114,10 +114,7 @@ pub fn answer(
         CatType::FunctionExists(call) => inquire(Inquiry::HasFunction(qualified(call.db_name, call.function_name))),
 
         CatType::CacheTable(call) => {
-            let level = call.storage_level.map_or_else(StorageLevel::default, |level| {
-                let proto::StorageLevel { use_disk, use_memory, use_off_heap, deserialized, replication } = level;
-                StorageLevel { use_disk, use_memory, use_off_heap, deserialized, replication }
-            });
+            let level = types::storage_level(call.storage_level);
             session.persist(&table(&call.table_name), level).map(|()| Query::constant(&[], Vec::new()))
         }
         CatType::IsCached(call) => Ok(Query::flag(session.storage_level(&table(&call.table_name))?.is_some())),

@@ -6,6 +6,7 @@ use fulmen_common::{
     Collation, DataType, DayTimeField, Error, Field, MAX_DECIMAL_PRECISION, Metadata, Result, Settings, Spatial,
     YearMonthField,
 };
+use fulmen_session::StorageLevel;
 
 use super::conditions::{invalid_plan, required, unsupported_variant};
 use super::proto;
@@ -168,6 +169,13 @@ fn interval_fields<F: Copy>(all: &[F], start: Option<i32>, end: Option<i32>) -> 
         Some(fields @ [first, ..]) => Ok((*first, fields[fields.len() - 1])),
         _ => Err(invalid_plan("an interval type has invalid fields")),
     }
+}
+
+pub(super) fn storage_level(level: Option<proto::StorageLevel>) -> StorageLevel {
+    level.map_or_else(StorageLevel::default, |level| {
+        let proto::StorageLevel { use_disk, use_memory, use_off_heap, deserialized, replication } = level;
+        StorageLevel { use_disk, use_memory, use_off_heap, deserialized, replication }
+    })
 }
 
 fn no_user_defined_types() -> Error {

@@ -5,6 +5,7 @@
 //! rows keep that order.
 
 mod aggregate;
+mod batch;
 mod context;
 mod cte;
 mod expr;
@@ -38,7 +39,7 @@ mod write;
 pub use aggregate::{bind_to_arrays, parks_values};
 pub use context::QueryContext;
 pub use join::JoinAlgorithm;
-pub use operator::Exec;
+pub use operator::{Batches, Exec, operator};
 pub use progress::{Progress, StageProgress};
 pub use recursion::NextLevel;
 pub use runtime::{DefaultRuntime, execute};

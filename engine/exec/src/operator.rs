@@ -1,11 +1,10 @@
-//! One `ExecutionPlan` for all of the default runtime's own operators, and the ways to regroup partitions.
+//! One `ExecutionPlan` for all of Fulmen's own operators, and the ways to regroup partitions.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::{filter_record_batch, interleave};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as DataFusionResult;
@@ -15,26 +14,23 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
-use fulmen_common::{Error, Result};
+use fulmen_common::Result;
 use fulmen_plan::compact::batch_bytes;
-use fulmen_plan::{OrFulmen, from_datafusion, to_datafusion};
+use fulmen_plan::{from_datafusion, to_datafusion};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::sink::{BatchIter, spawned};
-use crate::spill::rows_within;
+use crate::batch::relabel;
+use crate::sink::spawned;
 
 pub type Exec = Arc<dyn ExecutionPlan>;
-pub(crate) type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// How far a partition may run ahead while earlier ones are being read.
 const READ_AHEAD_BATCHES: usize = 64;
 const READ_AHEAD_BYTES: usize = 64 << 20;
-
-/// Operators that choose the size of their batches put fewer rows in them rather than exceed this.
-pub(crate) const OUTPUT_BYTES: usize = 4 << 20;
 
 type Run = dyn Fn(&[Exec], usize, &Arc<TaskContext>) -> Batches + Send + Sync;
 
@@ -48,7 +44,7 @@ struct Operator {
 }
 
 /// An operator whose partitions are the streams that `run` makes from its inputs.
-pub(crate) fn operator(
+pub fn operator(
     name: &'static str,
     schema: SchemaRef,
     partitions: usize,
@@ -153,64 +149,6 @@ pub(crate) fn concatenate(schema: SchemaRef, inputs: Vec<Exec>) -> Exec {
         let ((input, partition), schema) = (sources[partition], schema.clone());
         read(&inputs[input], partition, task).map(move |batch| relabel(&schema, batch?)).boxed()
     })
-}
-
-pub(crate) fn new_batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    RecordBatch::try_new_with_options(schema.clone(), columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
-        .or_fulmen()
-}
-
-pub(crate) fn relabel(schema: &SchemaRef, batch: RecordBatch) -> Result<RecordBatch> {
-    if Arc::ptr_eq(schema, batch.schema_ref()) {
-        return Ok(batch);
-    }
-    let (_, columns, rows) = batch.into_parts();
-    new_batch(schema, columns, rows)
-}
-
-pub(crate) fn columns_at(batch: &RecordBatch, positions: &[usize]) -> Vec<ArrayRef> {
-    positions.iter().map(|&position| batch.column(position).clone()).collect()
-}
-
-/// The rows at `places`, each a batch and a row of it.
-pub(crate) fn interleaved(batches: &[RecordBatch], places: &[(usize, usize)]) -> Result<RecordBatch> {
-    let column = |index: usize| {
-        interleave(&batches.iter().map(|batch| batch.column(index).as_ref()).collect::<Vec<_>>(), places)
-    };
-    let columns = (0..batches[0].num_columns()).map(column).collect::<Result<_, _>>().or_fulmen()?;
-    new_batch(batches[0].schema_ref(), columns, places.len())
-}
-
-/// Slices of the usual size.
-pub(crate) fn cut(batch: RecordBatch) -> BatchIter {
-    let (rows, step) = (batch.num_rows(), rows_within(OUTPUT_BYTES, batch.num_rows(), batch_bytes(&batch)));
-    Box::new((0..rows).step_by(step).map(move |start| Ok(batch.slice(start, step.min(rows - start)))))
-}
-
-/// The rows for which `passes` is true.
-pub(crate) fn keep_rows(batch: RecordBatch, passes: &BooleanArray) -> Result<RecordBatch> {
-    let kept = passes.true_count();
-    if kept == batch.num_rows() {
-        return Ok(batch);
-    }
-    let filtered = filter_record_batch(&batch, passes).or_fulmen()?;
-    if kept * 4 > batch.num_rows() {
-        return Ok(filtered);
-    }
-    new_batch(filtered.schema_ref(), filtered.columns().iter().map(compact).collect(), kept)
-}
-
-/// Stops a few strings from keeping the buffers of many alive.
-pub(crate) fn compact(array: &ArrayRef) -> ArrayRef {
-    match (array.as_string_view_opt(), array.as_binary_view_opt()) {
-        (Some(strings), _) => Arc::new(strings.gc()),
-        (_, Some(binaries)) => Arc::new(binaries.gc()),
-        _ => array.clone(),
-    }
-}
-
-pub(crate) fn as_booleans(array: &ArrayRef) -> Result<&BooleanArray> {
-    array.as_boolean_opt().ok_or_else(|| Error::internal(format_args!("A predicate gave {}", array.data_type())))
 }
 
 impl fmt::Debug for Operator {

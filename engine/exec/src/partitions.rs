@@ -13,7 +13,8 @@ use fulmen_plan::stored::{RowStore, RowStoreWriter, Stored};
 use fulmen_plan::{Column, Expr};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
-use crate::operator::{Batches, Exec, new_batch, operator, pipe, relabel};
+use crate::batch::{new_batch, relabel};
+use crate::operator::{Batches, Exec, operator, pipe};
 use crate::ranges::{KeySample, RangeKeys, range_bounds};
 use crate::regroup::regroup;
 use crate::relation::Relation;

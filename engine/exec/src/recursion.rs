@@ -9,7 +9,8 @@ use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::{Column, Expr, Recursion, RowBound};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::operator::{Batches, Exec, gather, operator, read, relabel};
+use crate::batch::relabel;
+use crate::operator::{Batches, Exec, gather, operator, read};
 use crate::relation::Relation;
 use crate::sink::fill;
 use crate::spill::{Scope, Spool};

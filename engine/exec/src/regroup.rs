@@ -22,8 +22,9 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use crate::QueryContext;
+use crate::batch::new_batch;
 use crate::expr::evaluator;
-use crate::operator::{Batches, new_batch, operator, read};
+use crate::operator::{Batches, operator, read};
 use crate::partitions::stretch;
 use crate::relation::Relation;
 use crate::scatter::{Scatter, Stretch, stable_order};

@@ -12,9 +12,10 @@ use fulmen_plan::{Column, ColumnId, Expr, NodeId};
 use futures::{StreamExt, stream};
 
 use crate::QueryContext;
+use crate::batch::{as_booleans, keep_rows, new_batch};
 use crate::expr::{evaluator, physical};
 use crate::keys::KeyForm;
-use crate::operator::{Batches, Exec, as_booleans, gather, keep_rows, map_batches, new_batch, partitions, pipe};
+use crate::operator::{Batches, Exec, gather, map_batches, partitions, pipe};
 use crate::spill::Scope;
 use crate::watch::{Account, watch};
 

@@ -12,8 +12,9 @@ use fulmen_storage::scan::{FileScan, Piece};
 use futures::{StreamExt, stream};
 
 use crate::QueryContext;
+use crate::batch::{as_booleans, keep_rows, relabel};
 use crate::expr::evaluator;
-use crate::operator::{Batches, Exec, as_booleans, keep_rows, operator, relabel};
+use crate::operator::{Batches, Exec, operator};
 use crate::runtime_filter::{FilterSlot, RuntimeFilters};
 
 /// Fewer rows than this do not repay another partition.

@@ -15,8 +15,9 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::batch::columns_at;
 use crate::keys::parts_of_rows;
-use crate::operator::{Batches, Exec, columns_at, operator, partitions, read};
+use crate::operator::{Batches, Exec, operator, partitions, read};
 use crate::relation::Relation;
 use crate::spill::Scope;
 

@@ -10,7 +10,8 @@ use fulmen_plan::{Column, Value};
 use fulmen_storage::parquet::BATCH_ROWS;
 use futures::{StreamExt, stream};
 
-use crate::operator::{Exec, new_batch, operator};
+use crate::batch::new_batch;
+use crate::operator::{Exec, operator};
 
 pub(crate) fn values(columns: &[Column], rows: &[Vec<Value>]) -> Result<Exec> {
     let schema = to_schema(columns);

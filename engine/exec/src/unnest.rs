@@ -10,8 +10,9 @@ use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::{Column, Expr, OrFulmen};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use crate::batch::new_batch;
 use crate::expr::evaluator;
-use crate::operator::{new_batch, pipe};
+use crate::operator::pipe;
 use crate::relation::Relation;
 
 const BATCH_ROWS: usize = 4096;

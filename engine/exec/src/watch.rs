@@ -13,7 +13,8 @@ use fulmen_plan::{NodeId, NodeProfile};
 use futures::{Stream, StreamExt};
 
 use crate::QueryContext;
-use crate::operator::{Batches, Exec, pipe, relabel};
+use crate::batch::relabel;
+use crate::operator::{Batches, Exec, pipe};
 
 thread_local! {
     /// The time that watched streams have taken within the poll that is being timed.

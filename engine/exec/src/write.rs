@@ -12,7 +12,8 @@ use fulmen_storage::write::Task;
 use futures::{FutureExt, StreamExt, TryStreamExt, future};
 
 use crate::QueryContext;
-use crate::operator::{Batches, new_batch, pipe};
+use crate::batch::new_batch;
+use crate::operator::{Batches, pipe};
 use crate::relation::Relation;
 
 /// The most that one stream buffers for its files, however large the pool is.

@@ -1,23 +1,16 @@
 //! A region as one DataFusion operator, with Arrow batches at its edges.
 
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::BatchCoalescer;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::error::Result as DataFusionResult;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use fulmen_common::{Error, Result};
-use fulmen_exec::{Exec, QueryContext};
+use fulmen_exec::{Batches, Exec, QueryContext, operator};
 use fulmen_plan::arrow_types::to_schema;
-use fulmen_plan::{OrFulmen, Plan, to_datafusion};
+use fulmen_plan::{OrFulmen, Plan};
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{Sender, channel};
@@ -29,21 +22,41 @@ use crate::vector::{BATCH_ROWS, Batch};
 /// How many batches the region may be ahead of its reader.
 const BUFFERED_BATCHES: usize = 8;
 
-#[derive(Clone, Debug)]
-pub struct NativeExec {
-    region: Arc<Plan>,
-    inputs: Vec<Exec>,
-    context: Arc<QueryContext>,
-    properties: Arc<PlanProperties>,
+/// `inputs` feed the region's `Input` nodes. The output is one partition, made on threads of the region's own.
+pub fn native_exec(region: Plan, inputs: Vec<Exec>, context: Arc<QueryContext>) -> Exec {
+    let (schema, region) = (to_schema(&region.output()), Arc::new(region));
+    operator("NativeExec", schema.clone(), 1, inputs, move |inputs, _, _| {
+        let context = Arc::new(QueryContext { cancel: context.cancel.child_token(), ..QueryContext::clone(&context) });
+        Execution { region: region.clone(), schema: schema.clone(), inputs: inputs.to_vec(), context }.start()
+    })
 }
 
-impl NativeExec {
-    /// `inputs` feed the region's `Input` nodes. The output is one partition, made on threads of the region's own.
-    pub fn new(region: Plan, inputs: Vec<Exec>, context: Arc<QueryContext>) -> Self {
-        let schema = EquivalenceProperties::new(to_schema(&region.output()));
-        let properties =
-            PlanProperties::new(schema, Partitioning::UnknownPartitioning(1), EmissionType::Both, Boundedness::Bounded);
-        Self { region: Arc::new(region), inputs, context, properties: Arc::new(properties) }
+struct Execution {
+    region: Arc<Plan>,
+    schema: SchemaRef,
+    inputs: Vec<Exec>,
+    context: Arc<QueryContext>,
+}
+
+impl Execution {
+    fn start(self) -> Batches {
+        // Dropping the stream stops the region, even while it has nothing to send.
+        let (stop, runtime) = (self.context.cancel.clone().drop_guard(), Handle::current());
+        let (sender, receiver) = channel(BUFFERED_BATCHES);
+        let started = spawn(move || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.run(&runtime, &sender)));
+            if let Err(Halt::Failed(error)) = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic).into())) {
+                // The reader may be gone.
+                let _ = sender.blocking_send(Err(error));
+            }
+        });
+        if let Err(error) = started {
+            return stream::iter([Err(error)]).boxed();
+        }
+        let batches = stream::unfold((receiver, stop), |(mut receiver, stop)| async {
+            Some((receiver.recv().await?, (receiver, stop)))
+        });
+        batches.fuse().boxed()
     }
 
     fn run(&self, runtime: &Handle, sender: &Sender<Result<RecordBatch>>) -> Flow {
@@ -52,7 +65,7 @@ impl NativeExec {
             let _entered = runtime.enter();
             Ok((fulmen_exec::execute(input.clone(), &self.context)?, runtime.clone()))
         };
-        let (workers, schema) = (Workers::new(&self.context), self.schema());
+        let (workers, schema) = (Workers::new(&self.context), self.schema.clone());
         let outlet =
             Outlet { pending: Mutex::new(BatchCoalescer::new(schema.clone(), 2 * BATCH_ROWS)), schema, sender };
         let sink = Through::new(&crate::pipeline::Discard, || Ok(&outlet));
@@ -87,56 +100,5 @@ impl Transform for &Outlet<'_> {
         }
         pending.push_batch(batch).or_fulmen()?;
         self.send(&mut pending)
-    }
-}
-
-impl DisplayAs for NativeExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for NativeExec {
-    fn name(&self) -> &str {
-        "NativeExec"
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Exec> {
-        self.inputs.iter().collect()
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&PhysicalExprRef) -> DataFusionResult<TreeNodeRecursion>,
-    ) -> DataFusionResult<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(self: Arc<Self>, inputs: Vec<Exec>) -> DataFusionResult<Exec> {
-        Ok(Arc::new(Self { inputs, ..Arc::unwrap_or_clone(self) }))
-    }
-
-    fn execute(&self, _: usize, _: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
-        // Dropping the stream stops the region, even while it has nothing to send.
-        let cancel = self.context.cancel.child_token();
-        let context = Arc::new(QueryContext { cancel: cancel.clone(), ..QueryContext::clone(&self.context) });
-        let (this, runtime) = (Self { context, ..self.clone() }, Handle::current());
-        let (sender, receiver) = channel(BUFFERED_BATCHES);
-        spawn(move || {
-            let outcome = catch_unwind(AssertUnwindSafe(|| this.run(&runtime, &sender)));
-            if let Err(Halt::Failed(error)) = outcome.unwrap_or_else(|panic| Err(Error::from_panic(&*panic).into())) {
-                // The reader may be gone.
-                let _ = sender.blocking_send(Err(error));
-            }
-        })
-        .map_err(to_datafusion)?;
-        let batches = futures::stream::unfold((receiver, cancel.drop_guard()), |(mut receiver, guard)| async {
-            Some((receiver.recv().await?.map_err(to_datafusion), (receiver, guard)))
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::StreamExt::fuse(batches))))
     }
 }

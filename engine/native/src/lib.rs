@@ -21,7 +21,7 @@ mod window;
 mod word_table;
 
 pub use allocator::Allocator;
-pub use exec::NativeExec;
+pub use exec::native_exec;
 pub use join::filter_of_keys;
 pub use sample::sample;
 pub use support::supports;

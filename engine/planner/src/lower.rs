@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fulmen_common::{Error, Result};
 use fulmen_exec::{DefaultRuntime, Exec, QueryContext};
-use fulmen_native::NativeExec;
+use fulmen_native::native_exec;
 use fulmen_plan::python::PythonCall;
 use fulmen_plan::{Apply, Expr, Node, NodeId, Operation, Plan, SortKey};
 
@@ -38,7 +38,7 @@ impl Lowering<'_> {
         if placement.runtime == Runtime::Native {
             let (mut region, mut edges) = (plan.clone(), Vec::new());
             self.cut_region(&mut region, placement, &mut edges)?;
-            return Ok(Arc::new(NativeExec::new(region, edges, self.context.clone())));
+            return Ok(native_exec(region, edges, self.context.clone()));
         }
         let inputs = match &plan.node {
             Node::Input { index, .. } => vec![self.input(*index)?],

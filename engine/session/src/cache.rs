@@ -102,7 +102,7 @@ pub(crate) struct CacheView {
     view_times: Arc<VecDeque<RangeInclusive<i64>>>,
 }
 
-fn now_micros() -> i64 {
+pub(crate) fn now_micros() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64)
 }
 

@@ -25,7 +25,7 @@ pub use cache::StorageLevel;
 pub use catalog::{CURRENT_CATALOG, GLOBAL_NAMESPACE};
 pub use commands::{Outcome, SaveMode, SaveTarget, Writer};
 pub use query::{Batches, Query, values};
-pub use reports::Inquiry;
+pub use reports::{Inquiry, identifier, schema_tree};
 pub use result_size::ResultSize;
 pub use routines::Arguments;
 pub use session::Session;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow_flight::Ticket;
 use arrow_flight::flight_service_client::FlightServiceClient;
@@ -20,6 +21,9 @@ use tonic::transport::Channel;
 
 use crate::file::unpack;
 use crate::{Block, FETCH_FAILED, OutputId, Store};
+
+/// A channel that has not been used for this long may lead to an executor that has left.
+const IDLE_LIMIT: Duration = Duration::from_secs(600);
 
 /// Where a task's output is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +46,8 @@ impl Location {
 pub struct Fetcher {
     /// This process's own address and store.
     local: Option<(String, Arc<Store>)>,
-    channels: Mutex<HashMap<Arc<str>, Channel>>,
+    /// Each with when it was last used.
+    channels: Mutex<HashMap<Arc<str>, (Channel, Instant)>>,
     /// Drives the connections, so that tasks which hog their own threads do not look like a dead peer.
     network: Handle,
     peers: Peers,
@@ -88,12 +93,14 @@ impl Fetcher {
 
     fn channel(&self, address: &Arc<str>) -> Result<Channel, String> {
         let mut channels = self.channels.lock();
-        if let Some(channel) = channels.get(address) {
+        if let Some((channel, used)) = channels.get_mut(address) {
+            *used = Instant::now();
             return Ok(channel.clone());
         }
+        channels.retain(|_, (_, used)| used.elapsed() < IDLE_LIMIT);
         let _network = self.network.enter();
         let channel = self.peers.endpoint(address).map_err(|error| error.message().to_owned())?.connect_lazy();
-        channels.insert(address.clone(), channel.clone());
+        channels.insert(address.clone(), (channel.clone(), Instant::now()));
         Ok(channel)
     }
 }

@@ -23,7 +23,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use fulmen_common::conditions::{FAILED_READ_FILE, FILE_NOT_EXIST};
 use fulmen_common::{Condition, Error, ErrorKind, Result};
 use fulmen_plan::DataFile;
-pub use fulmen_records::spark_json;
+use fulmen_records::spark_json;
 
 pub use delta::is_delta;
 pub use partitions::{Partition, find_partitions, partition_path};

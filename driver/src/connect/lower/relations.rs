@@ -2,6 +2,7 @@
 
 use fulmen_analyzer::embed_plan;
 use fulmen_ast::{self as ast, Literal, RelationKind, SetOperator, Transformation};
+use fulmen_common::settings::DEFAULT_SOURCE;
 use fulmen_common::{Error, Result};
 use itertools::Itertools;
 
@@ -293,9 +294,10 @@ fn read_kind(read: &proto::Read, settings: &fulmen_common::Settings) -> Result<R
             RelationKind::TableOptions(ast::TableOptions { name, options, as_of: None }.into())
         }
         ReadType::DataSource(source) => {
+            let format = source.format.as_deref().filter(|format| !format.is_empty());
             let schema = source.schema.as_deref().filter(|schema| !schema.is_empty());
             RelationKind::Read(ast::Read {
-                format: source.format.clone().filter(|format| !format.is_empty()).unwrap_or_else(|| "parquet".into()),
+                format: format.unwrap_or(settings.text(&DEFAULT_SOURCE)).to_owned(),
                 paths: source.paths.clone(),
                 options: source.options.iter().map(lower_case).collect(),
                 schema: schema.map(|text| parse_session_type(text, settings)).transpose()?.map(into_fields),

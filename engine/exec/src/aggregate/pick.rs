@@ -10,8 +10,8 @@ use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use fulmen_plan::to_datafusion;
 
 use super::function::row_states;
+use crate::batch::compact;
 use crate::keys::comparable_rows;
-use crate::operator::compact;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rule {

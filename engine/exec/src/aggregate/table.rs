@@ -18,7 +18,8 @@ use fulmen_plan::OrFulmen;
 use fulmen_plan::compact::batch_bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::operator::{Batches, columns_at, cut, keep_rows, new_batch};
+use crate::batch::{columns_at, cut, keep_rows, new_batch};
+use crate::operator::Batches;
 use crate::sink::{BatchIter, Sink, holding, lazily};
 use crate::sort::SortKeys;
 use crate::spill::{Budget, Scatter, Scope};

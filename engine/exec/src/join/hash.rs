@@ -10,7 +10,8 @@ use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 
 use super::spilled::{Builder, Built, join_part};
 use super::table::{Joiner, Source, Table};
-use crate::operator::{Batches, Exec, new_batch, operator, partitions, read};
+use crate::batch::new_batch;
+use crate::operator::{Batches, Exec, operator, partitions, read};
 use crate::relation::numbered;
 use crate::shared::Claim;
 use crate::sink::{BatchIter, Common, Handout, Input, Sink, fill, lazily};

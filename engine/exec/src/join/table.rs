@@ -18,8 +18,8 @@ use fulmen_plan::eval::Evaluator;
 use fulmen_storage::parquet::BATCH_ROWS;
 
 use super::index::{BYTES_PER_ROW, Index};
+use crate::batch::{OUTPUT_BYTES, as_booleans, columns_at, keep_rows, new_batch};
 use crate::keys::hashes;
-use crate::operator::{OUTPUT_BYTES, as_booleans, columns_at, keep_rows, new_batch};
 use crate::shared::Maker;
 use crate::sink::{BatchIter, or_error, produce};
 use crate::spill::{Budget, Scope, rows_within};

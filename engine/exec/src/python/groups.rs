@@ -14,8 +14,9 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::flattened;
 use crate::QueryContext;
+use crate::batch::{columns_at, new_batch};
 use crate::keys::KeyForm;
-use crate::operator::{Batches, columns_at, new_batch, pipe};
+use crate::operator::{Batches, pipe};
 use crate::relation::{Relation, scratch_column};
 use crate::window::Runs;
 

@@ -23,7 +23,8 @@ use futures::{StreamExt, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::stream::Streaming;
-use crate::operator::{Batches, new_batch, pipe};
+use crate::batch::new_batch;
+use crate::operator::{Batches, pipe};
 use crate::relation::{Relation, scratch_column};
 use crate::spill::Scope;
 

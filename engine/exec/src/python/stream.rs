@@ -10,7 +10,8 @@ use fulmen_python::{Conversation, Event, Task};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Layout, flattened, in_worker};
-use crate::operator::{Batches, new_batch};
+use crate::batch::new_batch;
+use crate::operator::Batches;
 use crate::sink::Sink;
 use crate::spill::{Scope, Spool};
 

@@ -11,7 +11,7 @@ use fulmen_plan::OrFulmen;
 
 use super::{Sink, Stretch};
 use crate::QueryContext;
-use crate::operator::new_batch;
+use crate::batch::new_batch;
 
 const MIN_BUFFER_BYTES: i64 = 1024;
 const LENGTH_BYTES: usize = size_of::<usize>();

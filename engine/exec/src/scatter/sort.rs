@@ -10,7 +10,7 @@ use fulmen_plan::OrFulmen;
 
 use super::{Sink, Stretch};
 use crate::QueryContext;
-use crate::operator::new_batch;
+use crate::batch::new_batch;
 
 /// More would only be sorted outside the processor's cache.
 const MAX_BYTES: usize = 16 << 20;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use arrow::array::RecordBatch;
 use arrow::row::Rows;
 
-use crate::operator::interleaved;
+use crate::batch::interleaved;
 use crate::sink::BatchIter;
 
 const PREFIX_BYTES: usize = 20;

@@ -9,7 +9,7 @@ use fulmen_plan::compact::batch_bytes;
 
 use super::SortKeys;
 use super::entries::{self, Entry};
-use crate::operator::OUTPUT_BYTES;
+use crate::batch::OUTPUT_BYTES;
 use crate::sink::{BatchIter, Sink, or_error};
 use crate::spill::{Budget, Scope, SpillFile, Spool, rows_within};
 

@@ -15,8 +15,9 @@ use tokio::runtime::Handle;
 pub(crate) use self::merge::Cursor;
 use self::sorter::RunMaker;
 pub(crate) use self::sorter::{SortKeys, Sorter};
+use crate::batch::OUTPUT_BYTES;
 use crate::keys::KeyForm;
-use crate::operator::{OUTPUT_BYTES, operator, read_ahead};
+use crate::operator::{operator, read_ahead};
 use crate::relation::Relation;
 use crate::sink::{Input, fill, when_ready};
 

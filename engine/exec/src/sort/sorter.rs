@@ -13,7 +13,7 @@ use fulmen_plan::compact::{detach, shown_bytes};
 
 use super::entries::{self, Entry, MAX_BATCHES, MAX_ROWS};
 use super::merge::{Run, merge};
-use crate::operator::{OUTPUT_BYTES, columns_at, keep_rows};
+use crate::batch::{OUTPUT_BYTES, columns_at, keep_rows};
 use crate::sink::{BatchIter, Sink, holding};
 use crate::spill::{Budget, Scope, SpillFile, rows_within};
 

@@ -6,8 +6,8 @@ use fulmen_plan::OrFulmen;
 use fulmen_plan::compact::detach;
 
 use super::{Budget, Scope, Spool, rows_within};
+use crate::batch::{columns_at, interleaved};
 use crate::keys::parts_of_rows;
-use crate::operator::{columns_at, interleaved};
 use crate::sink::Sink;
 
 /// More would not stay in the processor's cache while it is sorted out.

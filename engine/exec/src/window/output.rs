@@ -7,7 +7,7 @@ use fulmen_common::Result;
 use fulmen_plan::OrFulmen;
 use fulmen_storage::parquet::BATCH_ROWS;
 
-use crate::operator::new_batch;
+use crate::batch::new_batch;
 
 /// About the most elements of shared arrays that one batch repeats.
 const BATCH_ELEMENTS: usize = 1 << 22;

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use fulmen_ast as ast;
 use fulmen_catalog::{Change, ObjectName, Properties, Snapshot, Table};
@@ -69,7 +68,7 @@ impl Session {
             settings,
             database,
             cancel: cancel.clone(),
-            now_micros: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64),
+            now_micros: crate::cache::now_micros(),
             views,
             global_views: self.shared.global_views.lock().clone(),
             routines,

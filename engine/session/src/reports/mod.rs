@@ -7,10 +7,12 @@ mod inquiries;
 mod json;
 mod show;
 mod show_create;
+mod tree;
 
 use fulmen_common::{DataType, Field, Result};
 use fulmen_plan::{Column, Value};
 pub use inquiries::Inquiry;
+pub use tree::schema_tree;
 
 use crate::Query;
 use crate::catalog::{Context, FileTable, Found, schema};
@@ -57,7 +59,7 @@ pub(crate) fn string_literal(value: &str) -> String {
 }
 
 /// With backquotes only if it needs them.
-fn identifier(name: &str) -> String {
+pub fn identifier(name: &str) -> String {
     let is_plain =
         name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if is_plain { name.to_owned() } else { crate::errors::quoted(&[name.to_owned()]) }

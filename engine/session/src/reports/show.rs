@@ -1,17 +1,15 @@
 //! `SHOW`.
 
-use std::fmt::Write;
-
 use fulmen_ast::{PartitionSpec, Show};
 use fulmen_catalog::ObjectName;
-use fulmen_common::{DataType, Error, Field, Result};
+use fulmen_common::{Field, Result};
 use fulmen_plan::Value;
 use fulmen_storage::partition_path;
 use itertools::Itertools;
 use serde_json::json;
 
 use super::details::{self, Details};
-use super::{flag_field, identifier, json, redacted, text, text_field, texts};
+use super::{flag_field, identifier, json, redacted, schema_tree, text, text_field, texts};
 use crate::catalog::{Address, Context, Found, matcher, schema};
 use crate::errors::{self, quoted};
 use crate::{CURRENT_CATALOG, GLOBAL_NAMESPACE, Query};
@@ -123,8 +121,7 @@ impl Context<'_> {
         if spec.is_empty() {
             for found in self.list(database, Some(pattern))? {
                 let fields = self.fields_of(&found)?.iter().map(schema::exposed).collect();
-                let mut information = lines(details::of_table(&found)) + "Schema: root\n";
-                write_tree(&mut information, &DataType::Struct(fields), " |").map_err(Error::internal)?;
+                let information = lines(details::of_table(&found)) + "Schema: " + &schema_tree(fields, usize::MAX);
                 rows.push([found.row(), vec![text(information + "\n")]].concat());
             }
         } else {
@@ -194,31 +191,4 @@ impl Context<'_> {
         let listed = Collation::all().into_iter().filter(|collation| matches(&collation.to_string()));
         Query::constant(&names.map(super::optional_field), listed.map(row).collect())
     }
-}
-
-/// The lines of `printSchema` for a type's parts.
-#[recursive::recursive]
-fn write_tree(out: &mut String, data_type: &DataType, prefix: &str) -> std::fmt::Result {
-    let parts = match data_type {
-        DataType::Struct(fields) => fields
-            .iter()
-            .map(|field| (&*field.name, &field.data_type, format!(" (nullable = {})", field.nullable)))
-            .collect(),
-        DataType::Array { element, contains_null } => {
-            vec![("element", &**element, format!(" (containsNull = {contains_null})"))]
-        }
-        DataType::Map { key, value, value_contains_null } => {
-            vec![
-                ("key", &**key, String::new()),
-                ("value", &**value, format!(" (valueContainsNull = {value_contains_null})")),
-            ]
-        }
-        _ => Vec::new(),
-    };
-    for (name, part, nulls) in parts {
-        let json: serde_json::Value = fulmen_records::spark_json::type_json(part).parse().unwrap_or_default();
-        writeln!(out, "{prefix}-- {name}: {}{nulls}", json.as_str().or(json["type"].as_str()).unwrap_or_default())?;
-        write_tree(out, part, &format!("{prefix}    |"))?;
-    }
-    Ok(())
 }

@@ -1,7 +1,7 @@
 //! The local file system.
 
-use std::fs::{self, Metadata};
-use std::io::{self, ErrorKind};
+use std::fs::{self, File, Metadata};
+use std::io::{self, ErrorKind, Write};
 use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
@@ -74,7 +74,13 @@ pub(super) fn in_directory(path: &str, action: impl Fn() -> io::Result<()>) -> i
 
 pub(super) fn put(path: &str, bytes: &[u8], replace: bool) -> io::Result<bool> {
     let temporary = join(parent(path).unwrap_or(path), &format!(".{}.tmp", uuid::Uuid::new_v4()));
-    let outcome = in_directory(path, || fs::write(&temporary, bytes))
+    // A new file is an entry of a log, which could not be read any more if a power cut left that entry empty.
+    let write = || {
+        let mut file = File::create(&temporary)?;
+        file.write_all(bytes)?;
+        if replace { Ok(()) } else { file.sync_data() }
+    };
+    let outcome = in_directory(path, write)
         .and_then(|()| if replace { fs::rename(&temporary, path) } else { fs::hard_link(&temporary, path) });
     // After a rename there is nothing to remove.
     let _ = fs::remove_file(&temporary);
