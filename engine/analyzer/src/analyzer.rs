@@ -59,7 +59,7 @@ impl<'a> Analyzer<'a> {
         Self {
             catalog,
             settings,
-            typer: catalog.statement().into_iter().fold(Typer::new(settings), Typer::in_statement),
+            typer: Typer::new(settings).on(catalog.occasion()),
             matcher: Matcher { case_sensitive: settings.flag(&settings::CASE_SENSITIVE) },
             subqueries: RefCell::default(),
             frames: RefCell::default(),

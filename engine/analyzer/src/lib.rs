@@ -47,8 +47,8 @@ pub trait Catalog {
     }
 
     /// When the statement began, and the current database. All the views that it reads see the same.
-    fn statement(&self) -> Option<(i64, &str)> {
-        None
+    fn occasion(&self) -> fulmen_functions::Occasion {
+        Default::default()
     }
 
     /// The value of a session variable, as a literal.

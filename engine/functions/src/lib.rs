@@ -9,6 +9,7 @@ pub mod collation;
 mod errors;
 mod kernel;
 mod naming;
+mod occasion;
 mod parameters;
 mod prepared;
 mod registry;
@@ -22,6 +23,7 @@ mod typer;
 mod windows;
 
 pub use naming::{call_text, literal_text};
+pub use occasion::{Occasion, reads_occasion};
 pub use parameters::{arrange_arguments, assign_arguments};
 pub use registry::{FunctionKind, kind_of, library, names, suggestions};
 pub use scalars::collections::generators::{Generator, is_generator};

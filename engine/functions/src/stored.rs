@@ -37,10 +37,7 @@ pub enum StorePolicy {
 
 pub fn register(registry: &mut Registry) {
     registry.rule("current_catalog", 0..=0, |_| Ok(string("spark_catalog")));
-    registry.rule("current_schema current_database", 0..=0, |call| Ok(string(&call.typer.database)));
-    registry.rule("current_path", 0..=0, |call| {
-        Ok(string(&format!("system.builtin,system.session,spark_catalog.{}", call.typer.database)))
-    });
+    crate::occasion::register(registry);
     registry.kernel("order_fields", |call| order_fields(&call.columns()?[0], &call.types[0], call.result));
     registry.kernel("pad_chars", |call| fit_strings(call, false));
     registry.kernel("fit_chars", |call| fit_strings(call, true));
@@ -92,11 +89,6 @@ fn is_wider_number(from: &T, to: &T) -> bool {
 }
 
 impl Typer {
-    /// Types a statement that began at this time, in this current database.
-    pub fn in_statement(self, (now_micros, database): (i64, &str)) -> Self {
-        Self { now_micros, database: database.into(), ..self }
-    }
-
     /// What a column of a declared type stores for `value`. Nested fields match by name or by position.
     pub fn store(&self, mut value: Expr, column: &Field, policy: StorePolicy, by_name: bool) -> Result<Expr> {
         let to = without_lengths(&column.data_type);

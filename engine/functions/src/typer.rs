@@ -1,13 +1,12 @@
 //! The typing API: each method returns expressions with Spark's type and nullability, and all implicit casts.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use fulmen_common::{Condition, DataType, Result, Settings, settings};
 use fulmen_plan::eval::evaluate_constant;
 use fulmen_plan::{AggregateCall, EvalMode, Expr, Frame, Value, WindowCall};
 
-use crate::{aggregates, coercion, registry, scalars, windows};
+use crate::{Occasion, aggregates, coercion, registry, scalars, windows};
 
 /// The session state that typing depends on. Make one per statement, because it fixes the current time.
 #[derive(Clone, Debug)]
@@ -15,9 +14,8 @@ pub struct Typer {
     pub(crate) ansi: bool,
     pub(crate) case_sensitive: bool,
     pub(crate) allow_precision_loss: bool,
-    pub(crate) database: Arc<str>,
     pub(crate) time_zone: Arc<str>,
-    pub(crate) now_micros: i64,
+    pub(crate) occasion: Occasion,
     pub settings: Settings,
 }
 
@@ -56,9 +54,8 @@ impl Typer {
             ansi: settings.flag(&settings::ANSI),
             case_sensitive: settings.flag(&settings::CASE_SENSITIVE),
             allow_precision_loss: settings.flag(&settings::DECIMAL_PRECISION_LOSS),
-            database: "default".into(),
             time_zone: settings.text(&settings::TIME_ZONE).into(),
-            now_micros: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64),
+            occasion: Occasion::default(),
         }
     }
 

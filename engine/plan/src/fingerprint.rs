@@ -31,15 +31,15 @@ pub fn hash_of(value: impl Hash) -> u64 {
 
 #[derive(Default)]
 pub struct Fingerprinter {
-    /// A timestamp in one of these ranges is some analysis's current time, and equals any other's.
-    now: Vec<RangeInclusive<i64>>,
+    /// A timestamp in this range is the analysis's current time, and equals any other's.
+    now: Option<RangeInclusive<i64>>,
     columns: HashMap<ColumnId, u64>,
     ctes: HashMap<CteId, Rows>,
 }
 
 impl Fingerprinter {
-    pub fn at(now: Vec<RangeInclusive<i64>>) -> Self {
-        Self { now, ..Self::default() }
+    pub fn at(now: RangeInclusive<i64>) -> Self {
+        Self { now: Some(now), ..Self::default() }
     }
 
     pub fn fingerprint(mut self, plan: &Plan) -> Fingerprint {

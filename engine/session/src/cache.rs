@@ -3,8 +3,7 @@
 //! An entry names what is cached by its fingerprint. The first query that holds such a part computes it, and that
 //! query and later ones read the stored rows in its place.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::ops::RangeInclusive;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -23,8 +22,6 @@ use crate::{Query, Session};
 
 /// Counts the times that any session may have changed files.
 static WRITES: AtomicU64 = AtomicU64::new(0);
-
-const MAX_VIEW_TIMES: usize = 1000;
 
 /// How often a query that waits for another to fill an entry looks whether it was cancelled.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -69,8 +66,6 @@ impl StorageLevel {
 #[derive(Default)]
 pub(crate) struct Cache {
     entries: Mutex<Vec<Arc<Entry>>>,
-    /// When the latest views were analyzed, which fixed the current time in their plans.
-    view_times: Mutex<Arc<VecDeque<RangeInclusive<i64>>>>,
 }
 
 struct Entry {
@@ -99,7 +94,6 @@ pub(crate) struct CacheView {
     entries: Vec<Arc<Entry>>,
     /// The time before the query was analyzed.
     began: i64,
-    view_times: Arc<VecDeque<RangeInclusive<i64>>>,
 }
 
 pub(crate) fn now_micros() -> i64 {
@@ -113,21 +107,7 @@ impl Cache {
 
     /// Call this before the query is analyzed.
     pub fn view(&self) -> CacheView {
-        CacheView {
-            entries: self.entries.lock().clone(),
-            began: now_micros(),
-            view_times: self.view_times.lock().clone(),
-        }
-    }
-
-    /// Runs the analysis of a plan that a view will keep.
-    pub fn analyzing_view<T>(&self, analyze: impl FnOnce() -> T) -> T {
-        let (began, view) = (now_micros(), analyze());
-        let mut times = self.view_times.lock();
-        let times = Arc::make_mut(&mut times);
-        times.truncate(MAX_VIEW_TIMES - 1);
-        times.push_front(began..=now_micros());
-        view
+        CacheView { entries: self.entries.lock().clone(), began: now_micros() }
     }
 }
 
@@ -190,7 +170,7 @@ impl Query {
     }
 
     fn fingerprinter(&self) -> Fingerprinter {
-        Fingerprinter::at(self.cache.view_times.iter().cloned().chain([self.cache.began..=now_micros()]).collect())
+        Fingerprinter::at(self.cache.began..=now_micros())
     }
 
     /// Puts stored rows in the place of the plan's cached parts. Without `fill`, those that are not computed yet

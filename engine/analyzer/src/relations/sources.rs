@@ -124,6 +124,11 @@ impl Analyzer<'_> {
             Err(error) => Err(errors::VALUES_FAILED.error(format!("A value in VALUES fails: {}", error.message()))),
         };
         let rows = cells.iter().map(|row| row.iter().map(value).collect()).collect::<Result<_>>()?;
+        if cells.iter().flatten().any(fulmen_functions::reads_occasion) {
+            let named = |cell| fulmen_plan::NamedExpr::new("value", cell);
+            let row = |row: Vec<Expr>| Plan::one_row().project(row.into_iter().map(named).collect());
+            return Ok(Plan::from(Node::Union { inputs: cells.into_iter().map(row).collect(), columns }).into());
+        }
         Ok(Plan::from(Node::Values { columns, rows }).into())
     }
 }

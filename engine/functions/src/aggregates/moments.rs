@@ -49,8 +49,10 @@ pub fn register(registry: &mut Registry) {
     registry.accumulator("skewness kurtosis pandas_skew pandas_kurt", |setup| {
         setup.fold(Univariate::<true>(Formula::of(setup)?))
     });
-    registry.accumulator("covariance corr regr_slope regr_intercept regr_r2 regr_sxx regr_syy regr_sxy", |setup| {
-        setup.fold(Bivariate(Formula::of(setup)?))
+    registry
+        .accumulator("covariance corr regr_r2 regr_sxy", |setup| setup.fold(Bivariate::<false>(Formula::of(setup)?)));
+    registry.accumulator("regr_slope regr_intercept regr_sxx regr_syy", |setup| {
+        setup.fold(Bivariate::<true>(Formula::of(setup)?))
     });
 }
 
@@ -193,9 +195,10 @@ struct Comoments {
     yx: f64,
 }
 
-struct Bivariate(Formula);
+/// `AS_VARIANCE` is whether the sums of squares round and overflow as that of a variance does.
+struct Bivariate<const AS_VARIANCE: bool>(Formula);
 
-impl Fold for Bivariate {
+impl<const AS_VARIANCE: bool> Fold for Bivariate<AS_VARIANCE> {
     type State = Comoments;
 
     fn plain_bytes(states: &[Comoments]) -> Option<&[u8]> {
@@ -210,10 +213,11 @@ impl Fold for Bivariate {
         rows.each(|state, (y, x): (f64, f64)| {
             state.n += 1.0;
             let (dy, dx) = (y - state.y, x - state.x);
-            state.y += dy / state.n;
-            state.x += dx / state.n;
-            state.yy += dy * (y - state.y);
-            state.xx += dx * (x - state.x);
+            let (y_step, x_step) = (dy / state.n, dx / state.n);
+            state.y += y_step;
+            state.x += x_step;
+            state.yy += dy * if AS_VARIANCE { dy - y_step } else { y - state.y };
+            state.xx += dx * if AS_VARIANCE { dx - x_step } else { x - state.x };
             state.yx += dy * (x - state.x);
             Ok(())
         })
@@ -246,7 +250,8 @@ impl Fold for Bivariate {
         let result: fn(&Formula, Comoments) -> Option<f64> = match self.0.name.as_str() {
             "covariance" => |formula, Comoments { n, yx, .. }| formula.divide(yx, n - formula.lost),
             "corr" => |formula, Comoments { n, yy, xx, yx, .. }| match (yy * xx).sqrt() {
-                0.0 => formula.undefined.filter(|_| n == 1.0),
+                _ if n == 1.0 => formula.undefined,
+                0.0 => None,
                 spread => Some(yx / spread),
             },
             "regr_slope" => |_, Comoments { xx, yx, .. }| (xx != 0.0).then(|| yx / xx),

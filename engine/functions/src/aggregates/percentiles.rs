@@ -190,7 +190,7 @@ impl Percentile {
                 Method::Discrete => at((count as f64 * fraction).ceil() - 1.0),
                 Method::Continuous if below != above => match (at(below), at(above)) {
                     (low, high) if low == high => low,
-                    (low, high) => (above - position) * low + (position - below) * high,
+                    (low, high) => low + (position - below) * (high - low),
                 },
                 _ => at(below),
             }

@@ -70,7 +70,8 @@ pub fn cast_in(typer: &Typer, input: Expr, to: &T, mode: EvalMode) -> Expr {
     if input.data_type.is_string()
         && is_datetime(to)
         && let Ok(Some(Value::String(text))) = fold(&input)
-        && let Some(special) = special_value(typer, &text, to)
+        && special_value(typer, &text, to).is_some()
+        && let Ok(special) = typer.current(&text, to)
     {
         return Expr { nullable: true, ..special };
     }

@@ -7,7 +7,7 @@ use arrow::array::ArrayRef;
 use fulmen_common::collation::Order;
 use fulmen_common::{Collation, DataType as T, Error, Result};
 use fulmen_plan::kernels::Bytes;
-use unicode_segmentation::UnicodeSegmentation;
+use unicode_segmentation::{GraphemeCursor, UnicodeSegmentation};
 
 use super::keys::Keys;
 use crate::kernel::Invocation;
@@ -68,8 +68,18 @@ impl Matcher {
             return self.is_same(head.unwrap_or(""), part).then_some(part.len());
         }
         let text = &text[..text.ceil_char_boundary(part.len() * MAX_EXPANSION * 2 + 32)];
+        if self.starts_with_ignored(text) {
+            return None;
+        }
         let ends = self.starts(text).skip(1).chain([text.len()]);
         ends.take(part.len() * MAX_EXPANSION).find(|&end| self.is_same(&text[..end], part))
+    }
+
+    /// No match starts at what the collation ignores, such as an accent without a letter.
+    fn starts_with_ignored(&self, text: &str) -> bool {
+        self.keys.collator.is_some()
+            && !text.starts_with(|first: char| first.is_ascii_graphic() || first == ' ')
+            && text.graphemes(true).next().is_some_and(|first| self.is_same(first, ""))
     }
 
     fn match_at(&self, text: &str, part: &str, start: usize) -> Option<Range<usize>> {
@@ -78,7 +88,13 @@ impl Matcher {
 
     /// The first match that starts at or after `from`.
     pub fn find(&self, text: &str, part: &str, from: usize) -> Option<Range<usize>> {
-        let from = text.ceil_char_boundary(from);
+        let mut from = text.ceil_char_boundary(from);
+        if self.keys.collator.is_some() {
+            let mut cursor = GraphemeCursor::new(from, text.len(), true);
+            if cursor.is_boundary(text, 0) == Ok(false) {
+                from = cursor.next_boundary(text, 0).ok().flatten().unwrap_or(text.len());
+            }
+        }
         self.starts(&text[from..]).chain([text.len() - from]).find_map(|start| self.match_at(text, part, from + start))
     }
 
@@ -94,19 +110,42 @@ impl Matcher {
     pub fn ends_with(&self, text: &str, part: &str) -> bool {
         let (text, part) = (self.trimmed(text), self.trimmed(part));
         part.is_empty()
-            || self.starts(text).rev().take(part.len() * MAX_EXPANSION).any(|start| self.is_same(&text[start..], part))
+            || self
+                .starts(text)
+                .rev()
+                .take(part.len() * MAX_EXPANSION)
+                .any(|start| self.is_same(&text[start..], part) && !self.starts_with_ignored(&text[start..]))
     }
 
-    /// Which of the listed characters the text's first or last two characters equal, or else its first or last one;
-    /// and how many bytes those take.
+    /// The text's first or last letter, and its two first or last letters. For ICU, a letter includes its accents.
+    fn edges<'t>(&self, text: &'t str, at_start: bool) -> [&'t str; 2] {
+        let length = |text: &str| match (self.keys.collator.is_some(), at_start) {
+            (true, true) => text.graphemes(true).next().map_or(0, str::len),
+            (true, false) => text.graphemes(true).next_back().map_or(0, str::len),
+            (false, true) => text.chars().next().map_or(0, char::len_utf8),
+            (false, false) => text.chars().next_back().map_or(0, char::len_utf8),
+        };
+        let one = length(text);
+        match at_start {
+            true => [&text[..one], &text[..one + length(&text[one..])]],
+            false => {
+                let rest = &text[..text.len() - one];
+                [&text[rest.len()..], &text[rest.len() - length(rest)..]]
+            }
+        }
+    }
+
+    /// Which of the listed characters the text's first or last two letters equal, or else its first or last one; and
+    /// how many bytes those take.
     fn listed_at_edge(&self, text: &str, listed: &str, at_start: bool) -> Option<(usize, usize)> {
-        [1, 0].into_iter().find_map(|skipped| {
-            let unit = match at_start {
-                true => text.char_indices().nth(skipped).map(|(at, last)| &text[..at + last.len_utf8()]),
-                false => text.char_indices().nth_back(skipped).map(|(at, _)| &text[at..]),
-            }?;
-            let position = listed.chars().position(|character| self.is_same(unit, character.encode_utf8(&mut [0; 4])));
-            position.map(|position| (position, unit.len()))
+        let mut units = self.edges(text, at_start).into_iter().rev().filter(|unit| !unit.is_empty());
+        units.find_map(|unit| {
+            let equal =
+                listed.chars().enumerate().filter(|(_, each)| self.is_same(unit, each.encode_utf8(&mut [0; 4])));
+            // Of several, Spark takes the first in a hash table of the characters.
+            let slots = (listed.chars().count() * 4).div_ceil(3).next_power_of_two().max(16);
+            let (position, _) = equal.min_by_key(|&(_, each)| each as usize % slots)?;
+            (!self.starts_with_ignored(unit)).then_some((position, unit.len()))
         })
     }
 }
@@ -135,12 +174,21 @@ pub fn trim(call: &Invocation, [at_start, at_end]: [bool; 2]) -> Result<ArrayRef
 pub fn translate(call: &Invocation) -> Result<ArrayRef> {
     let matcher = matcher(call)?;
     call.write(|(mut text, from, to): (&str, &str, &str), output| {
-        while let Some(first) = text.chars().next() {
+        // Spark reads past each `i` to look for the dot of `İ`, and forgets to translate a last character read so.
+        let looks_for_dot =
+            matcher.keys.collator.is_none() && matcher.keys.collation.order != Order::Binary && from.contains('İ');
+        while !text.is_empty() {
             let found = matcher.listed_at_edge(text, from, true);
-            let (replacement, length) =
-                found.map_or((Some(first), first.len_utf8()), |(at, length)| (to.chars().nth(at), length));
-            replacement.into_iter().for_each(|character| output.push_char(character));
-            text = &text[length..];
+            let (unit, rest) =
+                text.split_at(found.map_or_else(|| matcher.edges(text, true)[0].len(), |(_, length)| length));
+            match found {
+                Some((at, _)) => to.chars().nth(at).into_iter().for_each(|character| output.push_char(character)),
+                None => output.push_str(unit),
+            }
+            if looks_for_dot && unit == "i" && rest.chars().nth(1).is_none() {
+                return output.push_str(rest);
+            }
+            text = rest;
         }
     })
 }

@@ -100,7 +100,7 @@ fn in_list(mut call: Call) -> Result<Expr> {
     let (mut values, mut tests) = (Vec::new(), Vec::new());
     for item in call.args.split_off(1) {
         match fold(&item) {
-            Ok(Some(value)) => values.push(value),
+            Ok(Some(value)) if !crate::reads_occasion(&item) => values.push(value),
             _ => tests.push(Expr::compare(Eq, call.repeat(0)?, item)),
         }
     }

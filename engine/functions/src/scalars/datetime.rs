@@ -19,7 +19,6 @@ pub fn register(registry: &mut Registry) {
     registry.rule("current_date curdate", 0..=0, |call| now(call.typer, &T::Date));
     registry.rule("current_timestamp now", 0..=0, |call| now(call.typer, &T::Timestamp));
     registry.rule("localtimestamp", 0..=0, |call| now(call.typer, &T::TimestampNtz));
-    registry.rule("current_timezone", 0..=0, |call| Ok(string(&call.typer.time_zone)));
 
     epoch_counts(registry);
     for (name, to_utc) in [("from_utc_timestamp", false), ("to_utc_timestamp", true)] {
@@ -49,8 +48,7 @@ pub fn register(registry: &mut Registry) {
 }
 
 pub fn now(typer: &Typer, data_type: &T) -> Result<Expr> {
-    Zone::named(&typer.time_zone)?;
-    special_value(typer, "now", data_type).ok_or_else(datetime_overflow)
+    typer.current("now", data_type)
 }
 
 /// The type that `TIMESTAMP` stands for.
@@ -104,7 +102,7 @@ pub fn special_value(typer: &Typer, text: &str, data_type: &T) -> Option<Expr> {
         return None;
     }
     let session = Zone::parse(&typer.time_zone)?;
-    let (today, time) = session.split(typer.now_micros);
+    let (today, time) = session.split(typer.occasion.now_micros);
     // Spark allows a zone after any word but `now`, and ignores it.
     let (word, zone) = text.trim().split_once([' ', '\t']).unwrap_or((text.trim(), ""));
     if !zone.is_empty() && (word.eq_ignore_ascii_case("now") || Zone::parse(zone.trim()).is_none()) {
@@ -112,7 +110,7 @@ pub fn special_value(typer: &Typer, text: &str, data_type: &T) -> Option<Expr> {
     }
     let (days, time) = match (word.to_lowercase().as_str(), data_type) {
         ("epoch", _) => return Some(Expr::literal(Value::Integer(0), data_type.clone())),
-        ("now", T::Timestamp) => return Some(Expr::literal(Value::Integer(typer.now_micros), T::Timestamp)),
+        ("now", T::Timestamp) => return Some(Expr::literal(Value::Integer(typer.occasion.now_micros), T::Timestamp)),
         ("now", _) => (today, time),
         ("today", _) => (today, 0),
         ("yesterday", _) => (today - 1, 0),

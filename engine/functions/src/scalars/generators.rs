@@ -46,7 +46,7 @@ impl XorShift {
             let (x, y) = (2.0 * self.double() - 1.0, 2.0 * self.double() - 1.0);
             let square = x * x + y * y;
             if square < 1.0 && square != 0.0 {
-                let factor = (-2.0 * libm::log(square) / square).sqrt();
+                let factor = (-2.0 * super::strict_math::log(square) / square).sqrt();
                 self.spare_gaussian = Some(y * factor);
                 return x * factor;
             }

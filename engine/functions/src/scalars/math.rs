@@ -1,11 +1,13 @@
-//! Functions of real numbers. Where Java promises the digits of fdlibm, they come from `libm`, its descendant.
+//! Functions of real numbers. Where Java promises the digits of fdlibm, they come from `libm`, its descendant,
+//! or from [`strict_math`].
 
-use std::f64::consts::{E, LN_2, LOG10_E, PI};
+use std::f64::consts::{E, LN_2, PI};
 
 use fulmen_common::DataType as T;
 use fulmen_plan::{Expr, Value};
 use itertools::Itertools;
 
+use super::strict_math;
 use crate::call::Behaviour::{HandlesNulls, Partial, Total};
 use crate::coercion::{ANY, DOUBLE, INT, LONG, is_ansi_interval};
 use crate::errors::mismatch;
@@ -16,7 +18,7 @@ type Binary = fn(f64, f64) -> f64;
 
 pub fn register(registry: &mut Registry) {
     let unary: [(_, Unary); _] = [
-        ("cbrt", libm::cbrt),
+        ("cbrt", strict_math::cbrt),
         ("exp", libm::exp),
         ("expm1", libm::expm1),
         ("sin", f64::sin),
@@ -29,10 +31,10 @@ pub fn register(registry: &mut Registry) {
         ("acos", libm::acos),
         ("atan", libm::atan),
         ("sinh", libm::sinh),
-        ("cosh", libm::cosh),
-        ("tanh", tanh),
-        ("asinh", libm::asinh),
-        ("acosh", |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) }),
+        ("cosh", strict_math::cosh),
+        ("tanh", strict_math::tanh),
+        ("asinh", strict_math::asinh),
+        ("acosh", strict_math::acosh),
         ("atanh", |x| 0.5 * (libm::log1p(x) - libm::log1p(-x))),
     ];
     for (names, function) in unary {
@@ -44,9 +46,9 @@ pub fn register(registry: &mut Registry) {
     registry.function("rint", (&[DOUBLE], T::Double), Partial, |call| call.map_all(f64::round_ties_even));
 
     let logarithms: [(_, f64, Unary); _] = [
-        ("ln", 0.0, libm::log),
-        ("log10", 0.0, log10),
-        ("log2", 0.0, |x| libm::log(x) / LN_2),
+        ("ln", 0.0, strict_math::log),
+        ("log10", 0.0, strict_math::log10),
+        ("log2", 0.0, |x| strict_math::log(x) / LN_2),
         ("log1p", -1.0, libm::log1p),
     ];
     for (name, asymptote, function) in logarithms {
@@ -60,7 +62,7 @@ pub fn register(registry: &mut Registry) {
     });
     registry.kernel("log", |call| {
         call.try_map(|(base, x): (f64, f64)| {
-            Ok(if base <= 0.0 || x <= 0.0 { None } else { Some(libm::log(x) / libm::log(base)) })
+            Ok(if base <= 0.0 || x <= 0.0 { None } else { Some(strict_math::log(x) / strict_math::log(base)) })
         })
     });
 
@@ -68,7 +70,7 @@ pub fn register(registry: &mut Registry) {
         // Unlike C, Java gives NaN for 1 to the power of NaN or infinity.
         ("power pow", |x, y| if x.abs() == 1.0 && !y.is_finite() { f64::NAN } else { libm::pow(x, y) }),
         ("atan2", |y, x| libm::atan2(y + 0.0, x + 0.0)),
-        ("hypot", libm::hypot),
+        ("hypot", strict_math::hypot),
     ];
     for (names, function) in binary {
         registry.function(names, (&[DOUBLE, DOUBLE], T::Double), Total, move |call| call.map(|(a, b)| function(a, b)));
@@ -116,20 +118,6 @@ pub fn register(registry: &mut Registry) {
             Ok(width_bucket([x, start, end].map(|micros| micros as f64), count))
         }),
     });
-}
-
-/// Computed as fdlibm does.
-fn tanh(x: f64) -> f64 {
-    let grown = libm::expm1(if x.abs() >= 1.0 { 2.0 } else { -2.0 } * x.abs());
-    f64::copysign(if x.abs() >= 1.0 { 1.0 - 2.0 / (grown + 2.0) } else { -grown / (grown + 2.0) }, x)
-}
-
-/// Computed as fdlibm does, from the binary exponent and the natural logarithm of the rest.
-fn log10(x: f64) -> f64 {
-    const LOG10_2_PARTS: [u64; 2] = [0x3fd3_4413_509f_6000, 0x3d59_fef3_11f1_2b36];
-    let ([high, low], (fraction, exponent)) = (LOG10_2_PARTS.map(f64::from_bits), libm::frexp(x));
-    let (rest, exponent) = if exponent > 0 { (fraction * 2.0, exponent - 1) } else { (fraction, exponent) };
-    f64::from(exponent) * low + LOG10_E * libm::log(rest) + f64::from(exponent) * high
 }
 
 /// The range may descend. Values before it are in bucket 0, and values after it in one past the last.

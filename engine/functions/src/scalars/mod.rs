@@ -37,6 +37,7 @@ mod sentences;
 mod similarity;
 mod span;
 mod spatial;
+mod strict_math;
 mod string;
 mod string_building;
 mod string_search;

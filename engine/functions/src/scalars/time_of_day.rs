@@ -53,8 +53,7 @@ pub fn register(registry: &mut Registry) {
         let Value::Integer(precision @ 0..=9) = call.constant(0)? else {
             return Err(mismatch("VALUE_OUT_OF_RANGE", "The precision of a time is from 0 to 9."));
         };
-        let nanos = Zone::named(&call.typer.time_zone)?.split(call.typer.now_micros).1 * 1000;
-        Ok(Expr::literal(Value::Integer(truncate_time(nanos, precision as u8)), T::Time(precision as u8)))
+        super::datetime::now(call.typer, &T::Time(precision as u8))
     });
     registry.rule("time", 1..=1, |mut call| call.take().and_then(|[input]| call.typer.cast(input, &MICRO_TIME)));
     registry.rule("to_time try_to_time", 1..=2, |call| {

@@ -40,12 +40,42 @@ impl Digits {
     /// Java 17 writes a whole number below 2^63 in full, but for the last digits that its precision cannot tell.
     fn of_whole(value: f64, precision: u32) -> Option<Self> {
         let whole = value.abs() as u64;
-        if whole >> 63 != 0 || whole as f64 != value.abs() {
+        if whole >> 63 != 0 {
+            return (value.abs() < 1e50).then(|| Self::of_large(value.abs(), precision as i32));
+        }
+        if whole as f64 != value.abs() {
             return None;
         }
         let dropped = (1_u64 << whole.checked_ilog2().unwrap_or(0).saturating_sub(precision + 1)).ilog10();
         let unit = 10_u64.pow(dropped);
         Some(Self::of_integer(((whole + unit / 2) / unit).into(), -(dropped as i32)))
+    }
+
+    /// Java 17 divides digits off until what is left lies within half a step of the next number. Its ties, and its
+    /// sums that wrap in 64 bits, can leave more digits than the shortest: 2e23 is 1.9999999999999998E23.
+    fn of_large(value: f64, precision: i32) -> Self {
+        let (exponent, fraction) = ((value.to_bits() >> 52) as i32 - 1023, value.to_bits() & ((1 << 52) - 1) | 1 << 52);
+        let (odd, bits) = (fraction >> fraction.trailing_zeros(), 53 - fraction.trailing_zeros() as i32);
+        let slope = (fraction as f64 / (1_u64 << 52) as f64 - 1.5) * 0.289529654 + 0.176091259;
+        let power = (slope + f64::from(exponent) * std::f64::consts::LOG10_2) as i32;
+        // The powers of two in the number, in the unit of its first digit and in half a step.
+        let twos = [exponent + 1 - bits, power, exponent - precision - i32::from(bits == 1)];
+        let [own_twos, unit_twos, margin_twos] = twos.map(|each| each - twos[1].min(twos[2]));
+        let unit = 5_i128.pow(power as u32) << unit_twos;
+        let (mut rest, mut margin) = (i128::from(odd) << own_twos, 1_i128 << margin_twos);
+        let is_narrow = bits + own_twos < 64 && unit * 10 < 1 << 63;
+        let wrapped = |wide: i128| if is_narrow { i128::from(wide as i64) } else { wide };
+        let (mut digits, mut count) = (0, 0);
+        loop {
+            (digits, count) = (digits * 10 + rest / unit, count + 1);
+            (rest, margin) = (rest % unit * 10, wrapped(margin * 10));
+            let is_low = margin <= 0 || rest < margin;
+            let is_high = margin <= 0 || wrapped(rest + margin) >= unit * 10 + i128::from(is_narrow);
+            if count > 1 && (is_low || is_high) {
+                let goes_up = is_high && (!is_low || rest * 2 + digits % 2 > unit * 10);
+                return Self::of_integer((digits + i128::from(goes_up)) as u128, count - 1 - power);
+            }
+        }
     }
 
     fn of_shortest(value: impl lexical_core::ToLexical + Into<f64> + std::fmt::LowerExp) -> Self {

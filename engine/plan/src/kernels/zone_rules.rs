@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{LazyLock, OnceLock};
 
 use chrono::{DateTime, Offset, TimeZone};
-use chrono_tz::{OffsetComponents, OffsetName, TZ_VARIANTS, Tz, TzOffset};
+use chrono_tz::{OffsetComponents, TZ_VARIANTS, Tz, TzOffset};
 
 use super::calendar::{Civil, SECONDS_PER_DAY, is_leap, weekday};
 
@@ -23,7 +23,6 @@ pub struct Rules {
     spans: Vec<(i64, i64)>,
     /// The span at the start of each slot of time.
     slots: Vec<u16>,
-    namesake: OnceLock<Option<usize>>,
 }
 
 fn look_up(region: Tz, seconds: i64) -> TzOffset {
@@ -55,7 +54,7 @@ impl Rules {
         spans.push((i64::MAX, current));
         let starts = (FIRST_SECOND..END_SECOND).step_by(1 << SLOT_BITS);
         let slots = starts.map(|start| spans.partition_point(|&(end, _)| end <= start) as u16).collect();
-        Self { region, spans, slots, namesake: OnceLock::new() }
+        Self { region, spans, slots }
     }
 
     #[inline]
@@ -72,20 +71,23 @@ impl Rules {
         self.offset_at(PRESENT[0]).min(self.offset_at(PRESENT[1]))
     }
 
-    pub(super) fn saves_daylight(&self, seconds: i64) -> bool {
-        !look_up(self.region, tabulated(seconds)).dst_offset().is_zero()
+    /// The seconds that daylight saving adds. Where the database takes an hour off in winter, as for Dublin, Java
+    /// has it added in summer.
+    pub(super) fn daylight_saving(&self, seconds: i64) -> i64 {
+        let (seconds, saving) = (tabulated(seconds), |at| look_up(self.region, at).dst_offset().num_seconds());
+        let span = self.spans.partition_point(|&(end, _)| end <= seconds);
+        match self.spans.get(span.saturating_sub(1)..span + 2) {
+            Some(&[(start, before), (end, own), (_, after)])
+                if before.max(after) < own && saving(start - 1).max(saving(end)) < 0 =>
+            {
+                own - before
+            }
+            _ => saving(seconds).max(0),
+        }
     }
 
-    /// The position of the candidate that is this region, or that now has its offsets and abbreviations. The first
-    /// answer is kept.
-    pub(super) fn namesake(&self, mut candidates: impl Iterator<Item = Tz>) -> Option<usize> {
-        let alike = |other: Tz, seconds: i64| {
-            let (own, other) = (look_up(self.region, seconds), look_up(other, seconds));
-            own.fix() == other.fix() && own.abbreviation().is_some() && own.abbreviation() == other.abbreviation()
-        };
-        *self.namesake.get_or_init(|| {
-            candidates.position(|other| other == self.region || PRESENT.iter().all(|&seconds| alike(other, seconds)))
-        })
+    pub(super) fn present_saving(&self) -> i64 {
+        self.daylight_saving(PRESENT[0]).max(self.daylight_saving(PRESENT[1]))
     }
 }
 

@@ -27,6 +27,8 @@ pub(crate) struct Context<'a> {
     pub database: String,
     pub cancel: CancellationToken,
     pub now_micros: i64,
+    /// Whether a view will keep the plan.
+    pub keeps_plan: bool,
     pub routines: crate::routines::Routines,
     /// How many calls of SQL functions have been replaced by their bodies.
     pub routine_calls: Cell<usize>,
@@ -72,6 +74,7 @@ impl Session {
             views,
             global_views: self.shared.global_views.lock().clone(),
             routines,
+            keeps_plan: false,
             routine_calls: Cell::new(0),
             snapshot: RefCell::default(),
             blank,
@@ -170,7 +173,12 @@ impl Context<'_> {
     }
 
     pub fn typer(&self) -> Typer {
-        Typer::new(&self.settings).in_statement((self.now_micros, &self.database))
+        Typer::new(&self.settings).on(self.occasion())
+    }
+
+    pub fn occasion(&self) -> fulmen_functions::Occasion {
+        let (now_micros, keeps_plan) = (self.now_micros, self.keeps_plan);
+        fulmen_functions::Occasion { now_micros, database: self.database.as_str().into(), keeps_plan }
     }
 
     /// Types an expression that has no input. `None` if it has a subquery or an aggregate.

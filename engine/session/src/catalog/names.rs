@@ -157,7 +157,7 @@ impl Catalog for Names<'_> {
         fulmen_storage::open_table(&source, self.settings, fulmen_functions::library()).map(Arc::new)
     }
 
-    fn statement(&self) -> Option<(i64, &str)> {
-        Some((self.context.now_micros, &self.context.database))
+    fn occasion(&self) -> fulmen_functions::Occasion {
+        self.context.occasion()
     }
 }

@@ -52,8 +52,8 @@ pub(crate) struct TemporaryView {
 pub(crate) enum Body {
     /// Analyzed once, as a DataFrame's view is. With a `read`, it is just those files.
     Fixed { plan: Arc<ast::Relation>, read: Option<ast::Read> },
-    /// The same, but it reads tables of the catalog, whose files are listed at each use.
-    OverTables(Arc<Plan>),
+    /// The same, but each use lists the files of its tables, and gives it the current time and database.
+    Varying(Arc<Plan>),
     /// Analyzed at each use.
     Query { view: View, relation: Arc<ast::Relation>, over: BTreeSet<Address> },
 }
@@ -88,8 +88,9 @@ impl Names<'_> {
     pub(super) fn temporary_view(&self, name: &[String], view: &TemporaryView) -> Result<Arc<ast::Relation>> {
         let plan = match &view.body {
             Body::Fixed { plan, .. } => return Ok(plan.clone()),
-            Body::OverTables(plan) => {
-                let mut plan = (**plan).clone();
+            Body::Varying(plan) => {
+                let (mut plan, typer) = ((**plan).clone(), self.context.typer());
+                plan.rewrite(&mut |node| node.expressions_mut().into_iter().try_for_each(|expr| typer.renew(expr)))?;
                 self.relist(&mut plan).map(|()| plan)?
             }
             Body::Query { view: query, relation, over } => {

@@ -24,7 +24,7 @@ impl Context<'_> {
     pub(super) fn store_typer(&self) -> Result<Typer> {
         let mut settings = self.settings.clone();
         settings.set(ANSI.key, &(self.store_policy() != StorePolicy::Legacy).to_string())?;
-        Ok(Typer::new(&settings).in_statement((self.now_micros, &self.database)))
+        Ok(Typer::new(&settings).on(self.occasion()))
     }
 
     /// The rows to store, with the table's columns and types, and the partition values that the statement fixes.

@@ -19,10 +19,9 @@ use crate::{CURRENT_CATALOG, GLOBAL_NAMESPACE, Session};
 impl Session {
     /// Defines a view as a DataFrame does: the names in `relation` keep the meaning that they have now.
     pub fn create_view(&self, name: &str, relation: &ast::Relation, global: bool, replace: bool) -> Result<()> {
-        self.cache.analyzing_view(|| {
-            let context = self.context(&CancellationToken::new());
-            context.put_view(&Address { global, name: context.normal(name) }, context.fixed_view(relation)?, replace)
-        })
+        let mut context = self.context(&CancellationToken::new());
+        context.keeps_plan = true;
+        context.put_view(&Address { global, name: context.normal(name) }, context.fixed_view(relation)?, replace)
     }
 
     /// Drops a temporary view, and says whether it existed.
@@ -59,10 +58,12 @@ impl Context<'_> {
     fn fixed_view(&self, relation: &ast::Relation) -> Result<TemporaryView> {
         let plan = self.plan(relation)?;
         let fields = plan.output().iter().map(Column::field).collect();
+        let mut varies = !self.tables_read_by(&plan).is_empty();
+        plan.visit(&mut |node| varies |= node.expressions().into_iter().any(fulmen_functions::reads_occasion));
         let body = match &relation.kind {
             RelationKind::Read(read) => Body::Fixed { plan: embed_plan(plan).into(), read: Some(read.clone()) },
-            _ if self.tables_read_by(&plan).is_empty() => Body::Fixed { plan: embed_plan(plan).into(), read: None },
-            _ => Body::OverTables(plan.into()),
+            _ if varies => Body::Varying(plan.into()),
+            _ => Body::Fixed { plan: embed_plan(plan).into(), read: None },
         };
         Ok(TemporaryView { fields, comment: None, created_millis: self.now_millis(), body })
     }

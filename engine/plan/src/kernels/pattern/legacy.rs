@@ -128,7 +128,7 @@ impl LegacyPattern {
     /// Text after the last field is ignored.
     pub(super) fn parse(&self, text: &str, zone: Zone) -> Option<Parsed> {
         let (mut text, mut fields) = (text.as_bytes(), Fields::default());
-        let (mut week, mut micros) = (None, 0);
+        let (mut week, mut micros, mut season) = (None, 0, None);
         for (index, part) in self.parts.iter().enumerate() {
             let (letter, count) = match *part {
                 Part::Literal(ref literal) => {
@@ -141,7 +141,17 @@ impl LegacyPattern {
             let blanks = text.iter().take_while(|byte| b" \t".contains(byte)).count();
             let (mut value, rest) = match letter {
                 b'X' => read_offset(&text[blanks..], OffsetStyle::of(count, "Z"))?,
-                b'z' | b'Z' => read_zone_offset(&text[blanks..])?,
+                b'z' | b'Z' => {
+                    let name = &text[blanks..];
+                    let Some(offset) =
+                        read_offset(name, OffsetStyle::of(2, "")).or_else(|| read_gmt_offset(name, false))
+                    else {
+                        (season, text) =
+                            zone_names::Season::read(name, zone).map(|(season, rest)| (Some(season), rest))?;
+                        continue;
+                    };
+                    offset
+                }
                 _ if is_name(letter, count) => {
                     let name = |full| read_name(&text[blanks..], field, full);
                     name(true).or_else(|| name(false))?
@@ -175,7 +185,8 @@ impl LegacyPattern {
         let time = self.seconds(&fields)?.checked_mul(MICROS_PER_SECOND)?.checked_add(micros)?;
         let (days, time) =
             (self.days(&fields, week)? + time.div_euclid(MICROS_PER_DAY), time.rem_euclid(MICROS_PER_DAY));
-        let named = fields.get(Field::Offset).map(Zone::offset);
+        let named =
+            fields.get(Field::Offset).map(Zone::offset).or(season.map(|season| season.zone_at(days * SECONDS_PER_DAY)));
         let exists = self.lenient || named.is_some() || zone.split(zone.instant(days, time)?) == (days, time);
         exists.then_some(Parsed { days, nanos: time * 1000, zone: named })
     }
@@ -216,13 +227,4 @@ impl LegacyPattern {
             && day_of_week.is_none_or(|given| day.is_none() || given == weekday(rebase::to_julian_days(days)) + 1);
         (self.lenient || agrees).then_some(days)
     }
-}
-
-/// Here a name such as `PDT` stands for one offset all year.
-fn read_zone_offset(text: &[u8]) -> Option<(i64, &[u8])> {
-    read_offset(text, OffsetStyle::of(2, "")).or_else(|| read_gmt_offset(text, false)).or_else(|| {
-        let (zone, daylight, rest) =
-            zone_names::read_name(text, true).or_else(|| zone_names::read_name(text, false))?;
-        Some((zone.standard_offset() + if daylight { 3600 } else { 0 }, rest))
-    })
 }

@@ -1,73 +1,56 @@
 //! The identifiers and the English names of zones.
 
+use std::cmp::Reverse;
+use std::sync::LazyLock;
+
 use chrono_tz::{TZ_VARIANTS, Tz};
 use fulmen_common::{Error, Result};
+use itertools::Itertools;
 
 use super::compile::OffsetStyle;
 use super::format::push_offset;
 use super::parse::{read_offset, strip_word};
 use crate::kernels::Zone;
+use crate::kernels::zone_rules::Rules;
 
-/// The regions that share the current rules and abbreviations of `region` also share its names.
-struct Names {
+/// A region's short and then its full names, each as standard, daylight-saving and generic. One that has never saved
+/// daylight has no names for that.
+type Names = [[&'static str; 3]; 2];
+
+/// Each line has the six names, and then the regions that share them.
+static NAMES: LazyLock<Vec<Option<Names>>> = LazyLock::new(|| {
+    let mut all = vec![None; TZ_VARIANTS.len()];
+    for [a, b, c, d, e, f, regions] in table::<7>(include_str!("zone_names.txt")) {
+        for region in regions.split(' ').filter_map(|region| region.parse::<Tz>().ok()) {
+            all[region as usize] = Some([[a, b, c], [d, e, f]]);
+        }
+    }
+    all
+});
+
+/// Many regions share a name, and Java's two parsers each take it for one of them: `IST` is UTC to the one and
+/// Israel to the other.
+struct Meaning {
+    name: &'static str,
     region: Tz,
-    /// Standard, daylight-saving and generic.
-    short: [&'static str; 3],
-    full: [&'static str; 3],
+    legacy_region: Option<Tz>,
 }
 
-macro_rules! names {
-    ($($region:ident $standard:literal $daylight:literal $generic:literal $place:literal $season:literal;)*) => {
-        &[$(Names {
-            region: Tz::$region,
-            short: [$standard, $daylight, $generic],
-            full: [concat!($place, " Standard Time"), concat!($place, " ", $season, " Time"), concat!($place, " Time")],
-        },)*
-        Names {
-            region: Tz::Pacific__Bougainville,
-            short: ["BST", "BST", "BT"],
-            full: ["Bougainville Standard Time", "Bougainville Daylight Time", "Bougainville Time"],
-        },
-        Names {
-            region: Tz::Europe__London,
-            short: ["GMT", "BST", "BT"],
-            full: ["Greenwich Mean Time", "British Summer Time", "British Time"],
-        }]
-    };
-}
+/// By their first letter, the longest first.
+static MEANINGS: LazyLock<[Vec<Meaning>; 26]> = LazyLock::new(|| {
+    std::array::from_fn(|letter| {
+        let lines = table::<3>(include_str!("zone_meanings.txt"));
+        let lines = lines.filter(|[name, ..]| name.bytes().next() == Some(b'A' + letter as u8));
+        let meanings = lines.filter_map(|[name, region, legacy]| {
+            Some(Meaning { name, region: region.parse().ok()?, legacy_region: legacy.parse().ok() })
+        });
+        meanings.sorted_by_key(|meaning| Reverse(meaning.name.len())).collect()
+    })
+});
 
-/// Text with a name that several regions share stands for the first of them.
-const NAMES: &[Names] = names! {
-    America__Los_Angeles "PST" "PDT" "PT" "Pacific" "Daylight";
-    America__Denver "MST" "MDT" "MT" "Mountain" "Daylight";
-    America__Phoenix "MST" "MDT" "MT" "Mountain" "Daylight";
-    America__Chicago "CST" "CDT" "CT" "Central" "Daylight";
-    America__Mexico_City "CST" "CDT" "CT" "Central" "Daylight";
-    America__New_York "EST" "EDT" "ET" "Eastern" "Daylight";
-    America__Panama "EST" "EDT" "ET" "Eastern" "Daylight";
-    America__Halifax "AST" "ADT" "AT" "Atlantic" "Daylight";
-    America__Juneau "AKST" "AKDT" "AKT" "Alaska" "Daylight";
-    America__St_Johns "NST" "NDT" "NT" "Newfoundland" "Daylight";
-    America__Sao_Paulo "BRT" "BRST" "BRT" "Brasilia" "Summer";
-    Pacific__Honolulu "HST" "HDT" "HST" "Hawaii-Aleutian" "Daylight";
-    Europe__Paris "CET" "CEST" "CET" "Central European" "Summer";
-    Europe__Bucharest "EET" "EEST" "EET" "Eastern European" "Summer";
-    Atlantic__Canary "WET" "WEST" "WET" "Western European" "Summer";
-    Europe__Moscow "MSK" "MSD" "MT" "Moscow" "Summer";
-    Asia__Kolkata "IST" "IDT" "IT" "India" "Daylight";
-    Asia__Shanghai "CST" "CDT" "CT" "China" "Daylight";
-    Asia__Hong_Kong "HKT" "HKST" "HKT" "Hong Kong" "Summer";
-    Asia__Singapore "SGT" "SGST" "SGT" "Singapore" "Summer";
-    Asia__Dubai "GST" "GDT" "GT" "Gulf" "Daylight";
-    Asia__Tokyo "JST" "JDT" "JT" "Japan" "Daylight";
-    Asia__Seoul "KST" "KDT" "KT" "Korean" "Daylight";
-    Africa__Johannesburg "SAST" "SAST" "SAT" "South Africa" "Summer";
-    Australia__Sydney "AEST" "AEDT" "AET" "Australian Eastern" "Daylight";
-    Australia__Brisbane "AEST" "AEDT" "AET" "Australian Eastern" "Daylight";
-    Australia__Adelaide "ACST" "ACDT" "ACT" "Australian Central" "Daylight";
-    Australia__Perth "AWST" "AWDT" "AWT" "Australian Western" "Daylight";
-    Pacific__Auckland "NZST" "NZDT" "NZT" "New Zealand" "Daylight";
-};
+fn table<const N: usize>(text: &'static str) -> impl Iterator<Item = [&'static str; N]> {
+    text.lines().filter_map(|line| line.split('|').collect_array())
+}
 
 const UNIVERSAL: [(&str, &str); 2] = [("UTC", "Coordinated Universal Time"), ("GMT", "Greenwich Mean Time")];
 
@@ -89,11 +72,18 @@ pub(super) fn push_name(out: &mut String, zone: Zone, seconds: i64, full: bool, 
             known.map(|&(short, long)| if full { long } else { short })
         }
         Zone::Region(rules) => {
-            let names = rules.namesake(NAMES.iter().map(|names| names.region)).map(|index| &NAMES[index]);
+            let names = NAMES[rules.region as usize];
             let names =
                 names.ok_or_else(|| Error::unsupported(format_args!("the name of the zone {}", rules.region)))?;
-            let form = if generic { 2 } else { usize::from(rules.saves_daylight(seconds)) };
-            Some(if full { names.full[form] } else { names.short[form] })
+            let [standard, daylight, general] = names[usize::from(full)];
+            let saves_daylight = || !daylight.is_empty() && rules.daylight_saving(seconds) != 0;
+            Some(if generic {
+                general
+            } else if saves_daylight() {
+                daylight
+            } else {
+                standard
+            })
         }
     };
     match name {
@@ -103,17 +93,39 @@ pub(super) fn push_name(out: &mut String, zone: Zone, seconds: i64, full: bool, 
     Ok(())
 }
 
-/// The zone with the longest name at the start of the text, whether that is its daylight-saving name, and the rest.
-pub(super) fn read_name(text: &[u8], full: bool) -> Option<(Zone, bool, &[u8])> {
-    if let Some(rest) = UNIVERSAL.iter().find_map(|&(short, long)| strip_word(text, if full { long } else { short })) {
-        return Some((Zone::UTC, false, rest));
+/// The names at the start of the text, the longest first, each with the rest.
+fn meanings(text: &[u8]) -> impl Iterator<Item = (&'static Meaning, &[u8])> {
+    let letter = text.first().map(|first| first.to_ascii_uppercase().wrapping_sub(b'A'));
+    let candidates = letter.and_then(|letter| MEANINGS.get(usize::from(letter))).into_iter().flatten();
+    candidates.filter_map(move |meaning| Some((meaning, strip_word(text, meaning.name)?)))
+}
+
+/// To the legacy parser, a name such as `PDT` stands for one offset all year.
+#[derive(Clone, Copy)]
+pub(super) struct Season {
+    rules: &'static Rules,
+    saves_daylight: bool,
+}
+
+impl Season {
+    /// The names of the session's own zone come first.
+    pub(super) fn read(text: &[u8], session: Zone) -> Option<(Self, &[u8])> {
+        let own = || {
+            let Zone::Region(rules) = session else { return None };
+            let [[short, short_daylight, _], [full, full_daylight, _]] = NAMES[rules.region as usize]?;
+            let mut names = [full, short, full_daylight, short_daylight].into_iter().filter(|name| !name.is_empty());
+            names.find_map(|name| Some((rules.region, name, strip_word(text, name)?)))
+        };
+        let other = || meanings(text).find_map(|(meaning, rest)| Some((meaning.legacy_region?, meaning.name, rest)));
+        let (region, name, rest) = own().or_else(other)?;
+        let saves_daylight = NAMES[region as usize].iter().flatten().any(|names| names[1] == name);
+        Some((Self { rules: Rules::of(region), saves_daylight }, rest))
     }
-    let matches = NAMES.iter().flat_map(|names| {
-        let forms = if full { names.full } else { names.short };
-        let forms = forms.into_iter().enumerate();
-        forms.filter_map(|(form, name)| Some((names.region, form == 1, strip_word(text, name)?)))
-    });
-    matches.min_by_key(|(.., rest)| rest.len()).map(|(region, daylight, rest)| (Zone::region(region), daylight, rest))
+
+    pub(super) fn zone_at(self, seconds: i64) -> Zone {
+        let standard = self.rules.offset_at(seconds) - self.rules.daylight_saving(seconds);
+        Zone::offset(standard + if self.saves_daylight { self.rules.present_saving() } else { 0 })
+    }
 }
 
 /// An offset or an identifier; or, if `full_names` says which kind, a name.
@@ -124,14 +136,14 @@ pub(super) fn read_zone(text: &[u8], full_names: Option<bool>) -> Option<(Zone, 
         return offset.map(|(offset, rest)| (Zone::offset(offset), rest));
     }
     let word = &text[..text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"/_+-".contains(byte)).count()];
-    let is_id = word.contains(&b'/');
-    let named =
-        full_names.filter(|_| !is_id).and_then(|full| read_name(text, full)).map(|(zone, _, rest)| (zone, rest));
+    let named = full_names.and_then(|full| meanings(text).find(|(meaning, _)| meaning.name.contains(' ') == full));
+    let named = named.map(|(meaning, rest)| (Zone::region(meaning.region), rest));
     let exact = || Some((Zone::region(std::str::from_utf8(word).ok()?.parse().ok()?), &text[word.len()..]));
     let longest = || {
         let regions = TZ_VARIANTS.iter().filter_map(|region| Some((*region, strip_word(text, region.name())?)));
         regions.min_by_key(|(_, rest)| rest.len()).map(|(region, rest)| (Zone::region(region), rest))
     };
     let zulu = || strip_word(text, "Z").map(|rest| (Zone::UTC, rest));
-    named.or_else(|| zulu().filter(|_| word.len() == 1)).or_else(exact).or_else(longest).or_else(zulu)
+    let known = named.into_iter().chain(exact()).min_by_key(|(_, rest)| rest.len());
+    known.or_else(|| zulu().filter(|_| word.len() == 1)).or_else(longest).or_else(zulu)
 }
