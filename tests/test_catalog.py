@@ -266,3 +266,10 @@ def test_delta_tables(spark):
     run(spark, "INSERT OVERWRITE t PARTITION (p = 1) VALUES ('z')")
     assert table(spark, "t") == [(1, "z"), (2, "y")]
     assert rows(spark.sql("SELECT * FROM t VERSION AS OF 1")) == [(1, "x")]
+
+
+def test_show_table_extended_has_the_tree_of_the_schema(spark):
+    frame = spark.sql("SELECT 1Y AS a, array(map('k', named_struct('x', 1.5))) AS b")
+    frame.createTempView("shown")
+    (row,) = spark.sql("SHOW TABLE EXTENDED LIKE 'shown'").collect()
+    assert row.information.endswith(f"Schema: {frame.schema.treeString()}\n")
