@@ -1,9 +1,10 @@
 //! CSV, as univocity, the parser in Spark, reads and writes it.
 
 mod infer;
-mod quoted;
 mod read;
+mod scanner;
 mod split;
+mod unescaped;
 mod write;
 
 use fulmen_common::ErrorKind::{Execution, IllegalArgument};
@@ -32,6 +33,10 @@ struct Dialect {
 }
 
 impl Dialect {
+    fn has_own_escape_escape(&self) -> bool {
+        self.escape_escape.is_some() && self.escape_escape != self.escape
+    }
+
     fn new(options: &Options) -> Result<Self> {
         let (quote, escape) = (options.character("quote", Some('"'))?, options.character("escape", Some('\\'))?);
         Ok(Self {

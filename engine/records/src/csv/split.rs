@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use fulmen_common::{Error, Result};
 
-use super::quoted::{Quoted, UnescapedQuotes};
+use super::scanner::{Resume, Scanner};
+use super::unescaped::UnescapedQuotes;
 use super::{Dialect, MALFORMED_CSV, is_same};
 use crate::faults::excerpt;
 use crate::scalars::trim;
@@ -53,7 +54,12 @@ pub struct Splitter {
     pub trims_trailing: bool,
     pub unescaped_quotes: UnescapedQuotes,
     /// What `""` stands for.
-    empty_value: String,
+    pub empty_value: String,
+    /// Whether the delimiter has several characters.
+    pub has_long_delimiter: bool,
+    /// Ends a record, even where it does not end a line.
+    pub line_feed: char,
+    pub keeps_quoted_line_ends: bool,
     max_fields: usize,
     /// The rest of a line is passed over after this many fields.
     pub needed_fields: usize,
@@ -114,8 +120,15 @@ impl Stops<'_> {
 
 impl Splitter {
     pub fn new(layout: Layout, options: &Options) -> Result<Self> {
+        let (dialect, separator) = (Dialect::new(options)?, options.get("lineSep"));
         Ok(Self {
-            dialect: Dialect::new(options)?,
+            has_long_delimiter: dialect.delimiter.chars().count() > 1,
+            line_feed: match layout {
+                Layout::Single => '\u{FFFF}',
+                _ => separator.and_then(|separator| separator.parse().ok()).unwrap_or('\n'),
+            },
+            keeps_quoted_line_ends: separator.is_some(),
+            dialect,
             layout,
             line_end: if layout == Layout::Single { LineEnd::Nothing } else { LineEnd::of(options)? },
             trims_leading: options.flag("ignoreLeadingWhiteSpace", false)?,
@@ -173,7 +186,7 @@ impl Splitter {
         }
         let first = |text: &str| text.bytes().next().unwrap_or_default();
         let needles = match &self.line_end {
-            LineEnd::Exactly(separator) => [first(&self.dialect.delimiter), first(separator), first(separator)],
+            LineEnd::Exactly(separator) => [first(&self.dialect.delimiter), first(separator), b'\n'],
             _ => [first(&self.dialect.delimiter), b'\n', b'\r'],
         };
         let mut stops = Stops { bytes, needles, base: 0, mask: 0 };
@@ -193,7 +206,8 @@ impl Splitter {
                 self.check_limits(text, &record)?;
             }
             self.records.push(record);
-            at = end + self.line_end.length_at(&bytes[end..]);
+            // A bare line feed may have ended it.
+            at = bytes.len().min(end + self.line_end.length_at(&bytes[end..]).max(1));
         }
         Ok(at)
     }
@@ -254,62 +268,90 @@ impl Splitter {
         let bytes = text.as_bytes();
         let quote_byte = self.dialect.quote.map(|quote| quote.encode_utf8(&mut [0; 4]).as_bytes()[0]);
         let most_fields = self.needed_fields.min(self.max_fields.saturating_add(1));
-        let (mut line_length, last_span) = (None, self.spans.len().saturating_add(most_fields));
+        let (first_span, mut line_length) = (self.spans.len(), None);
+        let last_span = first_span.saturating_add(most_fields);
         loop {
-            while self.trims_leading && !self.ends_field(&bytes[at..]) && bytes[at] <= b' ' {
+            let start = at;
+            while self.trims_leading && !self.ends_field(&bytes[at..]) && bytes[at] <= b' ' && bytes[at] != b'\n' {
                 at += 1;
             }
-            if bytes.get(at).copied() == quote_byte
+            let mut limit = || {
+                *line_length.get_or_insert_with(|| match self.layout {
+                    Layout::Lines => self.end_of_line(bytes, start),
+                    _ => bytes.len(),
+                })
+            };
+            let plain = if self.has_long_delimiter && at > start {
+                None
+            } else if bytes.get(at).copied() == quote_byte
                 && let Some(quote) = self.dialect.quote.filter(|&quote| text[at..].starts_with(quote))
             {
-                let limit = *line_length.get_or_insert_with(|| match self.layout {
-                    Layout::Lines => self.end_of_line(bytes, at),
-                    _ => bytes.len(),
-                });
-                at = self.quoted(&text[..limit], at + quote.len_utf8(), quote)?;
+                self.quoted(&bytes[..limit()], at + quote.len_utf8(), quote)
             } else {
-                let mut end = stops.next(at);
-                while !self.ends_field(&bytes[end..]) {
-                    end = stops.next(end + 1);
+                self.unquoted(text, at, stops)
+            };
+            let Some((span, end)) = plain else {
+                let line = &text[..limit()];
+                match self.scan(line, start, self.spans.len() == first_span)? {
+                    Resume::RecordEnd(end) if self.layout == Layout::MultiLine => return Ok(end),
+                    Resume::Field(next) if self.spans.len() < last_span => at = next,
+                    Resume::Field(next) => return Ok(self.end_of_line(bytes, next)),
+                    Resume::RecordEnd(_) => return Ok(line.len()),
                 }
-                let kept =
-                    if self.trims_trailing { at + text[at..end].trim_end_matches(|it| it <= ' ').len() } else { end };
-                self.spans.push(if kept == at { NULL } else { Span { start: at as u32, end: kept as u32 } });
-                at = end;
-            }
-            if !self.is_delimiter(&bytes[at..]) {
-                return Ok(at);
+                continue;
+            };
+            self.spans.push(span);
+            if !self.is_delimiter(&bytes[end..]) {
+                return Ok(end);
             }
             if self.spans.len() >= last_span {
-                return Ok(self.end_of_line(bytes, at));
+                return Ok(self.end_of_line(bytes, end));
             }
-            at += self.dialect.delimiter.len();
+            at = end + self.dialect.delimiter.len();
         }
     }
 
-    /// Adds a field that follows its opening quote, and gives where it ends.
-    fn quoted(&mut self, text: &str, start: usize, quote: char) -> Result<usize> {
-        let bytes = text.as_bytes();
-        // Most fields hold nothing to unescape.
-        if let (Ok(quote), Ok(escape)) = (u8::try_from(quote), u8::try_from(self.dialect.escape.unwrap_or(quote)))
-            && (quote | escape).is_ascii()
-            && let Some(end) = memchr::memchr3(quote, escape, b'\r', &bytes[start..]).map(|length| start + length)
+    /// A field without quotes and where it ends, if it is plain.
+    #[inline(always)]
+    fn unquoted(&self, text: &str, at: usize, stops: &mut Stops) -> Option<(Span, usize)> {
+        let (bytes, mut end) = (text.as_bytes(), stops.next(at));
+        while !self.ends_field(&bytes[end..]) {
+            if self.has_long_delimiter || bytes[end] == b'\n' {
+                return None;
+            }
+            end = stops.next(end + 1);
+        }
+        let kept = if self.trims_trailing { at + text[at..end].trim_end_matches(|it| it <= ' ').len() } else { end };
+        if self.has_long_delimiter && (kept < end || self.dialect.quote.is_some_and(|it| text[at..end].ends_with(it))) {
+            return None;
+        }
+        Some((if kept == at { NULL } else { Span { start: at as u32, end: kept as u32 } }, end))
+    }
+
+    /// A field that follows its opening quote and where it ends, if it holds nothing to unescape, as most do.
+    #[inline]
+    fn quoted(&self, bytes: &[u8], start: usize, quote: char) -> Option<(Span, usize)> {
+        let (quote, escape) = (u8::try_from(quote).ok()?, u8::try_from(self.dialect.escape.unwrap_or(quote)).ok()?);
+        let end = start + memchr::memchr3(quote, escape, b'\r', &bytes[start..])?;
+        let after = &bytes[end + 1..];
+        let is_plain = (quote | escape).is_ascii()
             && bytes[end] == quote
             && end > start
-            && self.ends_field(&bytes[end + 1..])
-        {
-            self.spans.push(Span { start: start as u32, end: end as u32 });
-            return Ok(end + 1);
-        }
+            && self.ends_field(after)
+            && !self.dialect.has_own_escape_escape()
+            && !(self.has_long_delimiter && after.len() == self.dialect.delimiter.len());
+        is_plain.then_some((Span { start: start as u32, end: end as u32 }, end + 1))
+    }
+
+    /// Adds at least one field that is not plain.
+    #[inline(never)]
+    fn scan(&mut self, text: &str, at: usize, is_first: bool) -> Result<Resume> {
         let (mut out, mut spans) = (std::mem::take(&mut self.unescaped), std::mem::take(&mut self.spans));
-        let mut emit = |out: &mut String, start: Option<usize>| {
-            if start == Some(out.len()) {
-                out.push_str(&self.empty_value);
-            }
-            spans.push(start.map_or(NULL, |start| Span { start: start as u32 | UNESCAPED, end: out.len() as u32 }));
+        let mut emit = |field: Option<Range<usize>>| {
+            spans.push(field.map_or(NULL, |it| Span { start: it.start as u32 | UNESCAPED, end: it.end as u32 }));
         };
-        let end = Quoted::new(self, &text[start..], quote, &mut out).read(&mut emit).map(|rest| text.len() - rest);
+        let resume = Scanner::new(self, text, at, &mut out, &mut emit).read(is_first);
         (self.unescaped, self.spans) = (out, spans);
-        end
+        resume
     }
 }

@@ -13,14 +13,14 @@ const DEEPEST: usize = 10_000;
 /// What is allowed beyond standard JSON.
 #[derive(Clone, Copy)]
 pub struct Syntax {
-    comments: bool,
-    unquoted_names: bool,
-    single_quotes: bool,
-    leading_zeros: bool,
+    pub comments: bool,
+    pub unquoted_names: bool,
+    pub single_quotes: bool,
+    pub leading_zeros: bool,
     pub non_numeric_numbers: bool,
-    any_escape: bool,
-    control_characters: bool,
-    max_depth: usize,
+    pub any_escape: bool,
+    pub control_characters: bool,
+    pub max_depth: usize,
     max_number_length: usize,
     max_string_length: usize,
 }
@@ -132,6 +132,13 @@ impl<'a> Quoted<'a> {
     }
 }
 
+pub fn unquoted_name_length(bytes: &[u8]) -> usize {
+    bytes
+        .iter()
+        .take_while(|byte| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"_$@#*+-".contains(byte))
+        .count()
+}
+
 fn code_unit(text: &str) -> Option<u16> {
     u16::from_str_radix(text.get(..4).filter(|digits| !digits.starts_with('+'))?, 16).ok()
 }
@@ -146,8 +153,6 @@ pub struct Lexer<'a> {
     depth: usize,
     /// Whether an object or an array has just begun.
     is_fresh: bool,
-    /// Whether the text turned out invalid between a field's name and the first token of its value.
-    pub failed_after_name: bool,
 }
 
 impl fmt::Display for Lexer<'_> {
@@ -163,7 +168,7 @@ impl fmt::Display for Lexer<'_> {
 
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str, syntax: &'a Syntax) -> Self {
-        Self { text, at: 0, start: 0, syntax, depth: 0, is_fresh: false, failed_after_name: false }
+        Self { text, at: 0, start: 0, syntax, depth: 0, is_fresh: false }
     }
 
     #[inline]
@@ -229,17 +234,6 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    #[cold]
-    fn invalid_value(&mut self) -> Invalid {
-        self.failed_after_name = self.text[..self.start].trim_ascii_end().ends_with(':');
-        Invalid
-    }
-
-    /// How many objects and arrays are open.
-    pub fn depth(&self) -> usize {
-        self.depth
-    }
-
     fn word(&mut self) -> Lexed<Token<'a>> {
         const NUMBERS: [&str; 6] = ["NaN", "Infinity", "+Infinity", "-Infinity", "+INF", "-INF"];
         let (length, token) = match self.rest() {
@@ -248,7 +242,7 @@ impl<'a> Lexer<'a> {
             [b'f', b'a', b'l', b's', b'e', ..] => (5, Token::Boolean(false)),
             rest => {
                 let word = NUMBERS.into_iter().find(|word| rest.starts_with(word.as_bytes()));
-                let word = word.filter(|_| self.syntax.non_numeric_numbers).ok_or_else(|| self.invalid_value())?;
+                let word = word.filter(|_| self.syntax.non_numeric_numbers).ok_or(Invalid)?;
                 (word.len(), Token::Float(word))
             }
         };
@@ -268,7 +262,7 @@ impl<'a> Lexer<'a> {
     fn number(&mut self) -> Lexed<Token<'a>> {
         self.at += usize::from(self.byte() == Some(b'-'));
         if matches!(self.rest(), [b'0', b'0'..=b'9', ..]) && !self.syntax.leading_zeros {
-            return Err(self.invalid_value());
+            return Err(Invalid);
         }
         if !self.skip_digits() {
             self.at = self.start;
@@ -285,7 +279,7 @@ impl<'a> Lexer<'a> {
         }
         let text = self.last_value();
         if !is_valid || text.len() > self.syntax.max_number_length {
-            return Err(self.invalid_value());
+            return Err(Invalid);
         }
         Ok(if self.at == whole_end { Token::Integer(text) } else { Token::Float(text) })
     }
@@ -368,9 +362,7 @@ impl<'a> Lexer<'a> {
             b'"' => self.string(b'"')?,
             b'\'' if self.syntax.single_quotes => self.string(b'\'')?,
             _ => {
-                let is_in_name =
-                    |byte: &&u8| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"_$@#*+-".contains(byte);
-                let (start, length) = (self.at, self.rest().iter().take_while(is_in_name).count());
+                let (start, length) = (self.at, unquoted_name_length(self.rest()));
                 if length == 0 || !self.syntax.unquoted_names {
                     return Err(Invalid);
                 }
@@ -379,7 +371,6 @@ impl<'a> Lexer<'a> {
             }
         };
         if self.peek() != Some(b':') {
-            self.failed_after_name = true;
             return Err(Invalid);
         }
         self.at += 1;

@@ -5,6 +5,8 @@ mod infer;
 mod lexer;
 mod path;
 mod read;
+mod salvage;
+mod stream;
 mod variant;
 mod write;
 

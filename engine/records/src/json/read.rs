@@ -7,6 +7,7 @@ use fulmen_plan::kernels::variant::Builder;
 
 use super::copy::{Target, copy};
 use super::lexer::{Invalid, Lexer, Syntax, Token};
+use super::salvage::Salvage;
 use super::variant::{Refusal, build};
 use crate::column::Column;
 use crate::faults::{MALFORMED_RECORD, Table, excerpt, malformed};
@@ -39,11 +40,11 @@ pub struct Parser {
 
 /// Finds the fields of a type's structs by name.
 #[derive(Default)]
-struct Names {
-    places: foldhash::HashMap<Box<str>, usize>,
+pub struct Names {
+    pub places: foldhash::HashMap<Box<str>, usize>,
     /// The spelling and the field of each name in the last object. Records mostly repeat them.
     recent: Vec<(String, Option<usize>)>,
-    children: Vec<Names>,
+    pub children: Vec<Names>,
 }
 
 impl Names {
@@ -91,10 +92,8 @@ enum Outcome {
 }
 
 /// Why a record was given up.
-enum Stop {
+pub enum Stop {
     Invalid,
-    /// Within a value that had already failed.
-    InvalidInFailed,
     Error(Error),
 }
 
@@ -110,11 +109,16 @@ impl From<Error> for Stop {
     }
 }
 
-struct Converter {
+pub struct Converter {
     scalars: Scalars,
     non_numeric_numbers: bool,
-    keeps_source_text: bool,
-    keeps_nested_parts: bool,
+    pub is_bytes: bool,
+    pub keeps_source_text: bool,
+    pub keeps_nested_parts: bool,
+    /// Whether a field has replaced an earlier one of its name, which would have stayed had it failed.
+    has_replaced: bool,
+    /// Whether the values of malformed records are seen.
+    is_permissive: bool,
     allows_empty_strings: bool,
     allows_duplicate_keys: bool,
     scratch: String,
@@ -140,6 +144,9 @@ impl Parser {
         let converter = Converter {
             scalars: Scalars::new(options, "session.jsonFallback")?,
             non_numeric_numbers: syntax.non_numeric_numbers,
+            is_bytes,
+            has_replaced: false,
+            is_permissive: options.mode() == crate::Mode::Permissive,
             keeps_source_text: is_bytes && options.flag("session.exactStrings", true)?,
             keeps_nested_parts: options.flag("session.partialResults", true)?,
             allows_empty_strings: options.flag("session.allowEmptyString", false)?,
@@ -158,15 +165,25 @@ impl RowParser for Parser {
         let Self { table: Table { root, faults }, names, converter, source, .. } = self;
         let text = if *source == Source::File { record.strip_prefix('\u{FEFF}').unwrap_or(record) } else { record };
         let (mut lexer, first) = (Lexer::new(text, &self.syntax), root.len());
-        let outcome = match converter.record(&mut lexer, root, names, *source) {
+        let (mut outcome, is_irregular) = match converter.record(&mut lexer, root, names, *source) {
             Ok(Outcome::Converted) => return Ok(root.len() - first),
-            Ok(outcome) => outcome,
-            Err(Stop::Invalid | Stop::InvalidInFailed) => {
+            Ok(outcome) => (outcome, std::mem::take(&mut converter.has_replaced) || !converter.keeps_nested_parts),
+            Err(Stop::Invalid) => {
                 converter.cause = None;
-                converter.fail(MALFORMED_RECORD, || lexer.to_string())
+                (converter.fail(MALFORMED_RECORD, || lexer.to_string()), true)
             }
             Err(Stop::Error(error)) => return Err(error),
         };
+        if is_irregular && converter.is_permissive {
+            root.truncate(first);
+            let kept = Salvage::new(text, &self.syntax, converter).record(root, names, *source)?;
+            outcome =
+                match kept.map(|kept| converter.record(&mut Lexer::new(&kept, &self.syntax), root, names, *source)) {
+                    Some(Ok(outcome)) if root.len() > first => outcome,
+                    Some(Err(Stop::Error(error))) => return Err(error),
+                    _ => Outcome::Failed,
+                };
+        }
         if outcome == Outcome::Failed {
             root.truncate(first);
             root.push_null();
@@ -194,6 +211,15 @@ impl Converter {
             self.cause.get_or_insert_with(|| (condition, cause()));
         }
         Outcome::Failed
+    }
+
+    /// Fails unless the text of one value that is not nested fits the column, to which nothing is added.
+    pub fn check(&mut self, text: &str, syntax: &Syntax, column: &mut Column) -> Result<(), Stop> {
+        let (mut lexer, row) = (Lexer::new(text, syntax), column.len());
+        let token = lexer.value()?;
+        let outcome = self.value(&mut lexer, token, column, &mut Names::default());
+        column.truncate(row);
+        if outcome? == Outcome::Converted { Ok(()) } else { Err(Stop::Invalid) }
     }
 
     fn record(
@@ -233,7 +259,7 @@ impl Converter {
 
     #[inline(always)]
     fn object(&mut self, lexer: &mut Lexer, column: &mut Column, names: &mut Names) -> Result<Outcome, Stop> {
-        let (row, is_root, mut ordinal, mut outcome) = (column.len(), lexer.depth() == 1, 0, Outcome::Converted);
+        let (row, mut ordinal, mut outcome) = (column.len(), 0, Outcome::Converted);
         while lexer.has_field()? {
             match names.read(lexer, ordinal)? {
                 Some(place) => {
@@ -241,19 +267,10 @@ impl Converter {
                     // Of two fields with one name, the last counts.
                     if field.len() > row {
                         field.truncate(row);
+                        self.has_replaced = true;
                     }
-                    match self.value(lexer, token, field, &mut names.children[place]) {
-                        Ok(Outcome::Converted) => {}
-                        Ok(_) => outcome = Outcome::Partial,
-                        // Jackson then reports the end of the record, so Spark keeps the fields before this one.
-                        Err(Stop::Invalid) if std::mem::take(&mut lexer.failed_after_name) && is_root => {
-                            field.truncate(row);
-                            self.fail(MALFORMED_RECORD, || lexer.to_string());
-                            outcome = Outcome::Partial;
-                            break;
-                        }
-                        Err(Stop::InvalidInFailed) => return Err(Stop::Invalid),
-                        Err(stop) => return Err(stop),
+                    if self.value(lexer, token, field, &mut names.children[place])? != Outcome::Converted {
+                        outcome = Outcome::Partial;
                     }
                 }
                 None => lexer.skip_value()?,
@@ -380,7 +397,7 @@ impl Converter {
         if is_converted {
             return Ok(Outcome::Converted);
         }
-        let text = lexer.source_of(token).map_err(|_| Stop::InvalidInFailed)?;
+        let text = lexer.source_of(token)?;
         Ok(self.fail(condition, || format!("{} is not a \"{}\"", excerpt(text), column.data_type.sql())))
     }
 

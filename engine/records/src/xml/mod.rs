@@ -1,5 +1,6 @@
 //! XML: elements as rows, and XPath.
 
+mod convert;
 mod infer;
 mod read;
 mod tree;
@@ -16,7 +17,7 @@ pub use read::Parser;
 pub use write::Writer;
 pub use xpath::XPath;
 
-use self::tree::{Kind, Tree};
+use self::tree::{Kind, Node, Tree};
 use crate::Options;
 use crate::scalars::trim;
 
@@ -69,17 +70,18 @@ impl Naming {
 
     /// The attributes, child elements and texts of an element, each with its field's name.
     fn members<'a>(&'a self, tree: &'a Tree, element: usize) -> impl Iterator<Item = (Cow<'a, str>, usize)> {
-        tree.children(element).filter_map(|index| {
-            let node = &tree.nodes[index];
-            let name = match node.kind {
-                Kind::Attribute if !self.excludes_attributes => {
-                    [&self.attribute_prefix, self.local(node.name)].concat().into()
-                }
-                Kind::Element => self.local(node.name).into(),
-                Kind::Text if !node.is_blank() => self.value_tag.as_str().into(),
-                _ => return None,
-            };
-            Some((name, index))
+        tree.children(element).filter_map(|index| Some((self.name(&tree.nodes[index])?, index)))
+    }
+
+    /// The name of a node's field, if it has one.
+    fn name<'a>(&'a self, node: &Node<'a>) -> Option<Cow<'a, str>> {
+        Some(match node.kind {
+            Kind::Attribute if !self.excludes_attributes => {
+                [&self.attribute_prefix, self.local(node.name)].concat().into()
+            }
+            Kind::Element => self.local(node.name).into(),
+            Kind::Text if !node.is_blank() => self.value_tag.as_str().into(),
+            _ => return None,
         })
     }
 
