@@ -175,6 +175,13 @@ def test_save_as_table_in_every_mode(spark):
     ]
 
 
+def test_a_table_that_moves_into_its_own_folder_keeps_its_new_rows(spark):
+    spark.range(2).write.saveAsTable("t")
+    folder = spark.sql("DESCRIBE EXTENDED t").where("col_name = 'Location'").first().data_type
+    spark.range(5, 7).write.mode("overwrite").option("path", f"{folder}/inner").saveAsTable("t")
+    assert table(spark, "t") == [(5,), (6,)]
+
+
 def test_write_to(spark):
     frame = spark.createDataFrame([("a", 1), ("b", 2)], "p string, n int")
     frame.writeTo("t").using("parquet").partitionedBy("p").tableProperty("k", "v").create()

@@ -1,6 +1,6 @@
 //! The process's allocator: mimalloc, behind a small per-thread stack of freed vector-sized blocks.
 //!
-//! mimalloc walks through a page of several megabytes before it reuses a block, so each batch's vectors would land in
+//! mimalloc walks through a whole page before it reuses a block, so each batch's vectors would land in
 //! memory that has left the processor's cache. Handing out the block that was freed last keeps a pipeline in cache.
 
 use std::alloc::{GlobalAlloc, Layout};
@@ -9,6 +9,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::LocalKey;
 use std::time::Duration;
 
 use mimalloc::MiMalloc;
@@ -58,15 +59,10 @@ impl Allocator {
         let _ = std::thread::Builder::new().name("sweeper".into()).spawn(sweep);
     }
 
-    /// For a pool's thread between two pieces of work. Once in each sweep it gives up all that it keeps for reuse, which
-    /// would otherwise grow to what the largest work of each kind has needed, on every thread.
+    /// For a pool's thread between two pieces of work. Once in each sweep it gives up its page buffers.
     pub fn tidy_thread() {
-        let sweeps = SWEEPS.load(Ordering::Relaxed);
-        if TIDIED.replace(sweeps) != sweeps {
+        if is_new_sweep(&BUFFERS_SWEPT) {
             crate::scan::drop_buffers();
-            let _ = FREED.try_with(Stacks::clear);
-            // SAFETY: any thread may collect, and this one is not inside mimalloc.
-            unsafe { libmimalloc_sys::mi_collect(false) };
         }
     }
 
@@ -76,6 +72,20 @@ impl Allocator {
             RESIDENT.get_or_init(|| (status, bytes));
         }
     }
+}
+
+/// What a thread keeps for reuse would grow to what the largest work of each kind has needed, unless it is swept.
+#[inline(always)]
+fn is_new_sweep(last: &'static LocalKey<Cell<usize>>) -> bool {
+    let sweeps = SWEEPS.load(Ordering::Relaxed);
+    last.replace(sweeps) != sweeps
+}
+
+#[cold]
+fn sweep_thread() {
+    let _ = FREED.try_with(Stacks::clear);
+    // SAFETY: any thread may collect, and this one is not inside mimalloc.
+    unsafe { libmimalloc_sys::mi_collect(false) };
 }
 
 #[inline(always)]
@@ -105,7 +115,8 @@ struct Stacks([Stack; CLASSES]);
 
 thread_local! {
     static TAKEN: Cell<usize> = const { Cell::new(0) };
-    static TIDIED: Cell<usize> = const { Cell::new(0) };
+    static BUFFERS_SWEPT: Cell<usize> = const { Cell::new(0) };
+static BLOCKS_SWEPT: Cell<usize> = const { Cell::new(0) };
     static FREED: Stacks = const { Stacks([const { Stack(Cell::new((std::ptr::null_mut(), 0))) }; CLASSES]) };
 }
 
@@ -165,6 +176,9 @@ unsafe impl GlobalAlloc for Allocator {
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         let class = class(layout);
+        if class.is_some() && is_new_sweep(&BLOCKS_SWEPT) {
+            sweep_thread();
+        }
         let push = |class: usize, stacks: &Stacks| {
             let (top, len) = stacks.0[class].0.get();
             (len * block(class).size() < KEPT_BYTES).then(|| {
@@ -233,6 +247,12 @@ mod tests {
     fn the_purge_delay_is_the_option_that_defaults_to_a_second() {
         // SAFETY: this reads a number from mimalloc's table of options.
         assert_eq!(unsafe { libmimalloc_sys::mi_option_get(PURGE_DELAY) }, 1000);
+    }
+
+    #[test]
+    fn the_linked_mimalloc_is_the_one_without_large_pages() {
+        // SAFETY: this only rounds a number. A large page would round it to a size class of 160 KB.
+        assert_eq!(unsafe { libmimalloc_sys::mi_good_size(130 << 10) }, 132 << 10);
     }
 
     #[test]

@@ -158,6 +158,10 @@ impl Interner {
         self.size.load(Ordering::Relaxed)
     }
 
+    pub fn strings(&self) -> usize {
+        self.next.load(Ordering::Relaxed) - 1
+    }
+
     /// The number of each value.
     pub fn numbers(&self, strings: &Flat) -> Result<Vec<i64>> {
         let (text, mut numbers) = (strings.text()?, vec![0; strings.len()]);

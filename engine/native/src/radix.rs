@@ -46,7 +46,8 @@ impl Block {
             order[*place as usize] = row as u32;
             *place += 1;
         }
-        Ok(Self { sequence, batch: batch.take(order).compacted(), starts })
+        let columns = batch.take(order).columns.iter().map(Vector::in_order).collect();
+        Ok(Self { sequence, batch: Batch::new(columns, batch.rows), starts })
     }
 
     /// Runs a pipeline whose source gives `process` the rows of a few partitions at a time.

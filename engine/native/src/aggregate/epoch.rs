@@ -4,6 +4,7 @@
 //! in an epoch of its own, and the last to leave decodes the keys and writes the groups to disk. An aggregate that
 //! has spilled merges its result from there, a partition at a time.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use fulmen_common::Result;
@@ -19,10 +20,13 @@ use crate::interner::Translations;
 use crate::pipeline::{Emit, Flow, Footprint, Sink, Workers};
 use crate::radix::{BLOCK_ROWS, Block};
 use crate::spill::{Fitted, Partition, Partitions, read_all, read_joined};
-use crate::vector::{Batch, Flat, Vector};
+use crate::vector::{Batch, Flat, Layout, Vector};
 
 /// A hash table's slot at its emptiest, and the group's number.
 const FOOTPRINT: Footprint = Footprint { per_row: 48 };
+
+/// More than this do not stay in the processor's caches.
+const MANY_STRINGS: usize = 1 << 17;
 
 pub struct Epoch {
     /// Of two epochs with groups from one morsel, the one with the lower number has the earlier rows.
@@ -30,6 +34,9 @@ pub struct Epoch {
     pub keys: Vec<KeyCodec>,
     pub parts: Mutex<Vec<Part>>,
     pub blocks: Mutex<Vec<Block>>,
+    /// The keys with too many strings to number them all at once, and the blocks that hold those keys as they came.
+    pub raw_keys: OnceLock<Vec<bool>>,
+    pub raw_blocks: Mutex<Vec<Block>>,
     pub is_closed: AtomicBool,
     pub reserved_for_groups: AtomicUsize,
     pub reserved_for_strings: AtomicUsize,
@@ -38,7 +45,17 @@ pub struct Epoch {
 impl Epoch {
     pub fn new(number: u64, keys: Vec<KeyCodec>) -> Self {
         let (parts, blocks, is_closed, reserved_for_groups, reserved_for_strings) = Default::default();
-        Self { number, keys, parts, blocks, is_closed, reserved_for_groups, reserved_for_strings }
+        let (raw_keys, raw_blocks) = Default::default();
+        Self { number, keys, parts, blocks, raw_keys, raw_blocks, is_closed, reserved_for_groups, reserved_for_strings }
+    }
+
+    pub fn has_many_strings(&self) -> bool {
+        self.keys.iter().any(|codec| codec.layout == Layout::Text && codec.interner.strings() > MANY_STRINGS)
+    }
+
+    pub fn choose_raw_keys(&self) {
+        let is_raw = |codec: &KeyCodec| codec.layout == Layout::Text && codec.interner.strings() > MANY_STRINGS / 4;
+        self.raw_keys.get_or_init(|| self.keys.iter().map(is_raw).collect());
     }
 
     pub fn reserved(&self) -> usize {
@@ -46,8 +63,10 @@ impl Epoch {
     }
 }
 
-fn decode_keys(codecs: &[KeyCodec], columns: &mut [Vector]) -> Result<()> {
-    columns.iter_mut().zip(codecs).try_for_each(|(column, codec)| codec.decode(column).map(|keys| *column = keys))
+/// Decodes the keys at the places that are `chosen`.
+pub fn decode_keys(codecs: &[KeyCodec], columns: &mut [Vector], chosen: impl Fn(usize) -> bool) -> Result<()> {
+    let mut keys = columns.iter_mut().zip(codecs).enumerate().filter(|(key, _)| chosen(*key));
+    keys.try_for_each(|(_, (column, codec))| codec.decode(column).map(|keys| *column = keys))
 }
 
 impl Grouping<'_> {
@@ -59,10 +78,13 @@ impl Grouping<'_> {
     pub(super) fn spill(&self, epoch: Epoch) -> Result<()> {
         let reserved = epoch.reserved();
         let runs = epoch.parts.into_inner().into_iter().flat_map(|part| part.runs().collect_vec());
-        let grouped = runs.map(|run| (run.sequence, run.batch.slice(run.rows)));
-        let ungrouped = epoch.blocks.into_inner().into_iter().map(|block| (block.sequence, block.batch));
-        let batches = grouped.chain(ungrouped).map(|(sequence, mut batch)| {
-            decode_keys(&epoch.keys, &mut batch.columns)?;
+        let grouped = runs.map(|run| (run.sequence, run.batch.slice(run.rows), None));
+        let blocks = [(epoch.blocks, None), (epoch.raw_blocks, epoch.raw_keys.get())];
+        let ungrouped = blocks.into_iter().flat_map(|(blocks, raw)| {
+            blocks.into_inner().into_iter().map(move |block| (block.sequence, block.batch, raw))
+        });
+        let batches = grouped.chain(ungrouped).map(|(sequence, mut batch, raw)| {
+            decode_keys(&epoch.keys, &mut batch.columns, |key| raw.is_none_or(|raw| !raw[key]))?;
             batch.columns.extend(self.is_ordered().then(|| Flat::from_ints(vec![sequence as i64; batch.rows]).into()));
             Ok(batch)
         });
@@ -100,7 +122,7 @@ impl Grouping<'_> {
             self.absorb(&mut accumulators, &batch, groups)?;
         }
         let (groups, mut columns) = (table.len(), table.take());
-        decode_keys(&codecs, &mut columns)?;
+        decode_keys(&codecs, &mut columns, |_| true)?;
         accumulators.iter_mut().try_for_each(|accumulator| accumulator.finish().map(|all| columns.push(all)))?;
         Ok(Batch::new(columns, groups))
     }

@@ -13,6 +13,7 @@ use crate::word_table::{ABSENT, WordTable};
 const SMALL_ARRAY: usize = 1 << 17;
 /// A larger one is used up to this many slots per group.
 const SLOTS_PER_GROUP: usize = 48;
+const MOST_ARRAY_BITS: u32 = 30;
 
 pub struct GroupTable {
     pub columns: Vec<KeyColumn>,
@@ -78,20 +79,41 @@ impl GroupTable {
     }
 
     fn suits_array(&self) -> bool {
-        self.bits < 31
+        self.bits <= MOST_ARRAY_BITS
             && 1 << self.bits <= SMALL_ARRAY.max(self.len.max(self.expected) * SLOTS_PER_GROUP).min(self.most_slots)
     }
 
-    fn rebuild(&mut self) {
+    /// Gives each field a word and a shift.
+    fn lay_out(&mut self) {
+        self.columns.iter_mut().for_each(|column| column.renew_spare_bits(0));
         let mut used = vec![0];
-        let mut place = |width: u32| {
+        let mut choose = |width: u32| {
             let word = used.iter().position(|used| used + width <= u64::BITS).unwrap_or(used.len());
             used.resize(used.len().max(word + 1), 0);
             used[word] += width;
+            word
+        };
+        let words: Vec<_> = self.columns.iter().map(|column| column.widths().map(&mut choose)).collect();
+        (self.words, self.bits) = (used.len(), used.iter().sum());
+        // Keys that are hashed anyway share what is left of their words, which saves most rebuilds as they grow.
+        if self.bits > MOST_ARRAY_BITS {
+            let mut sharers = vec![0; used.len()];
+            words.iter().for_each(|[word, _]| sharers[*word] += 1);
+            for (column, &[word, _]) in self.columns.iter_mut().zip(&words) {
+                column.renew_spare_bits((u64::BITS - used[word]) / sharers[word]);
+            }
+        }
+        used.fill(0);
+        let mut place = |word: usize, width: u32| {
+            used[word] += width;
             (word, (used[word] - width) % u64::BITS)
         };
-        self.places = self.columns.iter().map(|column| column.widths().map(&mut place)).collect();
-        (self.words, self.bits) = (used.len(), used.iter().sum());
+        let fields = self.columns.iter().map(KeyColumn::widths).zip(words);
+        self.places = fields.map(|(widths, words)| [0, 1].map(|field| place(words[field], widths[field]))).collect();
+    }
+
+    fn rebuild(&mut self) {
+        self.lay_out();
         self.index = None;
         let mut index = match self.suits_array() {
             true => Index::Array(vec![ABSENT; 1 << self.bits]),

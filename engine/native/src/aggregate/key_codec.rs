@@ -3,10 +3,11 @@
 use std::sync::{Arc, OnceLock};
 
 use fulmen_common::Result;
+use hashbrown::HashTable;
 
 use crate::interner::{Interner, Translations};
 use crate::simd::collect;
-use crate::vector::{Flat, Layout, Values, Vector, float_from_order, float_order};
+use crate::vector::{Flat, Layout, Values, Vector, float_from_order, float_order, hash_bytes, is_same};
 
 pub struct KeyCodec {
     pub layout: Layout,
@@ -35,8 +36,23 @@ impl KeyCodec {
                 let orders = collect(flat.floats()?.iter().map(|&value| float_order(value)));
                 Flat::new(Values::Int(orders), flat.valid.clone()).into()
             }
-            Layout::Int | Layout::Opaque => Vector { base: keys.flat(), codes: None },
+            Layout::Int | Layout::Opaque => keys.flat().into(),
         })
+    }
+
+    /// The interned values. Nothing may be encoded after this.
+    pub fn values(&self) -> Arc<Flat> {
+        self.values.get_or_init(|| self.interner.take().into_shared()).clone()
+    }
+
+    /// Some values that are null where the keys are, which saves gathering strings that nothing reads.
+    pub fn stand_ins(&self, encoded: &Vector) -> Result<Vector> {
+        if !matches!(self.layout, Layout::Text | Layout::Wide) {
+            return Ok(encoded.clone());
+        }
+        let numbers = encoded.flat();
+        let valid = collect(numbers.ints()?.iter().map(|&number| number != 0));
+        Ok(Flat::from_flags(&valid, Some(valid.clone())).into())
     }
 
     /// Nothing may be encoded after this.
@@ -50,8 +66,7 @@ impl KeyCodec {
             let values = collect(numbers.map(|&order| float_from_order(order)));
             return Ok(Flat::new(Values::Float(values), flat.valid.clone()).into());
         }
-        let base = self.values.get_or_init(|| self.interner.take().into_shared());
-        let values = Vector::coded(base.clone(), collect(numbers.map(|&number| number as u32)));
+        let values = Vector::coded(self.values(), collect(numbers.map(|&number| number as u32)));
         if self.layout == Layout::Text {
             return Ok(values);
         }
@@ -59,4 +74,17 @@ impl KeyCodec {
         let decimals = flat.text()?.iter().map(|bytes| bytes.try_into().map_or(0, i128::from_le_bytes));
         Ok(Flat::new(Values::decimals(decimals.collect()), flat.valid.clone()).into())
     }
+}
+
+/// For each of a few strings, the first row that has an equal one. Unlike an interner, this copies none.
+pub fn first_equal_rows(strings: &Flat) -> Result<Vec<i64>> {
+    let (text, mut first_null) = (strings.text()?, None);
+    let (hashes, mut firsts) = (collect(text.iter().map(hash_bytes)), HashTable::<u32>::with_capacity(strings.len()));
+    Ok(collect(hashes.iter().enumerate().map(|(row, &hash)| {
+        if !strings.is_valid(row) {
+            return *first_null.get_or_insert(row as i64);
+        }
+        let is_equal = |&first: &u32| is_same(text.get(first as usize), text.get(row));
+        (*firsts.entry(hash, is_equal, |&first| hashes[first as usize]).or_insert(row as u32).get()).into()
+    })))
 }

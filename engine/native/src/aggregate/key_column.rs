@@ -14,6 +14,8 @@ pub struct KeyColumn {
     /// A packed key holds the value less `base` in `bits`, and then a flag if the column is `nullable`.
     base: i64,
     bits: u32,
+    /// Further bits that the packed key had to spare, into which the values may grow.
+    spare_bits: u32,
     nullable: bool,
     /// The batches since `start_run` that lay wholly at or above those before; `None` once one did not.
     rising: Option<(usize, i64)>,
@@ -37,12 +39,13 @@ impl KeyColumn {
         let previous = self.range;
         let (min, max) = previous.map_or((low, high), |(min, max)| (min.min(low), max.max(high)));
         self.range = Some((min, max));
-        let fits = |value: i64| bits_for(value.wrapping_sub(self.base) as u64) <= self.bits;
-        if previous.is_some() && (self.bits == u64::BITS || (min >= self.base && fits(max))) {
+        let room = self.bits + self.spare_bits;
+        if previous.is_some() && (room == u64::BITS || (min >= self.base && bits_for(max.abs_diff(self.base)) <= room))
+        {
             return Ok(gains_nulls);
         }
         let span = max.abs_diff(min);
-        self.bits = bits_for(span.saturating_add(span / 4)).max(self.bits);
+        (self.bits, self.spare_bits) = (bits_for(span.saturating_add(span / 4)).max(self.bits), 0);
         // Spare room goes where the range has been growing.
         let spare = u64::MAX.checked_shr(u64::BITS - self.bits).unwrap_or(0) - span;
         self.base = min.saturating_sub_unsigned(if previous.is_some_and(|(old, _)| min < old) { spare / 2 } else { 0 });
@@ -51,7 +54,16 @@ impl KeyColumn {
 
     /// The widths of this column's fields in a packed key.
     pub fn widths(&self) -> [u32; 2] {
-        [self.bits, self.nullable.into()]
+        [self.bits + self.spare_bits, self.nullable.into()]
+    }
+
+    /// Keeps those of its spare bits that its values have grown into, and takes `spare_bits` new ones.
+    pub fn renew_spare_bits(&mut self, spare_bits: u32) {
+        let used = match self.range {
+            Some((min, _)) if min < self.base => u64::BITS,
+            range => range.map_or(0, |(_, max)| bits_for(max.abs_diff(self.base))),
+        };
+        (self.bits, self.spare_bits) = (self.bits.max(used), spare_bits);
     }
 
     /// Adds this column's fields to packed keys, each to the word and at the shift in `places`.

@@ -4,6 +4,7 @@
 //! processor's cache. Rows are merged in the order of the input, so `first` and the order of groups do not depend on
 //! which thread saw what.
 
+use std::mem::{replace, take};
 use std::ops::{Range, RangeInclusive};
 
 use fulmen_common::Result;
@@ -12,13 +13,15 @@ use parking_lot::Mutex;
 
 use super::Grouping;
 use super::accumulator::Groups;
+use super::epoch::{Epoch, decode_keys};
 use super::groups::GroupTable;
-use super::key_codec::KeyCodec;
+use super::key_codec::{KeyCodec, first_equal_rows};
 use super::partial::Part;
+
 use crate::pipeline::{Emit, Flow, Sink, Workers};
 use crate::radix::{BLOCK_ROWS, Block, PARTITION_ROWS};
 use crate::simd::{collect, min_max, positions, positions_of};
-use crate::vector::{BATCH_ROWS, Batch, Layout, Vector, complement, ranges};
+use crate::vector::{BATCH_ROWS, Batch, Flat, Layout, Vector, complement, ranges};
 
 /// Rows of a part that one morsel saw first.
 #[derive(Clone)]
@@ -49,12 +52,22 @@ impl Part {
 
 pub(super) struct Merger<'a> {
     pub grouping: &'a Grouping<'a>,
-    pub keys: &'a [KeyCodec],
+    pub epoch: &'a Epoch,
+    /// For each key, whether more of it is read than whether it is null.
+    pub is_read: &'a [bool],
 }
 
 impl Merger<'_> {
-    pub fn merge(&self, mut parts: Vec<Part>, mut blocks: Vec<Block>, workers: &Workers, sink: &dyn Sink) -> Flow {
+    pub fn merge(&self, workers: &Workers, sink: &dyn Sink) -> Flow {
+        let (mut parts, mut blocks) = (take(&mut *self.epoch.parts.lock()), take(&mut *self.epoch.blocks.lock()));
         parts.sort_by_key(|part| part.morsels[0].0);
+        let rows = parts.iter().map(|part| &part.batch).chain(blocks.iter().map(|block| &block.batch));
+        let read = self.epoch.keys.iter().zip(self.is_read).filter_map(|(codec, &is_read)| is_read.then_some(codec));
+        workers.map(read, rows.map(|batch| batch.rows).sum(), |codec| Ok(codec.values()))?;
+        // Blocks from before the keys were left raw must be partitioned again.
+        let has_raw_keys = self.epoch.raw_keys.get().is_some();
+        let outdated =
+            if has_raw_keys { replace(&mut blocks, take(&mut *self.epoch.raw_blocks.lock())) } else { vec![] };
         if let ([Part { batch, .. }], []) = (&parts[..], &blocks[..]) {
             return workers.run_rows(batch.rows, |rows| self.finish_groups(batch.slice(rows)), sink);
         }
@@ -63,20 +76,25 @@ impl Merger<'_> {
             Some((column, ranges)) => self.output_sole(parts, column, ranges, workers, sink)?,
             None => parts.into_iter().flat_map(|part| part.runs().collect::<Vec<_>>()).collect(),
         };
+        runs.extend(outdated.into_iter().map(|block| Run {
+            sequence: block.sequence,
+            rows: 0..block.batch.rows,
+            batch: block.batch,
+        }));
         runs.sort_by_key(|run| run.sequence);
         let rows: usize = runs.iter().map(|run| run.rows.len()).sum();
-        if rows == 0 && blocks.is_empty() && !self.keys.is_empty() {
+        if rows == 0 && blocks.is_empty() && !self.epoch.keys.is_empty() {
             return Ok(());
         }
-        if (rows <= 2 * PARTITION_ROWS && blocks.is_empty()) || self.keys.is_empty() {
-            let merged = self.merge_rows(&Run::concat(&runs)?)?;
+        if (rows <= 2 * PARTITION_ROWS && blocks.is_empty()) || self.epoch.keys.is_empty() {
+            let merged = self.merge_rows(&Run::concat(&runs)?, &[])?;
             return workers.run_rows(merged.rows, |rows| Ok(merged.slice(rows)), sink);
         }
         // Small runs share a block, unless a block that was made earlier lies between them.
         blocks.sort_by_key(|block| block.sequence);
         let (mut shares, mut filled, mut passed) = (Vec::<Vec<Run>>::new(), BLOCK_ROWS, 0);
         for run in runs {
-            let before = std::mem::replace(&mut passed, blocks.partition_point(|block| block.sequence < run.sequence));
+            let before = replace(&mut passed, blocks.partition_point(|block| block.sequence < run.sequence));
             if filled + run.rows.len() > BLOCK_ROWS || passed > before || shares.is_empty() {
                 filled = 0;
                 shares.push(Vec::new());
@@ -84,11 +102,28 @@ impl Merger<'_> {
             filled += run.rows.len();
             shares.last_mut().into_iter().for_each(|share| share.push(run.clone()));
         }
-        let mut all =
-            workers.map(shares, rows, |runs| Block::new(&Run::concat(&runs)?, 0..self.keys.len(), runs[0].sequence))?;
+        let mut all = workers.map(shares, rows, |runs| {
+            let mut batch = Run::concat(&runs)?;
+            decode_keys(&self.epoch.keys, &mut batch.columns, |key| self.is_raw(key))?;
+            Block::new(&batch, 0..self.epoch.keys.len(), runs[0].sequence)
+        })?;
         all.extend(blocks);
         all.sort_by_key(|block| block.sequence);
-        Block::run(&all, |rows| Ok(self.merge_rows(&rows)?), workers, sink)
+        Block::run(&all, |rows| Ok(self.merge_partition(rows)?), workers, sink)
+    }
+
+    fn is_raw(&self, key: usize) -> bool {
+        self.epoch.raw_keys.get().is_some_and(|raw| raw[key])
+    }
+
+    /// A raw key is encoded as the partition's first row that has it.
+    fn merge_partition(&self, mut rows: Batch) -> Result<Batch> {
+        let mut raw = vec![None; self.epoch.keys.len()];
+        for key in (0..raw.len()).filter(|&key| self.is_raw(key)) {
+            let encoded = Flat::from_ints(first_equal_rows(&rows.columns[key].flat())?);
+            raw[key] = Some(replace(&mut rows.columns[key], encoded.into()));
+        }
+        self.merge_rows(&rows, &raw)
     }
 
     /// A key column, and for each part the values of it that no other part has, if those cover most rows.
@@ -97,7 +132,7 @@ impl Merger<'_> {
         if rows <= PARTITION_ROWS {
             return Ok(None);
         }
-        for column in (0..self.keys.len()).filter(|&column| self.keys[column].layout == Layout::Int) {
+        for column in (0..self.epoch.keys.len()).filter(|&column| self.epoch.keys[column].layout == Layout::Int) {
             let bounds = workers.map(parts, rows, |part| {
                 let keys = part.batch.columns[column].flat();
                 Ok(min_max(keys.ints()?, keys.valid.as_deref()).unwrap_or((i64::MAX, i64::MIN)))
@@ -157,23 +192,29 @@ impl Merger<'_> {
         Ok(rest.into_inner().into_iter().sorted_by_key(|(part, _)| *part).map(|(_, run)| run).collect())
     }
 
-    fn merge_rows(&self, all: &Batch) -> Result<Batch> {
-        let is_keyless = self.keys.is_empty();
-        let mut table = GroupTable::new(self.keys.len(), all.rows, usize::MAX);
+    fn merge_rows(&self, all: &Batch, raw: &[Option<Vector>]) -> Result<Batch> {
+        let is_keyless = self.epoch.keys.is_empty();
+        let mut table = GroupTable::new(self.epoch.keys.len(), all.rows, usize::MAX);
         let ids = (!is_keyless && all.rows > 0).then(|| table.assign(&all.columns, all.rows)).transpose()?;
         let total = if is_keyless { 1 } else { table.len() };
-        self.output(&table.take(), all, Groups { ids: ids.as_deref(), rows: all.rows, total, covers_new: true })
+        self.output(raw, &table.take(), all, Groups { ids: ids.as_deref(), rows: all.rows, total, covers_new: true })
     }
 
     /// The result for rows that are whole groups.
     fn finish_groups(&self, batch: Batch) -> Result<Batch> {
         let (ids, rows) = (collect(0..batch.rows as u32), batch.rows);
-        self.output(&batch.columns, &batch, Groups { ids: Some(&ids), rows, total: rows, covers_new: true })
+        self.output(&[], &batch.columns, &batch, Groups { ids: Some(&ids), rows, total: rows, covers_new: true })
     }
 
-    fn output(&self, keys: &[Vector], states: &Batch, groups: Groups) -> Result<Batch> {
-        let mut columns =
-            self.keys.iter().zip(keys).map(|(codec, keys)| codec.decode(keys)).collect::<Result<Vec<_>>>()?;
+    fn output(&self, raw: &[Option<Vector>], keys: &[Vector], states: &Batch, groups: Groups) -> Result<Batch> {
+        let decode = |(key, (codec, encoded)): (usize, (&KeyCodec, &Vector))| match raw.get(key) {
+            Some(Some(strings)) => {
+                Ok(strings.take(&collect(encoded.flat().ints()?.iter().map(|&row| row as u32)).into()))
+            }
+            _ if self.is_read[key] => codec.decode(encoded),
+            _ => codec.stand_ins(encoded),
+        };
+        let mut columns = self.epoch.keys.iter().zip(keys).enumerate().map(decode).collect::<Result<Vec<_>>>()?;
         let mut accumulators = self.grouping.accumulators()?;
         self.grouping.absorb(&mut accumulators, states, groups)?;
         accumulators.iter_mut().try_for_each(|accumulator| accumulator.finish().map(|all| columns.push(all)))?;

@@ -130,15 +130,14 @@ impl<'a> Grouping<'a> {
         Ok(Lease { grouping: self, partial: Some(idle.map_or_else(|| Partial::new(self), Ok)?) })
     }
 
-    fn finish(self, workers: &Workers, sink: &dyn Sink) -> Flow {
+    fn finish(self, is_read: &[bool], workers: &Workers, sink: &dyn Sink) -> Flow {
         let (partials, shared) = (take(&mut *self.idle.lock()), self.shared.lock().take());
         let Some(epoch) = shared else {
             workers.map(partials, usize::MAX, |mut partial| partial.leave_epoch(&self))?;
             return self.merge_spilled(workers, sink);
         };
         partials.into_iter().try_for_each(|mut partial| partial.leave_epoch(&self))?;
-        let (parts, blocks) = (take(&mut *epoch.parts.lock()), take(&mut *epoch.blocks.lock()));
-        Merger { grouping: &self, keys: &epoch.keys }.merge(parts, blocks, workers, sink)
+        Merger { grouping: &self, epoch: &epoch, is_read }.merge(workers, sink)
     }
 }
 
@@ -196,11 +195,15 @@ impl<'a> Aggregation<'a> {
         }
     }
 
-    pub fn finish(self, workers: &Workers, sink: &dyn Sink) -> Flow {
+    /// Keys that are not among the columns `read` are output as anything.
+    pub fn finish(self, read: &[ColumnId], workers: &Workers, sink: &dyn Sink) -> Flow {
         for (call, grouping) in self.distinct {
-            grouping.finish(workers, &DistinctFeed { main: &self.main, call })?;
+            let mut is_read = vec![true; self.keys.len()];
+            is_read.resize(grouping.keys.len(), !matches!(self.main.calls[call].function, AggregateFunction::Count));
+            grouping.finish(&is_read, workers, &DistinctFeed { main: &self.main, call })?;
         }
-        self.main.finish(workers, sink)
+        let is_read: Vec<_> = self.keys.iter().map(|key| read.contains(&key.column.id)).collect();
+        self.main.finish(&is_read, workers, sink)
     }
 }
 

@@ -51,6 +51,8 @@ pub struct Partial {
     /// The keys of rows that are each a group of their own.
     ungrouped: Vec<Batch>,
     ungrouped_rows_left: usize,
+    /// Whether those have the epoch's raw keys.
+    is_raw: bool,
     /// For the table and the accumulators.
     reserved: usize,
     /// Since it last asked whether to spill.
@@ -70,6 +72,7 @@ impl Partial {
             next_trial: TRIAL_GROUPS,
             ungrouped: Vec::new(),
             ungrouped_rows_left: 0,
+            is_raw: false,
             reserved: 0,
             has_grown: false,
         })
@@ -87,9 +90,14 @@ impl Partial {
         if self.epoch.is_closed.load(Ordering::Relaxed) || (take(&mut self.has_grown) && self.must_spill(grouping)) {
             self.close_epoch(grouping)?;
         }
-        for ((column, codec), translations) in keys.columns.iter_mut().zip(&self.epoch.keys).zip(&mut self.translations)
-        {
-            *column = codec.encode(column, translations)?;
+        if self.ungrouped_rows_left > 0 && self.rows == 0 && self.epoch.has_many_strings() {
+            self.epoch.choose_raw_keys();
+            self.is_raw = true;
+        }
+        let raw = self.epoch.raw_keys.get().filter(|_| self.is_raw);
+        for (key, (column, translations)) in keys.columns.iter_mut().zip(&mut self.translations).enumerate() {
+            let is_raw = raw.is_some_and(|raw| raw[key]);
+            *column = if is_raw { column.flat().into() } else { self.epoch.keys[key].encode(column, translations)? };
         }
         if self.morsels.last().is_none_or(|&(last, _)| last != sequence) {
             self.morsels.push((sequence, self.groups()));
@@ -108,9 +116,11 @@ impl Partial {
             self.ungrouped.push(keys);
             return if self.rows >= BLOCK_ROWS { self.flush(grouping) } else { Ok(()) };
         }
-        // The table of calls that depend on order ends with its morsel anyway, and their states are dear to hand over.
-        let is_on_trial = self.table.is_hashed() && !grouping.is_order_sensitive;
-        if is_on_trial && self.groups() >= self.next_trial { self.judge(grouping) } else { Ok(()) }
+        match self.groups() >= self.next_trial {
+            true if grouping.is_order_sensitive => self.judge_morsel(grouping),
+            true if self.table.is_hashed() || self.epoch.has_many_strings() => self.judge(grouping),
+            _ => Ok(()),
+        }
     }
 
     fn accumulate(&mut self, ids: Option<&[u32]>, rows: usize, inputs: &[CallInput]) -> Result<()> {
@@ -177,6 +187,17 @@ impl Partial {
         Ok(())
     }
 
+    /// The table of calls that depend on order ends with its morsel anyway, and their states are dear to hand over. So
+    /// it is given up only if it merges next to nothing. Only the morsel's own rows count, so that runs agree.
+    fn judge_morsel(&mut self, grouping: &Grouping) -> Result<()> {
+        self.next_trial = usize::MAX;
+        if self.groups() * 20 > self.rows * 19 && !self.is_rising() && !grouping.has_first {
+            self.flush(grouping)?;
+            self.ungrouped_rows_left = usize::MAX;
+        }
+        Ok(())
+    }
+
     fn is_rising(&self) -> bool {
         self.table.columns.iter().any(|column| column.is_rising())
     }
@@ -186,10 +207,12 @@ impl Partial {
     pub fn end_morsel(&mut self, grouping: &Grouping) -> Result<()> {
         let is_clustered = self.groups() >= FEW_GROUPS && self.is_rising();
         if grouping.is_order_sensitive || is_clustered || self.ungrouped_rows_left > 0 {
-            self.flush(grouping)
-        } else {
-            Ok(())
+            self.flush(grouping)?;
         }
+        if grouping.is_order_sensitive {
+            self.ungrouped_rows_left = 0;
+        }
+        Ok(())
     }
 
     fn flush(&mut self, grouping: &Grouping) -> Result<()> {
@@ -212,7 +235,7 @@ impl Partial {
             self.epoch.parts.lock().push(Part { batch, morsels });
         } else {
             let block = Block::new(&batch, 0..grouping.keys.len(), morsels[0].0)?;
-            self.epoch.blocks.lock().push(block);
+            if take(&mut self.is_raw) { &self.epoch.raw_blocks } else { &self.epoch.blocks }.lock().push(block);
         }
         self.ungrouped_rows_left = self.ungrouped_rows_left.saturating_sub(self.rows);
         (self.rows, self.next_trial) = (0, TRIAL_GROUPS);

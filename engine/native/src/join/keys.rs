@@ -5,8 +5,9 @@ use std::sync::Arc;
 use fulmen_common::{DataType, Result};
 use fulmen_plan::JoinKey;
 
+use crate::pipeline::{Flow, Workers};
 use crate::simd::{min_max, vectorized};
-use crate::vector::{Flat, Layout, Values, Vector, both_valid, hash_rows};
+use crate::vector::{Batch, Flat, Layout, Values, Vector, both_valid, hash_rows};
 
 pub enum KeyEncoding {
     /// The one integer column as it is.
@@ -23,23 +24,29 @@ pub struct Field {
 }
 
 impl KeyEncoding {
-    pub fn new(keys: &[JoinKey], build: &[Vector]) -> Result<Self> {
+    /// `build` holds the build side's keys.
+    pub fn new(keys: &[JoinKey], build: &[Batch], workers: &Workers) -> Flow<Self> {
         let hashed = Self::Hashed(keys.iter().map(|key| key.null_safe).collect());
         // Null-safety matters only if the build side has a null to match.
-        let is_packable = |(key, column): (&JoinKey, &Vector)| {
-            Layout::of(&key.left.data_type) == Layout::Int && !(key.null_safe && column.base.valid.is_some())
+        let pieces = |column: usize| build.iter().map(move |batch| &batch.columns[column]);
+        let is_packable = |(column, key): (usize, &JoinKey)| {
+            let has_nulls = || pieces(column).any(|piece| piece.base.valid.is_some());
+            Layout::of(&key.left.data_type) == Layout::Int && !(key.null_safe && has_nulls())
         };
-        if !keys.iter().zip(build).all(is_packable) {
+        if !keys.iter().enumerate().all(is_packable) {
             return Ok(hashed);
         }
         if keys.len() == 1 {
             return Ok(Self::Plain);
         }
-        let mut fields = Vec::new();
-        for column in build.iter().map(Vector::flat) {
-            let (min, max) = min_max(column.ints()?, column.valid.as_deref()).unwrap_or_default();
-            fields.push(Field { min, span: max.abs_diff(min) });
-        }
+        let fields = workers.map(0..keys.len(), build.iter().map(|batch| batch.rows).sum(), |column| {
+            let mut extremes = Vec::new();
+            for piece in pieces(column).map(Vector::flat) {
+                extremes.extend(min_max(piece.ints()?, piece.valid.as_deref()).into_iter().flat_map(<[i64; 2]>::from));
+            }
+            let (min, max) = min_max(&extremes, None).unwrap_or_default();
+            Ok(Field { min, span: max.abs_diff(min) })
+        })?;
         let combinations =
             fields.iter().try_fold(1u64, |product, field| product.checked_mul(field.span.checked_add(1)?));
         Ok(if combinations.is_some() { Self::Packed(fields) } else { hashed })

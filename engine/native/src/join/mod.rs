@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use filter::{KeyFilter, filter_of_keys};
-use fulmen_common::{Error, Result};
+use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::{Column, ColumnId, Expr, FilterId, GroupKey, Join, JoinKey, JoinKind, Side};
 pub use probe::Prober;
 pub use spilled::SpilledJoin;
@@ -87,19 +87,24 @@ impl JoinTable {
         let outputs_pairs = matches!(join.kind, JoinKind::Inner | JoinKind::Left | JoinKind::Right | JoinKind::Full);
         let rows = batches.iter().map(|batch| batch.rows).sum();
         let padded = outputs_pairs && probe_alone == Alone::Unmatched;
+        let keys_of = |batch: &Batch| Batch::new(batch.columns[columns.len()..].to_vec(), batch.rows);
+        let keys: Vec<_> = batches.iter().map(keys_of).collect();
+        let encoding = KeyEncoding::new(&join.keys, &keys, workers)?;
+        let is_plain = matches!(encoding, KeyEncoding::Plain);
+        let to_encode = keys.into_iter().filter(|_| !is_plain);
+        let encoded = workers.map(to_encode, rows, |keys| encoding.encode(&keys.columns, keys.rows))?;
+        batches.iter_mut().zip(encoded).for_each(|(batch, keys)| batch.columns.push(keys.into()));
         if padded || batches.is_empty() {
-            let keys = join.keys.iter().map(|key| &key.left.data_type);
-            let types = columns.iter().map(|column| &column.data_type).chain(keys);
-            let nulls = types.map(|data_type| Vector::nulls(data_type, 1)).collect::<Result<_>>()?;
-            batches.push(Batch::new(nulls, 1));
+            let keys = join.keys.iter().map(|key| &key.left.data_type).chain((!is_plain).then_some(&DataType::Long));
+            let nulls = columns.iter().map(|column| Vector::nulls(&column.data_type, 1));
+            batches.push(Batch::new(nulls.chain(keys.map(|key| Vector::nulls(key, 0))).collect::<Result<_>>()?, 1));
         }
         let mut all = workers.concat(batches)?;
-        let keys = Batch::new(all.columns.split_off(columns.len()), all.rows).slice(0..rows).columns;
+        let mut keys = all.columns.split_off(columns.len());
+        let encoded = if is_plain { keys[0].flat() } else { keys.remove(join.keys.len()).flat() };
         for column in all.columns.iter_mut().filter(|column| column.codes.is_none()) {
             Arc::make_mut(&mut column.base).shared = true;
         }
-        let encoding = KeyEncoding::new(&join.keys, &keys)?;
-        let encoded = encoding.encode(&keys, rows)?;
         let by_key = !outputs_pairs && join.condition.is_none() && encoding.is_exact();
         let index = KeyIndex::new(&encoded, !by_key, workers)?;
         let flags = match build_alone {

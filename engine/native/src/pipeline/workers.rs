@@ -155,7 +155,9 @@ impl<'a> Workers<'a> {
         let originals = Batch::originals(&batches);
         let mut columns = vec![Vec::new(); originals.len()];
         for batch in batches {
-            columns.iter_mut().zip(batch.columns).for_each(|(pieces, piece)| pieces.push(piece));
+            let own = columns.iter_mut().zip(batch.columns);
+            own.filter(|(pieces, piece)| pieces.is_empty() || piece.len() > 0)
+                .for_each(|(pieces, piece)| pieces.push(piece));
         }
         let (places, distinct): (Vec<_>, Vec<_>) =
             columns.into_iter().enumerate().filter(|(at, _)| originals[*at] == *at).unzip();

@@ -224,7 +224,7 @@ impl<'a> Region<'a> {
             let input = self.ids(&aggregate.input);
             let aggregation = Aggregation::new(plan.id, aggregate, &aggregate.keys, input, self.workers);
             self.produce(&aggregate.input, &aggregation)?;
-            aggregation.finish(self.workers, sink)
+            aggregation.finish(self.ids(plan), self.workers, sink)
         })
     }
 
@@ -250,6 +250,6 @@ impl<'a> Region<'a> {
             found.columns.extend(groups.columns.into_iter().skip(1));
             Ok(found)
         };
-        aggregation.finish(self.workers, &Through::new(sink, || Ok(look_up)))
+        aggregation.finish(&[BUILD_ROW], self.workers, &Through::new(sink, || Ok(look_up)))
     }
 }

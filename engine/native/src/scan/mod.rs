@@ -46,6 +46,8 @@ use crate::vector::{BATCH_ROWS, Flat, Vector, ranges};
 const LARGEST_WINDOW: usize = 5 * BATCH_ROWS;
 /// A row group is not shared between threads in smaller parts than this, as each part decodes its dictionaries.
 const SMALLEST_PART: usize = 1 << 17;
+/// Or than this, for threads that would otherwise be idle.
+const SMALLEST_LAST_PART: usize = 1 << 14;
 
 /// Frees the page buffers that this thread keeps.
 pub fn drop_buffers() {
@@ -138,18 +140,27 @@ impl<'a> TableScan<'a> {
     pub fn morsels(&self, threads: usize) -> Vec<Morsel> {
         let rows: usize = self.files.pieces().iter().map(Piece::weight).sum();
         let part = if threads == 1 { usize::MAX } else { (rows / (threads * 4)).max(SMALLEST_PART) };
-        let mut morsels = Vec::new();
-        for (index, piece) in self.files.pieces().iter().enumerate() {
-            match self.paged(piece) {
-                // Each part of a remote row group would fetch all of it.
-                Some(group) if is_local(&self.file(piece).path) => {
-                    let step = group.rows.div_ceil((group.rows / part).max(1)).max(1);
-                    morsels.extend(ranges(group.rows, step).map(|rows| Morsel { piece: index, rows }));
-                }
-                group => morsels.push(Morsel { piece: index, rows: 0..group.map_or(usize::MAX, |group| group.rows) }),
-            }
-        }
+        let whole = self.files.pieces().iter().enumerate().map(|(index, piece)| Morsel {
+            piece: index,
+            rows: 0..self.paged(piece).map_or(usize::MAX, |group| group.rows),
+        });
+        let mut morsels: Vec<_> = whole.flat_map(|morsel| self.cut(morsel, usize::MAX, part)).collect();
+        let last_round = morsels.split_off(morsels.len() - morsels.len() % threads);
+        let parts = threads / last_round.len().max(1);
+        morsels.extend(last_round.into_iter().flat_map(|morsel| self.cut(morsel, parts, SMALLEST_LAST_PART)));
         morsels
+    }
+
+    /// Up to `most` equal parts of at least `smallest` rows.
+    fn cut(&self, Morsel { piece: index, rows }: Morsel, most: usize, smallest: usize) -> Vec<Morsel> {
+        let piece = &self.files.pieces()[index];
+        // Each part of a remote row group would fetch all of it.
+        if self.paged(piece).is_none() || !is_local(&self.file(piece).path) {
+            return vec![Morsel { piece: index, rows }];
+        }
+        let step = rows.len().div_ceil((rows.len() / smallest).clamp(1, most)).max(1);
+        let part = |part: Range<usize>| Morsel { piece: index, rows: rows.start + part.start..rows.start + part.end };
+        ranges(rows.len(), step).map(part).collect()
     }
 
     /// About `rows` rows from a few pieces that are spread over the table, or all if there are no more; and the size

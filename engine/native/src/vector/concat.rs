@@ -95,14 +95,14 @@ fn concat_text(texts: &[&Text], rows: usize) -> Text {
     }
     let mut bytes = Vec::with_capacity(texts.iter().map(|text| text.used_bytes()).sum());
     for text in texts {
-        if text.is_sparse() {
+        let extent = |(from, to): (usize, usize), span: &Span| (from.min(span.start), to.max(span.end));
+        let (from, to) = text.spans.iter().fold((text.bytes.len(), 0), extent);
+        if to <= from || text.used_bytes() * 2 < to - from {
             extend(&mut spans, text.iter().map(|value| Span::append(&mut bytes, value)));
         } else {
-            let offset = Span::append(&mut bytes, &text.bytes).start;
-            extend(
-                &mut spans,
-                text.spans.iter().map(|span| Span { start: span.start + offset, end: span.end + offset }),
-            );
+            let offset = Span::append(&mut bytes, &text.bytes[from..to]).start;
+            let moved = |span: &Span| Span { start: span.start - from + offset, end: span.end - from + offset };
+            extend(&mut spans, text.spans.iter().map(moved));
         }
     }
     Text { spans, bytes: Arc::new(bytes) }

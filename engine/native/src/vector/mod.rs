@@ -69,6 +69,12 @@ impl From<Flat> for Vector {
     }
 }
 
+impl From<Arc<Flat>> for Vector {
+    fn from(base: Arc<Flat>) -> Self {
+        Self { base, codes: None }
+    }
+}
+
 impl Vector {
     pub fn coded(base: Arc<Flat>, codes: impl Into<Codes>) -> Self {
         Self { base, codes: Some(codes.into()) }
@@ -120,10 +126,19 @@ impl Vector {
 
     /// As `compacted`, and it pins no dictionary either.
     pub fn detached(&self) -> Self {
+        self.flat_with_strings_packed(Text::is_sparse)
+    }
+
+    /// As `compacted`, and its own strings lie in the order of its rows.
+    pub fn in_order(&self) -> Self {
+        if self.is_shared_text() { self.clone() } else { self.flat_with_strings_packed(|_| true) }
+    }
+
+    fn flat_with_strings_packed(&self, when: fn(&Text) -> bool) -> Self {
         let flat = self.flat();
         match &flat.values {
-            Values::Text(text) if text.is_sparse() => Flat::new(Values::Text(text.packed()), flat.valid.clone()).into(),
-            _ => Self { base: flat, codes: None },
+            Values::Text(text) if when(text) => Flat::new(Values::Text(text.packed()), flat.valid.clone()).into(),
+            _ => flat.into(),
         }
     }
 

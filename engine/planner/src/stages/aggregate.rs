@@ -1,6 +1,8 @@
 //! Aggregates: in place, in two phases around a shuffle, or after a shuffle of their input.
 
-use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnSet, Expr, NamedExpr, Node, NodeId, Plan};
+use fulmen_plan::{
+    Aggregate, AggregateCall, AggregateFunction, Apply, ColumnSet, Expr, NamedExpr, Node, NodeId, Operation, Plan,
+};
 use fulmen_shuffle::Partitioning;
 use itertools::Itertools;
 
@@ -12,9 +14,10 @@ use super::{Read, Role};
 /// A first phase that keeps nearly all its input only costs. The bar is high, because estimates of groups take keys
 /// to be independent and so tend to be too large.
 const MAX_GROUPS_PER_ROW: f64 = 0.9;
-/// Where they say so, each task groups this many rows as a trial, if it has many times more.
-const TRIAL_ROWS: u64 = 8192;
-const MIN_ROWS_PER_TRIAL_ROW: f64 = 16.0;
+/// Where they say so, each task groups a share of its rows as a trial, if that is at least half the fewest.
+const TRIAL_SHARE: f64 = 1.0 / 32.0;
+const FEWEST_TRIAL_ROWS: u64 = 1 << 13;
+const MOST_TRIAL_ROWS: u64 = 1 << 18;
 const MAX_GROUPS_PER_TRIAL_ROW: f64 = 0.6;
 
 impl Cutter {
@@ -66,15 +69,16 @@ impl Cutter {
     /// Whether a first phase pays although the estimates say not, as it does when equal keys lie side by side. Gives
     /// nothing while a trial finds out.
     fn try_first_phase(&mut self, id: NodeId, aggregate: &Aggregate, input: &Fragment) -> Option<bool> {
-        let tried = (TRIAL_ROWS * input.tasks as u64) as f64;
+        let share = (input.rows / input.tasks as f64 * TRIAL_SHARE) as u64;
+        let each = share.clamp(FEWEST_TRIAL_ROWS, MOST_TRIAL_ROWS);
+        let tried = (each * input.tasks as u64) as f64;
         if let Some(trial) = self.trials.get(&id) {
             return Some(self.drafts[*trial].sizes.as_ref()?.rows <= tried * MAX_GROUPS_PER_TRIAL_ROW);
         }
-        if !self.sizing.adapts || input.rows < tried * MIN_ROWS_PER_TRIAL_ROW || !self.streams(&input.plan) {
+        if !self.sizing.adapts || share < FEWEST_TRIAL_ROWS / 2 || !self.streams(&input.plan) {
             return Some(false);
         }
-        let first =
-            self.node(Node::Limit { input: input.plan.clone().into(), offset: 0, limit: Some(TRIAL_ROWS) }, tried);
+        let first = self.node(Node::Limit { input: input.plan.clone().into(), offset: 0, limit: Some(each) }, tried);
         // It has the calls too, so that the tables that it builds are those that the real stage needs.
         let groups = Node::Aggregate(Aggregate { input: first.into(), by_build_row: false, ..aggregate.clone() });
         let groups =
@@ -91,6 +95,7 @@ impl Cutter {
         loop {
             plan = match &plan.node {
                 Node::Filter { input, .. } | Node::Project { input, .. } => input,
+                Node::Apply(Apply { input, operation: Operation::Unnest { .. }, .. }) => input,
                 Node::Join(join) if is_broadcast(join.sides().0) => join.sides().1,
                 node => return matches!(node, Node::Scan(_) | Node::Range { .. } | Node::Input { .. }),
             };

@@ -129,7 +129,9 @@ impl Context<'_> {
         }
         let holder = snapshot.table(&name).map_or(&entry.id, |old| &old.id).clone();
         match self.fill(&name, &holder, entry, &fields, rows) {
-            Ok(before) if old.is_some_and(|old| old.location != files.location) => self.delete_files(&before, &name),
+            Ok(before) if old.is_some_and(|old| old.location != files.location) => {
+                self.delete_files_apart_from(Some(&files.location), &before, &name)
+            }
             Ok(_) => Ok(()),
             Err(error) if old.is_none() => self.release(&name, &holder).and(Err(error)),
             Err(error) => Err(error),
