@@ -329,3 +329,27 @@ def test_large_local_data_travels_as_artifacts(spark):
 def test_what_is_missing_is_named(spark, action, name):
     with raises(UnsupportedOperationException, "UNSUPPORTED_FEATURE", name):
         action(spark)
+
+
+def test_a_view_has_the_time_and_zone_of_each_query(spark):
+    stamped = spark.sql("SELECT col1 AS listed FROM VALUES (now())").select(
+        "listed",
+        F.current_timestamp().alias("plain"),
+        F.lit("now").cast("timestamp").alias("spelled"),
+        F.transform(F.array(F.lit(1)), lambda _: F.now())[0].alias("in_lambda"),
+        F.current_timezone().alias("zone"),
+    )
+    stamped.createOrReplaceTempView("stamped")
+    spark.table("stamped").where(F.col("plain").isin(F.now())).createOrReplaceTempView("over_stamped")
+    spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    tests = "listed = now(), plain = now(), spelled = now(), in_lambda = now(), zone"
+    for view in ["stamped", "over_stamped"]:
+        assert rows(spark.sql(f"SELECT {tests} FROM {view}")) == [(True, True, True, True, "Asia/Tokyo")]
+
+    spark.catalog.cacheTable("stamped")
+    assert rows(spark.table("stamped")) == rows(spark.table("stamped"))
+
+
+def test_quantiles_round_their_accuracy_up(spark):
+    numbers = spark.range(0, 1000, 1, 1).selectExpr("if(id % 4 = 0, double('nan'), id) AS x")
+    assert numbers.approxQuantile("x", [0.0, 0.3, 0.5, 0.9, 1.0], 0.07) == [1.0, 266.0, 494.0, 850.0, 999.0]

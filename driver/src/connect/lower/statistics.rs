@@ -88,10 +88,11 @@ impl<'a> Lowering<'a> {
             let data_type = DataType::Array { element: DataType::Double.into(), contains_null: false };
             embed_literal(Value::List(values.iter().copied().map(Value::float).collect()), data_type)
         };
+        let accuracy = Literal::Int(((1.0 / request.relative_error).ceil() as i32).max(1));
         let quantiles = |number: Expr| {
             let known = Expr::call("nanvl", vec![number, Literal::Null.into()]);
-            let args = vec![known, doubles(&request.probabilities), double(request.relative_error)];
-            or_else(Expr::call("percentile_within", args), doubles(&[]))
+            let args = vec![known, doubles(&request.probabilities), accuracy.clone().into()];
+            or_else(Expr::call("percentile_approx", args), doubles(&[]))
         };
         let input = self.input(&request.input)?;
         let all = self.numbers(&input, &request.cols)?.into_iter().map(quantiles).collect();

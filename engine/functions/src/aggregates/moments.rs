@@ -105,6 +105,23 @@ struct Moments {
 /// `HIGHER` is whether the third and fourth moments are needed.
 struct Univariate<const HIGHER: bool>(Formula);
 
+impl<const HIGHER: bool> Univariate<HIGHER> {
+    #[inline(always)]
+    fn add(state: &mut Moments, value: f64) {
+        state.n += 1.0;
+        let delta = value - state.mean;
+        let step = delta / state.n;
+        state.mean += step;
+        state.m2 += delta * (delta - step);
+        if HIGHER {
+            let (delta2, step2) = (delta * delta, step * step);
+            state.m3 = state.m3 - 3.0 * step * state.m2 + delta * (delta2 - step2);
+            state.m4 =
+                state.m4 - 4.0 * step * state.m3 - 6.0 * step2 * state.m2 + delta * (delta * delta2 - step * step2);
+        }
+    }
+}
+
 impl<const HIGHER: bool> Fold for Univariate<HIGHER> {
     type State = Moments;
 
@@ -118,17 +135,7 @@ impl<const HIGHER: bool> Fold for Univariate<HIGHER> {
 
     fn update(&self, rows: Rows<Moments>) -> Result<()> {
         rows.each(|state, value: f64| {
-            state.n += 1.0;
-            let delta = value - state.mean;
-            let step = delta / state.n;
-            state.mean += step;
-            state.m2 += delta * (delta - step);
-            if HIGHER {
-                let (delta2, step2) = (delta * delta, step * step);
-                state.m3 = state.m3 - 3.0 * step * state.m2 + delta * (delta2 - step2);
-                state.m4 =
-                    state.m4 - 4.0 * step * state.m3 - 6.0 * step2 * state.m2 + delta * (delta * delta2 - step * step2);
-            }
+            Self::add(state, value);
             Ok(())
         })
     }
@@ -137,6 +144,11 @@ impl<const HIGHER: bool> Fold for Univariate<HIGHER> {
         let a = *state;
         if a.n == 0.0 || b.n == 0.0 {
             *state = if a.n == 0.0 { b } else { a };
+            return Ok(());
+        }
+        // A single row is added as a row, so that a running window rounds as Spark's does.
+        if b.n == 1.0 {
+            Self::add(state, b.mean);
             return Ok(());
         }
         let (n, delta) = (a.n + b.n, b.mean - a.mean);
@@ -195,8 +207,22 @@ struct Comoments {
     yx: f64,
 }
 
-/// `AS_VARIANCE` is whether the sums of squares round and overflow as that of a variance does.
+/// `AS_VARIANCE` is whether the sums round and overflow as those of a variance and a covariance with `x` first do.
 struct Bivariate<const AS_VARIANCE: bool>(Formula);
+
+impl<const AS_VARIANCE: bool> Bivariate<AS_VARIANCE> {
+    #[inline(always)]
+    fn add(state: &mut Comoments, y: f64, x: f64) {
+        state.n += 1.0;
+        let (dy, dx) = (y - state.y, x - state.x);
+        let (y_step, x_step) = (dy / state.n, dx / state.n);
+        state.y += y_step;
+        state.x += x_step;
+        state.yy += dy * if AS_VARIANCE { dy - y_step } else { y - state.y };
+        state.xx += dx * if AS_VARIANCE { dx - x_step } else { x - state.x };
+        state.yx += if AS_VARIANCE { dx * (y - state.y) } else { dy * (x - state.x) };
+    }
+}
 
 impl<const AS_VARIANCE: bool> Fold for Bivariate<AS_VARIANCE> {
     type State = Comoments;
@@ -211,14 +237,7 @@ impl<const AS_VARIANCE: bool> Fold for Bivariate<AS_VARIANCE> {
 
     fn update(&self, rows: Rows<Comoments>) -> Result<()> {
         rows.each(|state, (y, x): (f64, f64)| {
-            state.n += 1.0;
-            let (dy, dx) = (y - state.y, x - state.x);
-            let (y_step, x_step) = (dy / state.n, dx / state.n);
-            state.y += y_step;
-            state.x += x_step;
-            state.yy += dy * if AS_VARIANCE { dy - y_step } else { y - state.y };
-            state.xx += dx * if AS_VARIANCE { dx - x_step } else { x - state.x };
-            state.yx += dy * (x - state.x);
+            Self::add(state, y, x);
             Ok(())
         })
     }
@@ -227,6 +246,10 @@ impl<const AS_VARIANCE: bool> Fold for Bivariate<AS_VARIANCE> {
         let a = *state;
         if a.n == 0.0 || b.n == 0.0 {
             *state = if a.n == 0.0 { b } else { a };
+            return Ok(());
+        }
+        if b.n == 1.0 {
+            Self::add(state, b.y, b.x);
             return Ok(());
         }
         let (n, dy, dx) = (a.n + b.n, b.y - a.y, b.x - a.x);

@@ -2,15 +2,15 @@
 
 use arrow::array::ArrayRef;
 use fulmen_common::{DataType as T, Result};
+use fulmen_plan::Value;
 use fulmen_plan::kernels::Batch;
-use fulmen_plan::{Expr, Value};
 use serde::{Deserialize, Serialize};
 
 use super::fold::{Fold, Rows};
+use super::out_of_range;
 use super::percentiles::{by_value, fractions, percentile_results, take_fractions, to_doubles};
-use super::{Calls, out_of_range};
-use crate::call::{Call, int};
-use crate::coercion::{ANY, DOUBLE, INTEGRAL, Param, family, is_ansi_interval, is_datetime};
+use crate::call::int;
+use crate::coercion::{ANY, INTEGRAL, Param, family, is_ansi_interval, is_datetime};
 use crate::registry::Registry;
 
 const BUFFERED_VALUES: usize = 50_000;
@@ -27,31 +27,18 @@ pub fn register(registry: &mut Registry) {
     registry.aggregate("percentile_approx approx_percentile", 2..=3, |mut call, calls| {
         call.args.resize(3, int(10_000));
         let mut call = call.expecting(&[MEASURABLE, ANY, INTEGRAL])?;
-        let Value::Integer(accuracy @ 1..=0x7fff_ffff) = call.constant(2)? else {
+        let accuracy @ Value::Integer(1..=0x7fff_ffff) = call.constant(2)? else {
             return Err(out_of_range(&call, 2, "a positive integer"));
         };
-        approximate(call, Value::float(1.0 / accuracy as f64), calls)
-    });
-    // `approxQuantile` gives the relative error itself.
-    registry.aggregate("percentile_within", 3..=3, |call, calls| {
-        let call = call.expecting(&[MEASURABLE, ANY, DOUBLE])?;
-        let error = call.constant(2)?;
-        if !matches!(&error, Value::Float(error) if error.get() >= 0.0) {
-            return Err(out_of_range(&call, 2, "zero or more"));
-        }
-        approximate(call, error, calls)
+        let element = call.data_type(0).clone();
+        let (fractions, result) = take_fractions(&mut call, element)?;
+        call.args.truncate(1);
+        Ok(calls.library("percentile_approx", call.args, [fractions, accuracy], result))
     });
     registry.accumulator("percentile_approx", |setup| {
-        let (data_type, error) = (setup.types[0].clone(), fractions(setup.constant(1))[0]);
+        let (data_type, error) = (setup.types[0].clone(), 1.0 / setup.integer(1)? as f64);
         setup.fold(Approximation { data_type, fractions: fractions(setup.constant(0)), error })
     });
-}
-
-fn approximate(mut call: Call, error: Value, calls: &mut Calls) -> Result<Expr> {
-    let element = call.data_type(0).clone();
-    let (fractions, result) = take_fractions(&mut call, element)?;
-    call.args.truncate(1);
-    Ok(calls.library("percentile_approx", call.args, [fractions, error], result))
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

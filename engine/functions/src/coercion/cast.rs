@@ -148,7 +148,8 @@ pub(super) fn may_give_null(from: &T, to: &T) -> bool {
 /// Whether every value has a counterpart.
 fn is_widening(from: &T, to: &T) -> bool {
     match (as_decimal(from), as_decimal(to)) {
-        _ if to.is_string() => true,
+        _ if to.is_string() || from == to => true,
+        _ if let (T::Array { element: from, .. }, T::Array { element: to, .. }) = (from, to) => is_widening(from, to),
         (Some(_), Some(_)) if to.is_floating() => !from.is_decimal() && (*from != T::Double),
         (Some((p1, s1)), Some((p2, s2))) if from.is_integral() || (from.is_decimal() && to.is_decimal()) => {
             p2 - s2 >= p1 - s1 && s2 >= s1

@@ -68,7 +68,7 @@ impl Matcher {
             return self.is_same(head.unwrap_or(""), part).then_some(part.len());
         }
         let text = &text[..text.ceil_char_boundary(part.len() * MAX_EXPANSION * 2 + 32)];
-        if self.starts_with_ignored(text) {
+        if text.is_empty() || self.starts_with_ignored(text) {
             return None;
         }
         let ends = self.starts(text).skip(1).chain([text.len()]);
@@ -117,6 +117,14 @@ impl Matcher {
                 .any(|start| self.is_same(&text[start..], part) && !self.starts_with_ignored(&text[start..]))
     }
 
+    /// If `İ` is listed, Spark reads past an `i` or a dot for its other half, and forgets a last character read so.
+    fn forgets(&self, rest: &str, listed: &str) -> bool {
+        self.keys.collator.is_none()
+            && self.keys.collation.order != Order::Binary
+            && rest.chars().nth(1).is_none()
+            && listed.contains('İ')
+    }
+
     /// The text's first or last letter, and its two first or last letters. For ICU, a letter includes its accents.
     fn edges<'t>(&self, text: &'t str, at_start: bool) -> [&'t str; 2] {
         let length = |text: &str| match (self.keys.collator.is_some(), at_start) {
@@ -159,12 +167,20 @@ pub fn trim(call: &Invocation, [at_start, at_end]: [bool; 2]) -> Result<ArrayRef
     let matcher = matcher(call)?;
     call.write(|(mut text, listed): (&str, &str), output| {
         while at_start && let Some((_, length)) = matcher.listed_at_edge(text, listed, true) {
-            text = &text[length..];
+            let (unit, rest) = text.split_at(length);
+            text = rest;
+            if unit.eq_ignore_ascii_case("i") && matcher.forgets(rest, listed) {
+                break;
+            }
         }
         let (mut text, spaces) =
             text.split_at(if listed.contains(' ') { text.len() } else { matcher.trimmed(text).len() });
         while at_end && let Some((_, length)) = matcher.listed_at_edge(text, listed, false) {
-            text = &text[..text.len() - length];
+            let (rest, unit) = text.split_at(text.len() - length);
+            text = rest;
+            if unit == "\u{307}" && matcher.forgets(rest, listed) {
+                break;
+            }
         }
         output.push_str(text);
         output.push_str(spaces);
@@ -174,9 +190,6 @@ pub fn trim(call: &Invocation, [at_start, at_end]: [bool; 2]) -> Result<ArrayRef
 pub fn translate(call: &Invocation) -> Result<ArrayRef> {
     let matcher = matcher(call)?;
     call.write(|(mut text, from, to): (&str, &str, &str), output| {
-        // Spark reads past each `i` to look for the dot of `İ`, and forgets to translate a last character read so.
-        let looks_for_dot =
-            matcher.keys.collator.is_none() && matcher.keys.collation.order != Order::Binary && from.contains('İ');
         while !text.is_empty() {
             let found = matcher.listed_at_edge(text, from, true);
             let (unit, rest) =
@@ -185,7 +198,7 @@ pub fn translate(call: &Invocation) -> Result<ArrayRef> {
                 Some((at, _)) => to.chars().nth(at).into_iter().for_each(|character| output.push_char(character)),
                 None => output.push_str(unit),
             }
-            if looks_for_dot && unit == "i" && rest.chars().nth(1).is_none() {
+            if unit == "i" && matcher.forgets(rest, from) {
                 return output.push_str(rest);
             }
             text = rest;

@@ -5,7 +5,7 @@ use fulmen_common::{Condition, DataType as T, DayTimeField, Result, settings};
 use fulmen_plan::kernels::calendar::{MICROS_PER_DAY, MICROS_PER_MINUTE, truncate_time};
 use fulmen_plan::kernels::errors::DATETIME_OVERFLOW;
 use fulmen_plan::kernels::pattern::{Pattern, Policy};
-use fulmen_plan::kernels::{Zone, decimal, parse};
+use fulmen_plan::kernels::{decimal, parse};
 use fulmen_plan::{Expr, Value};
 
 use super::datetime_makers::{FIELD_OUT_OF_BOUNDS, SECONDS, no_such_time, time_of_day};

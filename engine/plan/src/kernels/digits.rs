@@ -30,11 +30,36 @@ impl Digits {
 
     /// The digits that Java writes for a double; none unless it is finite.
     pub fn of_double(value: f64) -> Self {
-        Self::of_whole(value, f64::MANTISSA_DIGITS).unwrap_or_else(|| Self::of_shortest(value))
+        Self::of_longer(value, f64::MANTISSA_DIGITS, value.is_normal()).unwrap_or_else(|| Self::of_shortest(value))
     }
 
     pub fn of_float(value: f32) -> Self {
-        Self::of_whole(value.into(), f32::MANTISSA_DIGITS).unwrap_or_else(|| Self::of_shortest(value))
+        Self::of_longer(value.into(), f32::MANTISSA_DIGITS, value.is_normal())
+            .unwrap_or_else(|| Self::of_shortest(value))
+    }
+
+    /// The numbers for which Java 17 may write more than the shortest digits.
+    fn of_longer(value: f64, precision: u32, is_normal: bool) -> Option<Self> {
+        match value.to_bits() << 12 == 0 && is_normal && !(1e-3..1e50).contains(&value.abs()) {
+            true => Self::of_power_of_two(value, precision),
+            false => Self::of_whole(value, precision),
+        }
+    }
+
+    /// The number below a power of two is nearer than the one above, and Java 17 keeps that margin on both sides.
+    #[cold]
+    fn of_power_of_two(value: f64, precision: u32) -> Option<Self> {
+        let exact = Self::of_text(format!("{value:.35e}").as_bytes());
+        let whole = exact.significand().0 * 10_u128.pow(36 - exact.count as u32);
+        let margin = whole >> (precision + 1);
+        (0..35).rev().find_map(|dropped| {
+            let unit = 10_u128.pow(dropped);
+            let (digits, rest) = (whole / unit, whole % unit);
+            let (is_low, is_high) = (rest < margin, rest + margin > unit);
+            let goes_up = is_high && (!is_low || rest * 2 + digits % 2 > unit);
+            (is_low || is_high)
+                .then(|| Self::of_integer(digits + u128::from(goes_up), 36 - dropped as i32 - exact.point))
+        })
     }
 
     /// Java 17 writes a whole number below 2^63 in full, but for the last digits that its precision cannot tell.

@@ -33,7 +33,6 @@ const UNLISTED: &[&str] = &[
     "json_tuple_fields",
     "null_index",
     "pandas_",
-    "percentile_within",
     "variant_entries",
 ];
 

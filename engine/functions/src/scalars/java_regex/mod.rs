@@ -24,8 +24,8 @@ pub struct JavaRegex {
     translation: Translation,
     literal: Option<Finder<'static>>,
     automaton: Option<meta::Regex>,
-    /// Made on first use: for a search, and for the whole text.
-    backtrackers: [OnceLock<Result<fancy_regex::Regex>>; 2],
+    /// Made on first use.
+    backtracker: OnceLock<Result<fancy_regex::Regex>>,
 }
 
 /// Where the first groups of a match lie. Group 0 is the whole match, and the fewer are asked for, the faster.
@@ -76,7 +76,7 @@ impl JavaRegex {
                     .map_err(|error| beyond_limits(pattern, error))
             })
             .transpose()?;
-        Ok(Self { pattern: pattern.to_owned(), translation, literal, automaton, backtrackers: Default::default() })
+        Ok(Self { pattern: pattern.to_owned(), translation, literal, automaton, backtracker: Default::default() })
     }
 
     /// Whether a search may run into the limit on backtracking, line breaks apart.
@@ -92,11 +92,9 @@ impl JavaRegex {
         self.translation.names.get(name).copied()
     }
 
-    fn backtracker(&self, whole: bool) -> Result<&fancy_regex::Regex> {
-        let made = self.backtrackers[usize::from(whole)].get_or_init(|| {
-            let exact = &self.translation.exact;
-            let mut builder =
-                fancy_regex::RegexBuilder::new(&if whole { format!(r"\A(?:{exact})\z") } else { exact.clone() });
+    fn backtracker(&self) -> Result<&fancy_regex::Regex> {
+        let made = self.backtracker.get_or_init(|| {
+            let mut builder = fancy_regex::RegexBuilder::new(&self.translation.exact);
             builder.backtrack_limit(MAX_BACKTRACKING).delegate_size_limit(MAX_AUTOMATON_BYTES);
             builder.build().map_err(|error| beyond_limits(&self.pattern, error))
         });
@@ -118,12 +116,8 @@ impl JavaRegex {
         match (&self.literal, self.automaton_for(text)) {
             (Some(literal), _) => Ok(literal.find(text.as_bytes()).is_some()),
             (_, Some(automaton)) => Ok(automaton.is_match(text)),
-            _ => self.backtracker(false)?.is_match(text).map_err(|error| beyond_limits(&self.pattern, error)),
+            _ => self.backtracker()?.is_match(text).map_err(|error| beyond_limits(&self.pattern, error)),
         }
-    }
-
-    pub fn matches_whole(&self, text: &str) -> Result<bool> {
-        self.backtracker(true)?.is_match(text).map_err(|error| beyond_limits(&self.pattern, error))
     }
 
     /// Calls `visit` with each match in turn, for as long as it gives true. As in Java, an empty match may directly
@@ -177,10 +171,8 @@ impl JavaRegex {
                 .search_slots(&Input::new(text).range(from..), &mut groups.0)
                 .and_then(|_| groups.range(0)));
         }
-        let found = self
-            .backtracker(false)?
-            .captures_from_pos(text, from)
-            .map_err(|error| beyond_limits(&self.pattern, error))?;
+        let found =
+            self.backtracker()?.captures_from_pos(text, from).map_err(|error| beyond_limits(&self.pattern, error))?;
         let Some(found) = found else { return Ok(None) };
         (0..groups.0.len() / 2).for_each(|index| groups.set(index, found.get(index).map(|group| group.range())));
         Ok(groups.range(0))

@@ -138,9 +138,15 @@ pub(super) fn read_zone(text: &[u8], full_names: Option<bool>) -> Option<(Zone, 
     let word = &text[..text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"/_+-".contains(byte)).count()];
     let named = full_names.and_then(|full| meanings(text).find(|(meaning, _)| meaning.name.contains(' ') == full));
     let named = named.map(|(meaning, rest)| (Zone::region(meaning.region), rest));
-    let exact = || Some((Zone::region(std::str::from_utf8(word).ok()?.parse().ok()?), &text[word.len()..]));
+    // Java lacks a few of the database's oldest identifiers, such as `EST`.
+    let is_known = |region: &Tz| region.name().contains('/') || NAMES[*region as usize].is_some();
+    let exact =
+        || Some((Zone::region(std::str::from_utf8(word).ok()?.parse().ok().filter(is_known)?), &text[word.len()..]));
     let longest = || {
-        let regions = TZ_VARIANTS.iter().filter_map(|region| Some((*region, strip_word(text, region.name())?)));
+        let regions = TZ_VARIANTS
+            .into_iter()
+            .filter(is_known)
+            .filter_map(|region| Some((region, strip_word(text, region.name())?)));
         regions.min_by_key(|(_, rest)| rest.len()).map(|(region, rest)| (Zone::region(region), rest))
     };
     let zulu = || strip_word(text, "Z").map(|rest| (Zone::UTC, rest));
