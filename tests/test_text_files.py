@@ -173,3 +173,22 @@ def test_variants_reach_python_and_show_as_json(spark, capsys):
     assert frame.first().v.toPython() == {"a": [1, "x"]}
     frame.select("s").show()
     assert '|"x"|' in capsys.readouterr().out
+
+
+def test_a_bare_line_feed_in_a_csv_line(spark, file):
+    def read(text):
+        return rows(spark.read.csv(file(text), "a string, b string", lineSep="\r\n"))
+
+    assert read("a\nb,c\r\n") == [("a\nb", "c")]
+    with pytest.raises(Exception, match="bare line feed"):
+        read("a,c\nd\r\ne,f\r\n")
+
+
+def test_an_xml_row_ends_at_a_value_that_does_not_fit(spark, file):
+    def read(text):
+        return rows(spark.read.xml(file(f"<x>{text}</x>"), rowTag="r", schema="a int, b string, _i int"))
+
+    assert read("<r><a>x</a><r><a>5</a></r></r>") == [(None, None, None), (5, None, None)]
+    assert read("<r><b>k</b><a>x</a><b>&</b></r><r><a>1</a></r>") == [(None, "k", None), (None, None, None)]
+    with pytest.raises(SparkException, match="FAILED_READ_FILE"):
+        read('<r i="x"><a>2</a></r>')

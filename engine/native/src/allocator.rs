@@ -116,7 +116,7 @@ struct Stacks([Stack; CLASSES]);
 thread_local! {
     static TAKEN: Cell<usize> = const { Cell::new(0) };
     static BUFFERS_SWEPT: Cell<usize> = const { Cell::new(0) };
-static BLOCKS_SWEPT: Cell<usize> = const { Cell::new(0) };
+    static BLOCKS_SWEPT: Cell<usize> = const { Cell::new(0) };
     static FREED: Stacks = const { Stacks([const { Stack(Cell::new((std::ptr::null_mut(), 0))) }; CLASSES]) };
 }
 

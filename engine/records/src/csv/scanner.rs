@@ -19,6 +19,12 @@ pub enum Resume {
     RecordEnd(usize),
 }
 
+enum AfterQuote {
+    FieldEnd,
+    Space,
+    Text,
+}
+
 enum Halt {
     TextEnd,
     Error(Error),
@@ -105,7 +111,7 @@ impl<'a> Scanner<'a> {
             self.advance()?;
             if self.is_line_end() {
                 (self.emit)(None);
-            } else if self.matched == 0 && !self.trims {
+            } else if self.matched == 0 && !self.trims && self.is_empty() {
                 return Ok(Resume::Field(self.place.start));
             }
         }
@@ -235,9 +241,9 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Takes a quoted field in which nothing is escaped. Only here does `charToEscapeQuoteEscaping` stand for itself.
+    /// Takes a quoted field in which nothing is escaped. Only with unusual escapes does that differ from `quoted`.
     fn take_simply_quoted(&mut self) -> Step<bool> {
-        if self.is_long() || !self.splitter.dialect.has_own_escape_escape() {
+        if self.is_long() || (self.escape != NONE && !self.splitter.dialect.has_own_escape_escape()) {
             return Ok(false);
         }
         let Some((field, after)) = self.text[self.place.end..].split_once(self.quote) else { return Ok(false) };
@@ -328,20 +334,24 @@ impl<'a> Scanner<'a> {
                 if self.current > ' ' {
                     return Ok(());
                 }
-            } else if !self.up_to_closing_quote(seeks_long)? {
-                return Ok(());
-            } else if self.current > ' ' {
-                self.has_stray_quote = true;
-                match self.handling() {
-                    UnescapedQuotes::SkipValue | UnescapedQuotes::RaiseError => return self.refuse_stray(),
-                    UnescapedQuotes::BackToDelimiter => self.split_field()?,
-                    _ => {
-                        self.out.extend([self.quote, self.current]);
-                        self.previous = self.current;
+            } else {
+                match self.up_to_closing_quote(seeks_long)? {
+                    AfterQuote::FieldEnd => return Ok(()),
+                    AfterQuote::Space => {}
+                    AfterQuote::Text => {
+                        self.has_stray_quote = true;
+                        match self.handling() {
+                            UnescapedQuotes::SkipValue | UnescapedQuotes::RaiseError => return self.refuse_stray(),
+                            UnescapedQuotes::BackToDelimiter => self.split_field()?,
+                            _ => {
+                                self.out.extend([self.quote, self.current]);
+                                self.previous = self.current;
+                            }
+                        }
+                        seeks_long = self.is_long();
+                        continue;
                     }
                 }
-                seeks_long = self.is_long();
-                continue;
             }
             if !self.spaces_after_quote(seeks_long)? {
                 return Ok(());
@@ -350,16 +360,18 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Gives whether something other than the field's end follows a quote.
-    fn up_to_closing_quote(&mut self, seeks_long: bool) -> Step<bool> {
+    fn up_to_closing_quote(&mut self, seeks_long: bool) -> Step<AfterQuote> {
         self.advance()?;
         loop {
             if self.previous == self.quote {
-                if self.is_field_end() || (seeks_long && self.current > ' ' && self.eat_delimiter()?) {
-                    return Ok(false);
-                }
-                if self.current <= ' ' || !self.is_special() {
-                    return Ok(true);
+                if self.is_field_end() {
+                    return Ok(AfterQuote::FieldEnd);
+                } else if self.current <= ' ' {
+                    return Ok(AfterQuote::Space);
+                } else if seeks_long && self.eat_delimiter()? {
+                    return Ok(AfterQuote::FieldEnd);
+                } else if !self.is_special() {
+                    return Ok(AfterQuote::Text);
                 }
             }
             let is_special = self.is_special();
@@ -372,7 +384,7 @@ impl<'a> Scanner<'a> {
             self.previous = self.current;
             self.advance()?;
             if is_special && self.has_stray_quote && (self.is_field_end() || (seeks_long && self.eat_delimiter()?)) {
-                return Ok(false);
+                return Ok(AfterQuote::FieldEnd);
             }
         }
     }

@@ -296,6 +296,12 @@ impl Splitter {
                     Resume::RecordEnd(end) if self.layout == Layout::MultiLine => return Ok(end),
                     Resume::Field(next) if self.spans.len() < last_span => at = next,
                     Resume::Field(next) => return Ok(self.end_of_line(bytes, next)),
+                    // Spark would mix the rest of this line into the next.
+                    Resume::RecordEnd(end) if self.layout == Layout::Lines && end + 1 < line.len() => {
+                        return Err(Error::unsupported(
+                            "a bare line feed in the last field of a CSV line that lineSep ends",
+                        ));
+                    }
                     Resume::RecordEnd(_) => return Ok(line.len()),
                 }
                 continue;

@@ -57,6 +57,11 @@ impl<'a> Walk<'a> {
         Self { tree, next: element + 1, open: element }
     }
 
+    /// Whether it has come to the bad syntax of a tree that is cut short.
+    pub fn has_passed_cut(&self) -> bool {
+        self.next == self.tree.nodes.len() && self.open < self.tree.cut
+    }
+
     /// The next element or text that is not blank, or `None` before an end tag.
     fn peek(&self) -> Option<usize> {
         (self.next..self.tree.nodes[self.open].end).find(|&index| {

@@ -5,13 +5,12 @@ use fulmen_common::{DataType as T, Field, Result};
 use super::convert::{Converter, Outcome, Places, Walk};
 use super::tree::{Invalid, Kind, Reader, TOP, Tree};
 use crate::faults::{MALFORMED_RECORD, Table, malformed};
-use crate::{Mode, Options, RowParser, Rows};
+use crate::{Options, RowParser, Rows};
 
 pub struct Parser {
     table: Table,
     places: Places,
     converter: Converter,
-    mode: Mode,
 }
 
 impl Parser {
@@ -27,7 +26,7 @@ impl Parser {
     fn new(table: Table, options: &Options) -> Result<Self> {
         let converter = Converter::new(options)?;
         let places = Places::new(&table.root, &converter.naming, options.get("wildcardColName").unwrap_or("xs_any"));
-        Ok(Self { table, places, converter, mode: options.mode() })
+        Ok(Self { table, places, converter })
     }
 
     /// Parses a file into batches. As in Spark, a corrupt record is the whole file, and bad syntax ends it.
@@ -46,6 +45,9 @@ impl Parser {
                     found => found.map(|_| TOP),
                 },
             };
+            if found.is_err() && self.convert_cut(&mut tree)? {
+                self.mark_in_file(text, &mut first_malformed)?;
+            }
             let outcome;
             (outcome, next) = self.convert(found.map(|element| Walk::within(&tree, element)))?;
             if outcome == Outcome::Failed && found.is_ok() {
@@ -54,11 +56,7 @@ impl Parser {
                 return Err(MALFORMED_RECORD.error(message));
             }
             if outcome != Outcome::Converted {
-                match first_malformed.filter(|_| self.mode != Mode::FailFast) {
-                    Some(first) => self.table.faults.mark_again(row, first),
-                    None => self.mark(row, text)?,
-                }
-                first_malformed.get_or_insert(row);
+                self.mark_in_file(text, &mut first_malformed)?;
             }
             if found.is_err() {
                 break;
@@ -88,6 +86,31 @@ impl Parser {
         Ok((outcome, next))
     }
 
+    /// Adds a row that has bad syntax, if a value that does not fit ends it before that.
+    fn convert_cut(&mut self, tree: &mut Tree) -> Result<bool> {
+        if tree.cut == 0 {
+            return Ok(false);
+        }
+        tree.close_cut();
+        let (row, mut walk) = (self.table.root.len(), Walk::within(tree, TOP));
+        let outcome = self.converter.row(&mut walk, &mut self.table.root, &self.places)?;
+        let is_kept = outcome == Outcome::Partial && !walk.has_passed_cut();
+        if !is_kept {
+            self.table.root.truncate(row);
+        }
+        Ok(is_kept)
+    }
+
+    /// Reports the last row. All that are malformed share the text of the first.
+    fn mark_in_file(&mut self, text: &str, first: &mut Option<usize>) -> Result<()> {
+        let row = self.table.root.len() - 1;
+        match *first.get_or_insert(row) {
+            first if first < row => self.table.faults.mark_again(row, first),
+            _ => self.mark(row, text)?,
+        }
+        Ok(())
+    }
+
     fn mark(&mut self, row: usize, text: &str) -> Result<()> {
         self.table.faults.mark(row..row + 1, text, || malformed(MALFORMED_RECORD, text, &self.converter.cause))
     }
@@ -97,7 +120,8 @@ impl RowParser for Parser {
     fn push(&mut self, record: &str) -> Result<usize> {
         let (mut tree, row) = (Tree::default(), self.table.root.len());
         let found = Reader::new(record).next(&mut tree, |_| true);
-        if self.convert(found.map(|_| Walk::within(&tree, TOP)))?.0 != Outcome::Converted {
+        let ends_early = found.is_err() && self.convert_cut(&mut tree)?;
+        if ends_early || self.convert(found.map(|_| Walk::within(&tree, TOP)))?.0 != Outcome::Converted {
             self.mark(row, record)?;
         }
         Ok(1)

@@ -36,6 +36,8 @@ impl Node<'_> {
 #[derive(Default)]
 pub struct Tree<'a> {
     pub nodes: Vec<Node<'a>>,
+    /// After bad syntax, the innermost element that had not ended, or the root.
+    pub cut: usize,
 }
 
 /// The index of a tree's outermost element.
@@ -50,6 +52,15 @@ impl<'a> Tree<'a> {
     /// The child elements and texts.
     pub fn content(&self, parent: usize) -> impl Iterator<Item = usize> + Clone {
         self.children(parent).filter(|&index| matches!(self.nodes[index].kind, Kind::Element | Kind::Text))
+    }
+
+    /// Ends the elements that bad syntax has left open.
+    pub fn close_cut(&mut self) {
+        let mut open = self.cut;
+        while open > 0 {
+            self.nodes[open].end = self.nodes.len();
+            open = self.nodes[open].parent;
+        }
     }
 
     fn add(&mut self, kind: Kind, name: &'a str, text: Cow<'a, str>, parent: usize) {
@@ -131,6 +142,7 @@ impl<'a> Reader<'a> {
     /// Fills `tree` with the next element whose name `is_wanted`, or gives false at the document's end.
     pub fn next(&mut self, tree: &mut Tree<'a>, is_wanted: impl Fn(&str) -> bool) -> Result<bool, Invalid> {
         tree.nodes.clear();
+        tree.cut = 0;
         tree.add(Kind::Root, "", "".into(), 0);
         // The innermost open element of the tree, or the root while none has begun.
         let mut parent = 0;
@@ -159,6 +171,7 @@ impl<'a> Reader<'a> {
                     return Ok(true);
                 }
             }
+            tree.cut = parent;
         }
         if self.has_top && self.open.is_empty() { Ok(false) } else { Err(self.invalid("no end")) }
     }
