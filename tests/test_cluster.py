@@ -30,7 +30,20 @@ UNORDERED = [
     "SELECT first(id) > 0 FROM sales WHERE id > 19000",
     "SELECT shop, count(*), sum(price), avg(price), max(note) FROM sales GROUP BY shop",
     "SELECT shop % 7, count(DISTINCT note), stddev(0 * id) FROM sales GROUP BY shop % 7",
-    "SELECT count(DISTINCT shop), count(DISTINCT note) FROM sales",
+    *[
+        f"SELECT {calls} FROM sales {rest}"
+        for calls in [
+            "count(DISTINCT shop), count(DISTINCT note)",
+            "count(DISTINCT ratio), count(*), min(note)",
+            "avg(DISTINCT price), count(DISTINCT shop, note), count(note), sum(id), max(ratio)",
+            "count(DISTINCT 60 DIV shop) FILTER (WHERE shop > 0), sum(DISTINCT shop), count_if(shop > 3),"
+            " sum(60 DIV shop) FILTER (WHERE shop > 0)",
+            "count(DISTINCT array(shop)), try_sum(DISTINCT id)",
+            "count(DISTINCT 1), count(DISTINCT NULL)",
+            "count(DISTINCT shop), count(DISTINCT note), count(DISTINCT id)",
+        ]
+        for rest in ["", "WHERE id % 7 = 9", "GROUP BY true", "WHERE shop = 3 GROUP BY shop"]
+    ],
     "SELECT count(*) FROM sales GROUP BY ratio",
     "SELECT shop % 3, shop % 5, sum(price) FROM sales GROUP BY ROLLUP (shop % 3, shop % 5)",
     *[f"SELECT * FROM sales {kind} JOIN shops ON shop = key AND id % 3 > 0" for kind in JOINS],

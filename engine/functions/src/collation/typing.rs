@@ -161,6 +161,7 @@ impl Typer {
         if !args.iter().any(|arg| arg.data_type.has_collations())
             || treatment(name).is_none()
             || goes_by_first_argument(name)
+            || name == "like"
         {
             return None;
         }

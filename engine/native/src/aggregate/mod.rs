@@ -136,7 +136,8 @@ impl<'a> Grouping<'a> {
             workers.map(partials, usize::MAX, |mut partial| partial.leave_epoch(&self))?;
             return self.merge_spilled(workers, sink);
         };
-        partials.into_iter().try_for_each(|mut partial| partial.leave_epoch(&self))?;
+        let groups = partials.iter().map(Partial::groups).sum();
+        workers.map(partials, groups, |mut partial| partial.leave_epoch(&self))?;
         Merger { grouping: &self, epoch: &epoch, is_read }.merge(workers, sink)
     }
 }

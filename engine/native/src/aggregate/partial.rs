@@ -78,7 +78,7 @@ impl Partial {
         })
     }
 
-    fn groups(&self) -> usize {
+    pub fn groups(&self) -> usize {
         match self.ungrouped_rows_left {
             0 if self.table.columns.is_empty() => usize::from(self.rows > 0),
             0 => self.table.len(),

@@ -7,7 +7,7 @@ use fulmen_common::{Error, Result};
 use crate::interner::{Interner, Translations};
 use crate::pipeline::{Flow, Workers};
 use crate::simd::{collect, gather, min_max, positions};
-use crate::vector::{BATCH_ROWS, Values, Vector, float_order, ranges};
+use crate::vector::{BATCH_ROWS, Text, Values, Vector, float_order, ranges};
 
 #[derive(Clone, Copy)]
 pub struct Direction {
@@ -125,13 +125,35 @@ fn string_ranks(column: &Vector) -> Result<Vec<i64>> {
         numbers.extend(translations.numbers(&column.slice(rows), &interner)?);
     }
     let distinct = interner.take();
-    // Most comparisons are settled by the first eight bytes, without following a pointer.
-    let mut sorted = collect(distinct.text()?.iter().enumerate().map(|(number, value)| (prefix(value), value, number)));
-    sorted.sort_unstable();
-    let mut ranks = vec![0; sorted.len()];
-    sorted.iter().zip(0..).for_each(|(&(.., number), rank)| ranks[number] = rank);
+    let mut ranks = vec![0; distinct.len()];
+    string_order(distinct.text()?).zip(0..).for_each(|(number, rank)| ranks[number as usize] = rank);
     numbers.iter_mut().for_each(|number| *number = ranks[*number as usize]);
     Ok(numbers)
+}
+
+/// The positions of the strings from the least up. They are sorted by eight bytes at a time, so that no comparison
+/// follows a pointer or reads a shared beginning again.
+fn string_order(strings: &Text) -> impl Iterator<Item = u32> {
+    const WORD: usize = size_of::<u64>();
+    // The word, the bytes that are left or one more than a word's, and the position.
+    let mut entries = collect((0..strings.spans.len()).map(|position| position as u128));
+    let mut unsorted = vec![(0..entries.len(), 0)];
+    while let Some((range, depth)) = unsorted.pop() {
+        let (mut start, entries) = (range.start, &mut entries[range]);
+        for entry in entries.iter_mut() {
+            let position = *entry as u32;
+            let rest = &strings.get(position as usize)[depth..];
+            *entry = u128::from(prefix(rest)) << 64 | (rest.len().min(WORD + 1) as u128) << 32 | u128::from(position);
+        }
+        entries.sort_unstable();
+        for ties in entries.chunk_by(|a, b| a >> 32 == b >> 32) {
+            if ties.len() > 1 && (ties[0] >> 32) as u32 as usize > WORD {
+                unsorted.push((start..start + ties.len(), depth + WORD));
+            }
+            start += ties.len();
+        }
+    }
+    entries.into_iter().map(|entry| entry as u32)
 }
 
 /// The first `limit` of `0..rows` in the order of `fields`. Equal rows keep their order.
@@ -201,4 +223,26 @@ fn sorted<'a, T: Word>(
         Ok(())
     })?;
     Ok(entries)
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn strings_sort_by_their_bytes() {
+        let mut random = StdRng::seed_from_u64(3);
+        // Mostly zeros, so that strings share long beginnings, and some differ only in length.
+        let mut string = |_| {
+            let length = random.random_range(0..40);
+            (0..length).map(|_| if random.random_ratio(1, 12) { random.random() } else { 0 }).collect()
+        };
+        let mut strings: Vec<Vec<u8>> = (0..5000).map(&mut string).collect();
+        let text: Text = strings.iter().map(Vec::as_slice).collect();
+        let ordered: Vec<_> = string_order(&text).map(|position| strings[position as usize].clone()).collect();
+        strings.sort();
+        assert_eq!(ordered, strings);
+    }
 }

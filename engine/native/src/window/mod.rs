@@ -20,6 +20,8 @@ use crate::sort::{Direction, Field, fields, rank_candidates, sort_rows};
 use crate::vector::{BATCH_ROWS, Batch, Codes, Flat, Layout, Vector};
 
 const SHARE_BATCHES: usize = 64;
+/// Up to this many rows are sorted together.
+const FEW_ROWS: usize = 4 * PARTITION_ROWS;
 
 fn has_kernel(call: &WindowCall) -> bool {
     match (&call.function, &call.frame) {
@@ -42,11 +44,10 @@ struct Sorted {
 
 /// `batches` hold the columns that pass through, the partition keys, the sort keys, and each call's arguments.
 pub fn run(window: &Window, batches: Vec<Batch>, passed: usize, workers: &Workers, sink: &dyn Sink) -> Flow {
-    let batches =
-        if window.rank_limit.is_some() { thinned(window, batches, passed, SHARE_BATCHES, workers)? } else { batches };
+    let few = FEW_ROWS / BATCH_ROWS;
+    let batches = if window.rank_limit.is_some() { thinned(window, batches, passed, few, workers)? } else { batches };
     let rows = count_rows(&batches);
-    // A rank limit drops most rows before they are sorted, so partitioning them would not pay.
-    if rows <= 4 * PARTITION_ROWS || window.partition_by.is_empty() || window.rank_limit.is_some() {
+    if rows <= FEW_ROWS || window.partition_by.is_empty() {
         let all = workers.concat(batches)?;
         let output = if rows == 0 { all } else { compute(window, all, passed, workers)? };
         return workers.run_rows(output.rows, |rows| Ok(output.slice(rows)), sink);
@@ -92,7 +93,7 @@ fn thinned(window: &Window, batches: Vec<Batch>, passed: usize, few: usize, work
     let (mut rest, mut kept) = (batches.into_iter(), Vec::new());
     while rest.len() > few {
         let round: Vec<_> = rest.by_ref().take(SHARE_BATCHES * workers.threads()).collect();
-        let left = workers.map(round.chunks(SHARE_BATCHES), usize::MAX, thin)?;
+        let left = workers.map(round.chunks(round.len().div_ceil(workers.threads())), usize::MAX, thin)?;
         let pays = count_rows(&left) * 2 < count_rows(&round);
         kept.extend(left);
         if !pays {

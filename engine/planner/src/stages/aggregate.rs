@@ -4,7 +4,6 @@ use fulmen_plan::{
     Aggregate, AggregateCall, AggregateFunction, Apply, ColumnSet, Expr, NamedExpr, Node, NodeId, Operation, Plan,
 };
 use fulmen_shuffle::Partitioning;
-use itertools::Itertools;
 
 use super::cut::Cutter;
 use super::fragment::Fragment;
@@ -25,26 +24,21 @@ impl Cutter {
     pub(super) fn group(&mut self, plan: &mut Plan, mut input: Fragment) -> Fragment {
         let (id, estimate) = (plan.id, plan.estimated_rows);
         let Node::Aggregate(aggregate) = &mut plan.node else { return input };
-        let (keyless, splits) = (aggregate.keys.is_empty(), split_calls(aggregate, false));
+        let (keyless, splits) = (aggregate.keys.is_empty(), split_calls(aggregate));
         // Keys with few values would leave a few tasks all the rows, unless a first phase has thinned them.
         let enough = self.shared_keys.get(&id).filter(|_| splits.is_some()).cloned().unwrap_or_default();
         if !input.is_clustered_by(&key_exprs(aggregate)) {
             let groups = if keyless { Some(1.0) } else { estimate };
             let reduces = keyless || groups.is_none_or(|groups| groups <= input.rows * MAX_GROUPS_PER_ROW);
-            let splits = match (splits, distinct_arguments(aggregate)) {
-                (Some(splits), _) if reduces => Some(splits),
-                (Some(splits), _) => match self.try_first_phase(id, aggregate, &input) {
+            let splits = match splits {
+                Some(splits) if !reduces => match self.try_first_phase(id, aggregate, &input) {
                     Some(pays) => pays.then_some(splits),
                     None => return input,
                 },
-                (None, Some(arguments)) if input.is_clustered_by(&arguments) => split_calls(aggregate, true),
-                (None, Some(arguments)) => {
-                    return self.cluster(input, &arguments, &[], &columns_read(plan, &ColumnSet::new()));
-                }
-                (None, None) => None,
+                splits => splits,
             };
             if let Some((calls, merging)) = splits {
-                let keys = split_keys(aggregate);
+                let keys = split_keys(&mut aggregate.keys);
                 aggregate.calls = merging;
                 let rows = groups.map_or(input.rows, |groups| input.rows.min(groups * input.tasks as f64));
                 let by_build_row = std::mem::take(&mut aggregate.by_build_row);
@@ -56,7 +50,7 @@ impl Cutter {
                 let mut arguments = ColumnSet::new();
                 let exprs = aggregate.calls.iter().flat_map(AggregateCall::expressions);
                 exprs.for_each(|expr| expr.add_columns_to(&mut arguments));
-                let mut exprs = split_keys(aggregate);
+                let mut exprs = split_keys(&mut aggregate.keys);
                 exprs.extend(input.columns(&arguments).iter().map(NamedExpr::pass_through));
                 let rows = input.rows;
                 input = input.map(|input| self.node(Node::Project { input: input.into(), exprs }, rows));
@@ -96,6 +90,7 @@ impl Cutter {
             plan = match &plan.node {
                 Node::Filter { input, .. } | Node::Project { input, .. } => input,
                 Node::Apply(Apply { input, operation: Operation::Unnest { .. }, .. }) => input,
+                Node::Expand(expand) => &expand.input,
                 Node::Join(join) if is_broadcast(join.sides().0) => join.sides().1,
                 node => return matches!(node, Node::Scan(_) | Node::Range { .. } | Node::Input { .. }),
             };
@@ -107,40 +102,21 @@ fn key_exprs(aggregate: &Aggregate) -> Vec<Expr> {
     aggregate.keys.iter().map(|key| key.expr.clone()).collect()
 }
 
-/// The arguments that all distinct calls share, if the aggregate has no keys and can be split once each value of those
-/// is in one task.
-fn distinct_arguments(aggregate: &Aggregate) -> Option<Vec<Expr>> {
-    use AggregateFunction::{Count, Max, Min, Sum};
-    let distinct = aggregate.calls.iter().filter(|call| call.distinct);
-    let arguments = distinct.map(|call| &call.args).all_equal_value().ok()?;
-    let ignores_order = aggregate.calls.iter().all(|call| matches!(call.function, Count | Sum(_) | Min | Max));
-    // A call's filter may be what keeps its arguments from failing.
-    let is_guarded =
-        aggregate.calls.iter().any(|call| call.filter.is_some()) && arguments.iter().any(Expr::is_fallible);
-    let splits = aggregate.keys.is_empty() && ignores_order && !is_guarded && split_calls(aggregate, true).is_some();
-    splits.then(|| arguments.clone())
-}
-
-/// The calls of the first phase and of the second. `are_apart` says that no two tasks share a distinct value.
+/// The calls of the first phase and of the second.
 ///
 /// Without keys every task outputs one row, even from no input. So a merged count is never null, but a merged
 /// `first` could take an empty task's null for a value.
-fn split_calls(aggregate: &Aggregate, are_apart: bool) -> Option<(Vec<AggregateCall>, Vec<AggregateCall>)> {
+fn split_calls(aggregate: &Aggregate) -> Option<(Vec<AggregateCall>, Vec<AggregateCall>)> {
     let keeps_null = |call: &AggregateCall| call.function == AggregateFunction::First { ignore_nulls: false };
     if aggregate.keys.is_empty() && aggregate.calls.iter().any(keeps_null) {
         return None;
     }
-    let split = |call: &AggregateCall| {
-        let (partial, merging) =
-            AggregateCall { distinct: call.distinct && !are_apart, ..call.clone() }.split_into_phases()?;
-        Some((AggregateCall { distinct: call.distinct, ..partial }, merging))
-    };
-    aggregate.calls.iter().map(split).collect()
+    aggregate.calls.iter().map(AggregateCall::split_into_phases).collect()
 }
 
-/// Has `aggregate` group by new columns, and returns their definitions.
-fn split_keys(aggregate: &mut Aggregate) -> Vec<NamedExpr> {
-    let keys = aggregate.keys.iter_mut().map(|key| {
+/// Has an aggregate's `keys` read new columns, and returns their definitions.
+pub(super) fn split_keys(keys: &mut [NamedExpr]) -> Vec<NamedExpr> {
+    let keys = keys.iter_mut().map(|key| {
         let column = key.column.renewed();
         NamedExpr { expr: std::mem::replace(&mut key.expr, column.expr()), column }
     });

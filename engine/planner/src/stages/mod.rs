@@ -13,6 +13,7 @@
 
 mod aggregate;
 mod cut;
+mod distinct;
 mod explain;
 mod filters;
 mod fragment;

@@ -217,6 +217,18 @@ fn aggregates_split_only_where_parts_can_be_merged() {
 }
 
 #[test]
+fn distinct_calls_without_keys_use_every_task() {
+    let input = table(&[LARGE]);
+    let count =
+        |column: &Column| AggregateCall { distinct: true, args: vec![column.expr()], ..AggregateCall::count_rows() };
+    let calls = input.output().iter().map(count).chain([AggregateCall::count_rows()]).collect();
+    let stages = shape(&input.aggregate(Vec::new(), calls));
+    assert!(stages[0].starts_with("4x") && stages[0].contains("Expand Scan"), "{stages:?}");
+    assert!(!stages[1].starts_with("1x") && stages[1].ends_with("Aggregate Aggregate Partition(0) > 1"), "{stages:?}");
+    assert_eq!(stages[2], "1x Project Aggregate All(1) > 1");
+}
+
+#[test]
 fn partitions_follow_size_up_to_the_setting() {
     let plan = group_by(table(&[100 * LARGE]), 0, AggregateCall::count_rows());
     assert_eq!(staged(&plan).last().unwrap().tasks, 152);

@@ -15,6 +15,7 @@ use fulmen_plan::{Apply, Column, ColumnId, ColumnSet, CteId, Node, Operation, Pl
 use fulmen_shuffle::Partitioning;
 
 use super::cut::{Cutter, is_deterministic, with_inputs};
+use super::distinct::spread_distinct_calls;
 use super::fragment::{Fragment, Placement};
 use super::join::by_role;
 use super::partitions::runs_in_place;
@@ -54,6 +55,7 @@ struct Open {
 
 impl Walk {
     pub fn start(mut plan: Plan, cores: usize, settings: &Settings) -> Result<Self> {
+        spread_distinct_calls(&mut plan, cores)?;
         let cutter = Cutter::new(&mut plan, cores, settings);
         let needed = plan.output_ids();
         let mut walk = Self { cutter, root: Part::new(plan, needed, &mut BTreeMap::new()) };
