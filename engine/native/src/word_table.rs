@@ -42,12 +42,17 @@ fn home(key: &[u64], shift: u32) -> usize {
     (key.iter().fold(0, |hash: u64, &word| mix(hash.rotate_left(29) ^ word)) >> shift) as usize
 }
 
+fn capacity_for(keys: usize) -> usize {
+    (keys * 3 / 2 + 1).max(64).next_power_of_two()
+}
+
 impl WordTable {
     /// A table for `find` only, in which a one-word key's number is its first position in `keys`; and the number of
     /// each key. Each thread fills a stretch of the slots.
     pub fn build(keys: &[u64], workers: &Workers) -> Flow<(Self, Vec<u32>)> {
-        let mut table = Self::new(1, keys.len());
-        let (shift, stretch) = (table.shift, table.capacity().div_ceil(workers.threads()));
+        let capacity = capacity_for(keys.len());
+        let (shift, stretch) = (u64::BITS - capacity.ilog2(), capacity.div_ceil(workers.threads()));
+        let mut table = Self { slots: workers.zeros(2 * capacity)?, width: 1, shift, len: 0 };
         let stretches = table.slots.as_chunks_mut::<2>().0.chunks_mut(stretch).enumerate();
         let filled = workers.map(stretches, keys.len(), |(index, slots)| {
             // The keys that were there already, and those that would run past the stretch's end.
@@ -81,7 +86,7 @@ impl WordTable {
     }
 
     pub fn new(width: usize, expected_keys: usize) -> Self {
-        let capacity = (expected_keys * 3 / 2 + 1).max(64).next_power_of_two();
+        let capacity = capacity_for(expected_keys);
         Self { slots: vec![0; capacity * (width + 1)], width, shift: u64::BITS - capacity.ilog2(), len: 0 }
     }
 

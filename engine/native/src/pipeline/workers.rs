@@ -1,5 +1,6 @@
 //! A query's threads and memory.
 
+use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -90,6 +91,19 @@ impl<'a> Workers<'a> {
         let mut results = results.into_inner();
         results.sort_by_key(|(index, _)| *index);
         Ok(results.into_iter().map(|(_, result)| result).collect())
+    }
+
+    /// All threads clear them, since the first touch of fresh memory is slow.
+    pub fn zeros(&self, count: usize) -> Flow<Vec<u64>> {
+        const SHARE: usize = 1 << 18;
+        let mut words = Vec::with_capacity(count);
+        self.map(words.spare_capacity_mut()[..count].chunks_mut(SHARE), count, |share| {
+            share.fill(MaybeUninit::new(0));
+            Ok(())
+        })?;
+        // SAFETY: `map` has succeeded, so it has filled every share.
+        unsafe { words.set_len(count) };
+        Ok(words)
     }
 
     /// Runs a pipeline. Each thread makes a reader, which turns the morsels that it is given into batches.
