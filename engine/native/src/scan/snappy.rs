@@ -6,6 +6,7 @@
 //! pairs are decoded in one step.
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use super::bytes::varint;
 use crate::simd::vectorized;
@@ -14,12 +15,15 @@ use crate::simd::vectorized;
 const BLOCK: usize = 512;
 /// What is copied for every short element.
 const CHUNK: usize = 16;
+const LONGEST_COPY: usize = 64;
 /// The input that must follow a block, for elements that start within it.
 const MARGIN: usize = CHUNK + 8;
 /// The most output that a block's short elements make.
 const BLOCK_OUTPUT: usize = BLOCK * CHUNK / 2 + 2 * CHUNK;
 /// The most that its words make, each of which takes at least four bytes.
 const WORDS_OUTPUT: usize = BLOCK * 2 + 2 * CHUNK;
+/// How often the faster methods are tried again.
+const BLOCKS_PER_TRIAL: usize = 32;
 
 type Block = [u8; BLOCK + MARGIN];
 
@@ -32,14 +36,21 @@ pub fn decompress(input: &[u8], output: &mut [u8]) -> Option<usize> {
         Survey { steps: [0; BLOCK + MARGIN], offsets: [0; BLOCK], lens: [0; BLOCK], strides: [0; BLOCK + MARGIN] };
     let (mut written, mut method, mut blocks) = (0, Method::OneByOne, 0usize);
     while read < input.len() {
-        let (start, mut exceptions) = (read, 0);
+        // `singles` counts the elements that are decoded without a survey.
+        let (start, mut singles) = (read, 0);
         let room = if method == Method::Words { WORDS_OUTPUT } else { BLOCK_OUTPUT };
         let is_roomy = |written: usize| written >= 256 && written + room <= len;
         match input[read..].first_chunk().filter(|_| method != Method::OneByOne && is_roomy(written)) {
             None => {
-                while read < input.len().min(start + BLOCK) {
-                    (read, written) = any_element(input, read, output, written)?;
-                    exceptions += 1;
+                let end = input.len().min(start + BLOCK);
+                while read < end {
+                    let count;
+                    (read, written, count) = vectorized!(usual_elements(input, read..end, output, written));
+                    singles += count;
+                    if read < end {
+                        (read, written) = any_element(input, read, output, written)?;
+                        singles += 1;
+                    }
                 }
             }
             Some(block) => {
@@ -49,7 +60,7 @@ pub fn decompress(input: &[u8], output: &mut [u8]) -> Option<usize> {
                 } else {
                     survey.find_elements(block, reach)
                 });
-                while read < start + BLOCK && is_roomy(written) {
+                while read < start + BLOCK && is_roomy(written) && singles < BLOCK / 16 {
                     let at;
                     let decode = crate::simd::once(
                         #[inline(always)]
@@ -64,18 +75,18 @@ pub fn decompress(input: &[u8], output: &mut [u8]) -> Option<usize> {
                     read = start + at;
                     if at < BLOCK {
                         (read, written) = any_element(input, read, output, written)?;
-                        exceptions += 1;
+                        singles += 1;
                     }
                 }
             }
         }
         blocks += 1;
         method = match method {
-            Method::OneByOne if exceptions < BLOCK / 4 => Method::OneByOne,
-            Method::OneByOne => Method::Words,
-            Method::Words if exceptions < BLOCK / 16 => Method::Words,
-            Method::Elements if exceptions >= BLOCK / 64 => Method::OneByOne,
-            Method::Elements if blocks.is_multiple_of(32) => Method::Words,
+            Method::OneByOne if singles >= BLOCK / 8 && blocks % BLOCKS_PER_TRIAL == 1 => Method::Words,
+            Method::OneByOne => Method::OneByOne,
+            Method::Words if singles < BLOCK / 16 => Method::Words,
+            Method::Elements if singles >= BLOCK / 32 => Method::OneByOne,
+            Method::Elements if blocks.is_multiple_of(BLOCKS_PER_TRIAL) => Method::Words,
             _ => Method::Elements,
         };
     }
@@ -238,6 +249,55 @@ static LITERAL_MASKS: [u64; 256] = {
     masks
 };
 
+/// Decodes the elements that start in `tags` without branching on their kinds or lengths, as suits text. It stops
+/// at one that [`any_element`] must decode, and returns where, and how many came before it.
+#[inline(always)]
+fn usual_elements(input: &[u8], tags: Range<usize>, output: &mut [u8], mut written: usize) -> (usize, usize, usize) {
+    let (mut read, mut count) = (tags.start, 0);
+    while read < tags.end
+        && let Some([tag, rest @ ..]) = input[read..].first_chunk::<{ 1 + LONGEST_COPY }>()
+        && written + LONGEST_COPY <= output.len()
+    {
+        let Tag { step, len, offset_mask, offset_high } = TAGS[usize::from(*tag)];
+        let offset = usize::from(u16::from_le_bytes([rest[0], rest[1]]) & offset_mask | offset_high);
+        let is_literal = offset_mask == 0;
+        if (step == 0) | (offset > written) | (!is_literal & (offset < len.into())) {
+            break;
+        }
+        let Some(earlier) = output[written - offset..].first_chunk() else { break };
+        let bytes = *select_unpredictable(is_literal, rest, earlier);
+        output[written..][..LONGEST_COPY].copy_from_slice(&bytes);
+        (read, written, count) = (read + usize::from(step), written + usize::from(len), count + 1);
+    }
+    (read, written, count)
+}
+
+#[derive(Clone, Copy)]
+#[repr(align(8))]
+struct Tag {
+    /// The input that its element takes; zero for long literals and four-byte offsets.
+    step: u8,
+    len: u8,
+    /// What the next two bytes give of a copy's offset, and what the tag gives.
+    offset_mask: u16,
+    offset_high: u16,
+}
+
+static TAGS: [Tag; 256] = {
+    let (mut tags, mut at) = ([Tag { step: 0, len: 0, offset_mask: 0, offset_high: 0 }; 256], 0);
+    while at < 256 {
+        let size = at as u8 >> 2;
+        tags[at] = match at & 3 {
+            0 if size < 60 => Tag { step: size + 2, len: size + 1, offset_mask: 0, offset_high: 0 },
+            1 => Tag { step: 2, len: (size & 7) + 4, offset_mask: 0xFF, offset_high: at as u16 >> 5 << 8 },
+            2 => Tag { step: 3, len: size + 1, offset_mask: 0xFFFF, offset_high: 0 },
+            _ => tags[at],
+        };
+        at += 1;
+    }
+    tags
+};
+
 /// Copies `len` bytes, and where there is room some more, which is faster than a call for exactly those.
 #[inline(always)]
 fn copy_literal(from: &[u8], to: &mut [u8], len: usize) -> Option<()> {
@@ -286,7 +346,18 @@ mod tests {
 
     use super::*;
 
-    fn sample(random: &mut StdRng) -> Vec<u8> {
+    /// Phrases of all lengths that recur, some of them runs of one letter.
+    fn text(random: &mut StdRng) -> Vec<u8> {
+        let longest = 1 << random.random_range(2..8);
+        let mut phrase = |_| {
+            let letters = b'a'..=random.random_range(b'a'..=b'z');
+            (0..random.random_range(1..=longest)).map(|_| random.random_range(letters.clone())).collect()
+        };
+        let phrases: Vec<Vec<u8>> = (0..100).map(&mut phrase).collect();
+        (0..1 << random.random_range(0..13)).flat_map(|_| phrases.choose(random).unwrap()).copied().collect()
+    }
+
+    fn numbers(random: &mut StdRng) -> Vec<u8> {
         let (limit, width) = (1u64 << random.random_range(0..40), random.random_range(1..=8));
         let count = 1 << random.random_range(0..14);
         (0..count).flat_map(|_| random.random_range(0..limit).to_le_bytes().into_iter().take(width)).collect()
@@ -295,8 +366,8 @@ mod tests {
     #[test]
     fn agrees_with_the_general_decoder_on_whole_and_damaged_input() {
         let mut random = StdRng::seed_from_u64(3);
-        for round in 0..1500 {
-            let original = sample(&mut random);
+        for round in 0..3000 {
+            let original = if round % 2 == 0 { numbers(&mut random) } else { text(&mut random) };
             let mut compressed = snap::raw::Encoder::new().compress_vec(&original).unwrap();
             for _ in 0..round % 3 {
                 *compressed.choose_mut(&mut random).unwrap() = random.random();
