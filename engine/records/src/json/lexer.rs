@@ -258,7 +258,7 @@ impl<'a> Lexer<'a> {
         count > 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn number(&mut self) -> Lexed<Token<'a>> {
         self.at += usize::from(self.byte() == Some(b'-'));
         if matches!(self.rest(), [b'0', b'0'..=b'9', ..]) && !self.syntax.leading_zeros {
@@ -336,7 +336,7 @@ impl<'a> Lexer<'a> {
     }
 
     /// Whether the array has another value, which is to be read next.
-    #[inline]
+    #[inline(always)]
     pub fn has_element(&mut self) -> Lexed<bool> {
         self.has_member(b']')
     }
@@ -398,10 +398,20 @@ impl<'a> Lexer<'a> {
         self.skip(token)
     }
 
-    #[recursive::recursive]
+    /// Recurses once for every 63 levels, which [`DEEPEST`] keeps to little stack.
     fn skip_container(&mut self, is_object: bool) -> Lexed<()> {
-        while if is_object { self.key()?.is_some() } else { self.has_element()? } {
-            self.skip_value()?;
+        // After a leading one, a bit for each open container: whether it is an object.
+        let mut open = 2 | u64::from(is_object);
+        while open > 1 {
+            if !(if open & 1 == 1 { self.key()?.is_some() } else { self.has_element()? }) {
+                open >>= 1;
+                continue;
+            }
+            match self.value()? {
+                Token::Object if open >> 63 == 0 => open = open << 1 | 1,
+                Token::Array if open >> 63 == 0 => open <<= 1,
+                token => self.skip(token)?,
+            }
         }
         Ok(())
     }

@@ -5,6 +5,9 @@ use std::borrow::Cow;
 use super::copy::{Target, copy};
 use super::lexer::{Lexed, Lexer, Syntax, Token};
 
+/// The most steps that paths take together.
+const SHARED_STEPS: usize = 16;
+
 /// A path such as `$.a[0]['b'][*]`.
 pub struct Path(Vec<Step>);
 
@@ -62,8 +65,8 @@ fn bits(mut set: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// The `active` paths have taken `depth` steps. They go on together for as long as all of them name fields.
-#[recursive::recursive]
+/// The `active` paths have taken `depth` steps. They go on together for as long as all of them name fields, and
+/// that needs little stack.
 fn visit_each<'a>(
     lexer: &mut Lexer<'a>,
     token: Token<'a>,
@@ -75,7 +78,7 @@ fn visit_each<'a>(
     let name =
         |at: usize| if let Some(Step::Field(name)) = paths[at].0.get(depth) { Some(name.as_str()) } else { None };
     let mut found = 0;
-    if !matches!(token, Token::Object) || bits(active).any(|at| name(at).is_none()) {
+    if !matches!(token, Token::Object) || depth == SHARED_STEPS || bits(active).any(|at| name(at).is_none()) {
         let start = lexer.clone();
         for at in bits(active) {
             let mut walk = Walk { lexer: start.clone(), out: &mut outs[at], target: Target::Bytes };
@@ -144,20 +147,24 @@ impl Walk<'_, '_> {
         Ok(matches)
     }
 
-    #[recursive::recursive]
+    #[inline]
     fn visit(&mut self, token: Token, steps: &[Step], style: Style) -> Lexed<bool> {
-        let mut is_found = false;
-        match (token, steps) {
-            (Token::String(text), []) if style == Style::Raw => {
-                self.out.push_str(&text.to_text());
-                is_found = true;
-            }
-            (Token::Array, []) if style == Style::Flattened => is_found = self.elements(steps, style)? > 0,
-            (_, []) => {
+        match (token, steps, style) {
+            (Token::String(text), [], Style::Raw) => self.out.push_str(&text.to_text()),
+            (Token::Array, [], Style::Flattened) | (_, [_, ..], _) => return self.descend(token, steps, style),
+            _ => {
                 self.separate();
                 copy(&mut self.lexer, token, self.out, self.target)?;
-                is_found = true;
             }
+        }
+        Ok(true)
+    }
+
+    #[recursive::recursive]
+    fn descend(&mut self, token: Token, steps: &[Step], style: Style) -> Lexed<bool> {
+        let mut is_found = false;
+        match (token, steps) {
+            (Token::Array, []) => is_found = self.elements(steps, style)? > 0,
             (Token::Object, [Step::Field(name), rest @ ..]) => {
                 while let Some(key) = self.lexer.key()? {
                     let value = self.lexer.value()?;
