@@ -36,7 +36,13 @@ def through_pyspark(builder: Any, setup: Setup) -> Run:
     if setup["suite"] == "frames":
         cases = importlib.import_module("breadth.frames").cases
         return lambda name: (spark.sql(name) if name == WARM_UP else cases(spark, setup["out"])[name]()).collect()
-    return lambda sql: list(spark.sql(sql).collect())
+
+    def run(sql: str) -> Any:
+        frame = spark.sql(sql)
+        # A write is done by now, and PySpark cannot read the count that Sail gives for it.
+        return [] if sql.startswith(("CREATE", "INSERT")) else frame.collect()
+
+    return run
 
 
 def fulmen(setup: Setup) -> Run:
