@@ -245,6 +245,14 @@ def test_statistics(people):
         people.summary("mode").collect()
 
 
+def test_summary_shows_percentiles_of_decimals_without_their_scale(spark):
+    numbers = spark.sql("VALUES (2.000, 0.750, 10000000.00, 0.0001, -120000000.50, NULL::decimal(3, 1))")
+    assert rows(numbers.summary("50%", "min")) == [
+        ("50%", "2.0", "0.75", "10000000", "0.00010", "-120000000.5", None),
+        ("min", "2.000", "0.750", "10000000.00", "0.0001", "-120000000.50", None),
+    ]
+
+
 def test_rows_become_columns_and_back(spark, people):
     wide = people.groupBy((people.id % 2).alias("odd")).pivot("team").sum("id").orderBy("odd")
     assert (wide.columns, rows(wide)) == (["odd", "null", "10", "20"], [(0, 4, 2, None), (1, None, 1, 3)])

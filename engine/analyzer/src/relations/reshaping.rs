@@ -2,6 +2,7 @@
 
 use fulmen_ast::{self as ast, Literal};
 use fulmen_common::ErrorKind::{Analysis, IllegalArgument};
+use fulmen_common::settings::ANSI;
 use fulmen_common::{Condition, DataType, Result};
 use fulmen_plan::{Column, ColumnSet, Expand, Expr, NamedExpr, Node, Operation, Plan, Value};
 use itertools::Itertools;
@@ -58,7 +59,13 @@ impl Analyzer<'_> {
             ("count_distinct", _) => of_values("count", true),
             (name @ ("mean" | "stddev"), _) => ast::Expr::call(name, vec![number()?]),
             (_, Some(percentage @ 0.0..=100.0)) => {
-                ast::Expr::call("percentile_approx", vec![number()?, Literal::Double(percentage / 100.0).into()])
+                let args = vec![number()?, Literal::Double(percentage / 100.0).into()];
+                let value = ast::Expr::call("percentile_approx", args);
+                let is_ansi = Literal::Boolean(self.typer.settings.flag(&ANSI)).into();
+                match column.data_type {
+                    DataType::Decimal(..) => ast::Expr::call("percentile_text", vec![value, is_ansi]),
+                    _ => value,
+                }
             }
             _ => {
                 return Err(UNKNOWN_STATISTIC.error(format!(

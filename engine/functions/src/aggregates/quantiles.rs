@@ -1,16 +1,20 @@
 //! `percentile_approx`: Greenwald and Khanna's summary, with the thresholds and rounding that give Spark's answers.
 
+use std::fmt::Write;
+
 use arrow::array::ArrayRef;
 use fulmen_common::{DataType as T, Result};
 use fulmen_plan::Value;
 use fulmen_plan::kernels::Batch;
+use fulmen_plan::kernels::text::{write_decimal, write_float};
 use serde::{Deserialize, Serialize};
 
 use super::fold::{Fold, Rows};
 use super::out_of_range;
 use super::percentiles::{by_value, fractions, percentile_results, take_fractions, to_doubles};
+use crate::call::Behaviour::Partial;
 use crate::call::int;
-use crate::coercion::{ANY, INTEGRAL, Param, family, is_ansi_interval, is_datetime};
+use crate::coercion::{ANY, BOOLEAN, DOUBLE, INTEGRAL, Param, family, is_ansi_interval, is_datetime};
 use crate::registry::Registry;
 
 const BUFFERED_VALUES: usize = 50_000;
@@ -39,6 +43,20 @@ pub fn register(registry: &mut Registry) {
         let (data_type, error) = (setup.types[0].clone(), 1.0 / setup.integer(1)? as f64);
         setup.fold(Approximation { data_type, fractions: fractions(setup.constant(0)), error })
     });
+    registry.function("percentile_text", (&[DOUBLE, BOOLEAN], T::String), Partial, |call| {
+        call.try_write(|(value, is_ansi): (f64, bool), out| Ok(write_as_decimal(out, value, !is_ansi)))
+    });
+}
+
+/// How `summary` shows a percentile of decimals: at the scale of the double's digits, not at the column's.
+fn write_as_decimal(out: &mut impl Write, value: f64, allow_exponent: bool) -> Option<()> {
+    let mut text = String::new();
+    write_float(&mut text, value).ok()?;
+    let (mantissa, exponent) = text.split_once('E').unwrap_or((&text, "0"));
+    let scale = mantissa.split_once('.')?.1.len() as i32 - exponent.parse::<i32>().ok()?;
+    let digits = mantissa.replace('.', "").parse::<i128>().ok()?;
+    let unscaled = digits.checked_mul(10i128.checked_pow(scale.min(0).unsigned_abs())?)?;
+    write_decimal(out, unscaled, scale.max(0).try_into().ok()?, allow_exponent).ok()
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -33,6 +33,7 @@ const UNLISTED: &[&str] = &[
     "json_tuple_fields",
     "null_index",
     "pandas_",
+    "percentile_text",
     "variant_entries",
 ];
 
