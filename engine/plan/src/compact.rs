@@ -14,8 +14,11 @@ use datafusion::common::utils::memory::get_record_batch_memory_size;
 
 /// About what an array takes besides its buffers.
 const ARRAY_OVERHEAD: usize = 200;
+/// Arrow copies the list of a view array's buffers into each selection of its rows, and strings such lists together
+/// when it joins arrays. Unless they are cut short, they multiply from one join to the next.
+const MOST_BUFFERS: usize = 16;
 
-/// Copies only views whose buffers hold over an eighth more than they show.
+/// Copies only views whose buffers are many, or hold over an eighth more than they show.
 pub fn compact(array: ArrayRef) -> Result<ArrayRef, ArrowError> {
     Ok(match array.data_type() {
         DataType::Utf8View if is_sparse(array.as_string_view()) => Arc::new(array.as_string_view().gc()),
@@ -47,13 +50,13 @@ pub fn detach(batch: &RecordBatch) -> Result<(RecordBatch, usize), ArrowError> {
     let is_tight = |held: usize, shown: usize| held <= shown * 5 / 4 + 256;
     let overhead = batch.num_columns() * ARRAY_OVERHEAD;
     let held = get_record_batch_memory_size(batch);
-    if is_tight(held, batch_bytes(batch)) {
+    if is_tight(held, batch_bytes(batch)) && !batch.columns().iter().any(|column| has_many_buffers(column)) {
         return Ok((batch.clone(), held + overhead));
     }
     let batch = map_columns(batch, |column| {
         let is_tight = |column: &ArrayRef| is_tight(column.get_buffer_memory_size(), shown_bytes(column));
         let column: ArrayRef = match column.data_type() {
-            _ if is_tight(&column) => return Ok(column),
+            _ if is_tight(&column) && !has_many_buffers(&column) => return Ok(column),
             DataType::Utf8View => Arc::new(column.as_string_view().gc()),
             DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
             _ => compact(column)?,
@@ -109,7 +112,18 @@ fn map_columns(
 
 fn is_sparse<T: ByteViewType>(views: &GenericByteViewArray<T>) -> bool {
     let held: usize = views.data_buffers().iter().map(|buffer| buffer.len()).sum();
-    held > 0 && held > views.total_buffer_bytes_used() * 9 / 8
+    has_many_buffers(views) || (held > 0 && held > views.total_buffer_bytes_used() * 9 / 8)
+}
+
+pub fn has_many_buffers(array: &dyn Array) -> bool {
+    match array.data_type() {
+        DataType::Utf8View => array.as_string_view().data_buffers().len() > MOST_BUFFERS,
+        DataType::BinaryView => array.as_binary_view().data_buffers().len() > MOST_BUFFERS,
+        DataType::List(_) => has_many_buffers(array.as_list::<i32>().values()),
+        DataType::Map(..) => has_many_buffers(array.as_map().entries()),
+        DataType::Struct(_) => array.as_struct().columns().iter().any(|column| has_many_buffers(column)),
+        _ => false,
+    }
 }
 
 fn span(offsets: &OffsetBuffer<i32>) -> Range<usize> {
@@ -121,4 +135,28 @@ fn elements(offsets: &OffsetBuffer<i32>, values: &dyn Array) -> Result<(OffsetBu
     let span = span(offsets);
     let offsets = if span.start == 0 { offsets.clone() } else { OffsetBuffer::from_lengths(offsets.lengths()) };
     Ok((offsets, compact(values.slice(span.start, span.len()))?))
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::StringViewArray;
+    use arrow::compute::concat;
+    use arrow::datatypes::Field;
+
+    use super::*;
+
+    #[test]
+    fn held_strings_do_not_list_a_buffer_again_and_again() {
+        let mut piece = StringViewArray::from_iter_values(["longer than twelve bytes"]).gc();
+        piece.shrink_to_fit();
+        let strings = concat(&[&piece as &dyn Array; 1000]).unwrap();
+        let nested = StructArray::from(vec![(Arc::new(Field::new("s", DataType::Utf8View, true)), strings.clone())]);
+        for column in [strings, Arc::new(nested)] {
+            assert!(has_many_buffers(&column));
+            let batch = RecordBatch::try_from_iter([("c", column)]).unwrap();
+            let (held, _) = detach(&batch).unwrap();
+            assert_eq!(held, batch);
+            assert!(!has_many_buffers(held.column(0)));
+        }
+    }
 }

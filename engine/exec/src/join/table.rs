@@ -13,7 +13,7 @@ use arrow::compute::{cast, concat, take};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use fulmen_common::Result;
 use fulmen_plan::OrFulmen;
-use fulmen_plan::compact::batch_bytes;
+use fulmen_plan::compact::{batch_bytes, compact, has_many_buffers, shown_bytes};
 use fulmen_plan::eval::Evaluator;
 use fulmen_storage::parquet::BATCH_ROWS;
 
@@ -122,12 +122,18 @@ impl Table {
 
     pub fn new(joiner: &Arc<Joiner>, batches: Vec<RecordBatch>, budget: Budget) -> Result<Arc<Self>> {
         let (count, fields) = (batches.iter().map(RecordBatch::num_rows).sum::<usize>(), joiner.build_schema.fields());
+        let spare = batches.iter().map(batch_bytes).sum::<usize>() / 2;
         // Each column's pieces are freed as soon as they are joined.
         let mut columns: Vec<_> = fields.iter().map(|field| vec![new_empty_array(field.data_type())]).collect();
         for batch in batches {
             columns.iter_mut().zip(batch.into_parts().1).for_each(|(pieces, piece)| pieces.push(piece));
         }
-        let joined = |pieces: Vec<ArrayRef>| concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>()).or_fulmen();
+        let joined = |pieces: Vec<ArrayRef>| {
+            let column = concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>()).or_fulmen()?;
+            drop(pieces);
+            let is_copied = has_many_buffers(&column) && shown_bytes(&column) <= spare;
+            if is_copied { compact(column).or_fulmen() } else { Ok(column) }
+        };
         let rows = new_batch(&joiner.build_schema, columns.into_iter().map(joined).collect::<Result<_>>()?, count)?;
         let (words, valid) = joiner.words(&rows, &joiner.build_keys)?;
         let (index, bytes) = (Index::new(&words, valid.as_ref()), batch_bytes(&rows));
