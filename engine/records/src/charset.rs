@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use fulmen_common::ErrorKind::IllegalArgument;
-use fulmen_common::{Condition, Result};
+use fulmen_common::{Condition, Error, Result};
 
 use crate::Options;
 
@@ -95,6 +95,10 @@ impl Charset {
 
     /// Appends the text that `write` makes. Characters that the set lacks become `?`.
     pub fn encode(self, out: &mut Vec<u8>, write: impl FnOnce(&mut String) -> Result<()>) -> Result<()> {
+        if matches!(self, Self::Utf8) && out.is_empty() {
+            let mut text = String::from_utf8(std::mem::take(out)).map_err(Error::internal)?;
+            return write(&mut text).map(|()| *out = text.into_bytes());
+        }
         let mut text = String::new();
         write(&mut text)?;
         let below = |limit: u32| text.chars().map(move |it| if u32::from(it) < limit { it as u8 } else { b'?' });

@@ -257,3 +257,14 @@ fn hashes_equal_sparks() {
     assert_eq!(hashed(&[column(Value::Null, T::Long)]), 42);
     assert_eq!(hashed(&[column(Value::float(-0.0), T::Double)]), hashed(&[column(Value::float(0.0), T::Double)]));
 }
+
+#[test]
+fn a_byte_is_found_at_each_place_in_a_text_of_each_length() {
+    for length in 0..70 {
+        let finds_comma = |text: &str| super::text::any_byte(text, |byte| byte == b',' || byte == 0);
+        assert!(!finds_comma(&"a".repeat(length)));
+        for place in 0..length {
+            assert!(finds_comma(&format!("{},{}", "a".repeat(place), "a".repeat(length - place - 1))));
+        }
+    }
+}

@@ -120,6 +120,21 @@ pub fn value_sql(value: &Value, data_type: &DataType, zone: &str) -> String {
     }
 }
 
+/// Whether some byte passes the test. The last block overlaps the one before, so short texts are vectorised too.
+#[inline(always)]
+pub fn any_byte(text: &str, test: impl Fn(u8) -> bool) -> bool {
+    let bytes = text.as_bytes();
+    let within = |block: &[u8; 16]| block.iter().fold(false, |any, &byte| any | test(byte));
+    match (bytes.last_chunk::<16>(), bytes.first_chunk::<8>(), bytes.last_chunk::<8>()) {
+        (Some(last), ..) => bytes.as_chunks().0.iter().any(within) || within(last),
+        (_, Some(first), Some(last)) => {
+            let [first, last] = [first, last].map(|half| u128::from(u64::from_le_bytes(*half)));
+            within(&(first | last << 64).to_le_bytes())
+        }
+        _ => bytes.iter().any(|&byte| test(byte)),
+    }
+}
+
 /// Two upper-case digits a byte.
 pub fn hexadecimal(bytes: &[u8]) -> String {
     bytes

@@ -2,6 +2,7 @@
 
 use fulmen_common::{Field, Result};
 use fulmen_plan::kernels::cursor::{Cell, Cursor};
+use fulmen_plan::kernels::text::any_byte;
 
 use super::Dialect;
 use crate::render::Renderer;
@@ -135,11 +136,10 @@ impl Writer {
         if self.quotes_all || (is_first && text.starts_with(dialect.comment.unwrap_or('#'))) {
             return true;
         }
-        // Without an early exit, this check is vectorised.
-        let is_suspect = |any, byte| any | (byte == delimiter) | (byte == quote) | (byte == b'\n') | (byte == b'\r');
+        let is_suspect = |byte| (byte == delimiter) | (byte == quote) | (byte == b'\n') | (byte == b'\r');
         let has_separator = || matches!(&self.line_end, LineEnd::Exactly(separator) if text.contains(separator));
         let has_quote = |quote| text.starts_with(quote) || (self.escapes_quotes && text.contains(quote));
-        text.bytes().fold(false, is_suspect)
+        any_byte(text, is_suspect)
             && (text.contains(['\n', '\r'])
                 || text.contains(&dialect.delimiter)
                 || dialect.quote.is_some_and(has_quote))

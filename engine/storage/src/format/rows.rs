@@ -45,11 +45,13 @@ impl Writer for RowWriter {
     }
 
     fn create(&self, output: Output, threads: usize) -> Result<Box<dyn FileWriter>> {
+        // With nothing to share out or to compress, each batch is written while it is in the processor's cache.
+        let is_direct = threads <= 1 && matches!(self.compression, Compression::None);
         Ok(Box::new(RowFile {
             writer: self.clone(),
             output,
             header: self.encoder.header(),
-            chunker: Chunker::new(usize::MAX, CHUNK_BYTES),
+            chunker: Chunker::new(usize::MAX, if is_direct { 0 } else { CHUNK_BYTES }),
             encoding: Ordered::new(threads),
         }))
     }
@@ -67,8 +69,10 @@ struct RowFile {
 impl RowFile {
     /// The work of turning the buffered rows into a compressed stream. Such streams can be laid end to end.
     fn chunk(&mut self, trailer: Vec<u8>) -> impl FnOnce() -> Result<Vec<u8>> + Send + use<> {
+        let expected_bytes = 2 * self.chunker.bytes().min(CHUNK_BYTES);
         let (writer, batches, mut bytes) = (self.writer.clone(), self.chunker.take(), std::mem::take(&mut self.header));
         move || {
+            bytes.reserve(expected_bytes);
             batches.iter().try_for_each(|batch| writer.encoder.encode(batch, &mut bytes))?;
             bytes.extend(trailer);
             writer.compression.compress(bytes)

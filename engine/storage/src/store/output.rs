@@ -15,6 +15,8 @@ use super::{join, local, write_error};
 
 /// A local file is open only while this much is added, so a task can write to any number of them.
 const LOCAL_BUFFER_BYTES: usize = 1 << 20;
+/// A piece of this size goes to a local file without a copy into the buffer.
+const UNBUFFERED_BYTES: usize = 128 << 10;
 /// An upload has at most 10,000 parts.
 const PART_BYTES: usize = 16 << 20;
 const PARALLEL_PARTS: usize = 4;
@@ -79,20 +81,26 @@ impl Output {
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.staged.size += bytes.len() as u64;
+        if self.bucket.is_none() && bytes.len() >= UNBUFFERED_BYTES {
+            return self.write_locally(bytes);
+        }
         self.buffer.extend_from_slice(bytes);
         let limit = if self.bucket.is_some() { PART_BYTES } else { LOCAL_BUFFER_BYTES };
         if self.buffer.len() >= limit { self.pass_on() } else { Ok(()) }
     }
 
-    fn pass_on(&mut self) -> Result<()> {
+    /// Adds the buffer to the local file, and then `more`.
+    fn write_locally(&mut self, more: &[u8]) -> Result<()> {
         let is_new = !std::mem::replace(&mut self.is_begun, true);
-        let Some(bucket) = self.bucket.clone() else {
-            let file = OpenOptions::new().append(true).create_new(is_new).open(&self.staged.holder);
-            let outcome = file.and_then(|mut file| file.write_all(&self.buffer));
-            self.buffer.clear();
-            return outcome.map_err(|cause| write_error(&self.staged.path, cause));
-        };
-        if is_new {
+        let file = OpenOptions::new().append(true).create_new(is_new).open(&self.staged.holder);
+        let outcome = file.and_then(|mut file| file.write_all(&self.buffer).and_then(|()| file.write_all(more)));
+        self.buffer.clear();
+        outcome.map_err(|cause| write_error(&self.staged.path, cause))
+    }
+
+    fn pass_on(&mut self) -> Result<()> {
+        let Some(bucket) = self.bucket.clone() else { return self.write_locally(&[]) };
+        if !std::mem::replace(&mut self.is_begun, true) {
             self.staged.holder = bucket.begin_upload(&self.staged.path)?;
         }
         self.await_parts(PARALLEL_PARTS - 1)?;

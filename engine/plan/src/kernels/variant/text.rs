@@ -9,17 +9,16 @@ use fulmen_common::{Error, Result};
 use super::{Item, MAX_BYTES, Variant};
 use crate::kernels::Zone;
 use crate::kernels::calendar::MICROS_PER_SECOND;
-use crate::kernels::text::{write_date, write_decimal, write_float, write_timestamp};
+use crate::kernels::text::{any_byte, write_date, write_decimal, write_float, write_timestamp};
 
 /// Members can share bytes, so a small variant could stand for any amount of text.
 const MAX_TEXT_BYTES: usize = 8 * MAX_BYTES;
 
 /// Writes a quoted string with the escapes that Jackson uses.
 pub fn write_json_string(out: &mut String, mut text: &str) {
-    let is_special = |byte: u8| byte < b' ' || byte == b'"' || byte == b'\\';
+    let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
     out.push('"');
-    // Without an early exit, this check is vectorised.
-    if text.bytes().fold(false, |any, byte| any | is_special(byte)) {
+    if any_byte(text, is_special) {
         while let Some(at) = text.bytes().position(is_special) {
             let byte = text.as_bytes()[at];
             out.push_str(&text[..at]);
