@@ -7,7 +7,8 @@ use base64::engine::general_purpose::STANDARD;
 use fulmen_common::{DataType, Error, Field, Result};
 use fulmen_plan::Value;
 use fulmen_plan::kernels::cursor::{Cell, Cursor};
-use fulmen_plan::kernels::variant::write_json_string;
+use fulmen_plan::kernels::text::any_byte;
+use fulmen_plan::kernels::variant::{is_escaped_in_json, write_json_string};
 
 use super::copy::escape;
 use crate::Options;
@@ -61,7 +62,7 @@ impl Writer {
                 let start = out.len();
                 self.renderer.write(out, &cell, cursor.data_type)?;
                 // A pattern may hold any character.
-                if out[start..].bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
+                if any_byte(&out[start..], is_escaped_in_json) {
                     let text = out.split_off(start - 1);
                     write_json_string(out, &text[1..]);
                 } else {

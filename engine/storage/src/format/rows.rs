@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use fulmen_common::Result;
+use fulmen_records::Charset;
 
 use super::{Chunker, Compression, FileWriter, Options, Ordered, Output, Writer};
 
@@ -11,13 +12,15 @@ use super::{Chunker, Compression, FileWriter, Options, Ordered, Output, Writer};
 const CHUNK_BYTES: usize = 4 << 20;
 
 pub trait RowEncoder: Send + Sync + 'static {
+    fn charset(&self) -> Charset;
+
     /// What begins each file, even one without rows.
     fn header(&self) -> Vec<u8> {
         Vec::new()
     }
 
     /// Appends the rows, each with its line's end. Several threads call this at once.
-    fn encode(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()>;
+    fn encode(&self, batch: &RecordBatch, out: &mut String) -> Result<()>;
 
     fn trailer(&self) -> Vec<u8> {
         Vec::new()
@@ -45,13 +48,11 @@ impl Writer for RowWriter {
     }
 
     fn create(&self, output: Output, threads: usize) -> Result<Box<dyn FileWriter>> {
-        // With nothing to share out or to compress, each batch is written while it is in the processor's cache.
-        let is_direct = threads <= 1 && matches!(self.compression, Compression::None);
         Ok(Box::new(RowFile {
             writer: self.clone(),
             output,
             header: self.encoder.header(),
-            chunker: Chunker::new(usize::MAX, if is_direct { 0 } else { CHUNK_BYTES }),
+            chunker: Chunker::new(usize::MAX, CHUNK_BYTES),
             encoding: Ordered::new(threads),
         }))
     }
@@ -73,7 +74,10 @@ impl RowFile {
         let (writer, batches, mut bytes) = (self.writer.clone(), self.chunker.take(), std::mem::take(&mut self.header));
         move || {
             bytes.reserve(expected_bytes);
-            batches.iter().try_for_each(|batch| writer.encoder.encode(batch, &mut bytes))?;
+            let encoder = &writer.encoder;
+            encoder
+                .charset()
+                .encode(&mut bytes, |text| batches.iter().try_for_each(|batch| encoder.encode(batch, text)))?;
             bytes.extend(trailer);
             writer.compression.compress(bytes)
         }

@@ -115,22 +115,24 @@ struct Encoder {
 }
 
 impl RowEncoder for Encoder {
+    fn charset(&self) -> Charset {
+        self.charset
+    }
+
     fn header(&self) -> Vec<u8> {
         self.header.clone()
     }
 
-    fn encode(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    fn encode(&self, batch: &RecordBatch, out: &mut String) -> Result<()> {
         let columns =
             batch.columns().iter().zip(&self.fields).map(|(array, field)| Cursor::new(array, &field.data_type));
         let columns = columns.collect::<Result<Vec<_>>>()?;
-        self.charset.encode(out, |text| {
-            for row in 0..batch.num_rows() {
-                let start = text.len();
-                self.writer.write(text, &columns, row)?;
-                // As in Spark, a row of one null leaves no line.
-                text.push_str(if text.len() > start { self.writer.line_end() } else { "" });
-            }
-            Ok(())
-        })
+        for row in 0..batch.num_rows() {
+            let start = out.len();
+            self.writer.write(out, &columns, row)?;
+            // As in Spark, a row of one null leaves no line.
+            out.push_str(if out.len() > start { self.writer.line_end() } else { "" });
+        }
+        Ok(())
     }
 }

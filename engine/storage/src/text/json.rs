@@ -104,16 +104,18 @@ struct Encoder {
 }
 
 impl RowEncoder for Encoder {
+    fn charset(&self) -> Charset {
+        self.charset
+    }
+
     fn header(&self) -> Vec<u8> {
         self.charset.byte_order_mark()
     }
 
-    fn encode(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    fn encode(&self, batch: &RecordBatch, out: &mut String) -> Result<()> {
         let rows = as_struct(batch, &self.row_type)?;
         let cursor = Cursor::new(&rows, &self.row_type)?;
-        self.charset.encode(out, |text| {
-            let write = |row| self.writer.write(text, &cursor, row).map(|()| text.push_str(self.line_end.text()));
-            (0..batch.num_rows()).try_for_each(write)
-        })
+        let write = |row| self.writer.write(out, &cursor, row).map(|()| out.push_str(self.line_end.text()));
+        (0..batch.num_rows()).try_for_each(write)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringViewArray};
 use fulmen_common::{Condition, DataType, ErrorKind, Field, Result};
-use fulmen_records::{LineEnd, Rows};
+use fulmen_records::{Charset, LineEnd, Rows};
 
 use super::{Reading, not_utf8, read_whole, record_options, to_batches};
 use crate::format::{Batches, Format, InputFile, Options, Reader, RowEncoder, Writer, row_writer};
@@ -76,10 +76,13 @@ impl Reader for TextReader {
 struct Encoder(LineEnd);
 
 impl RowEncoder for Encoder {
-    fn encode(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    fn charset(&self) -> Charset {
+        Charset::Utf8
+    }
+
+    fn encode(&self, batch: &RecordBatch, out: &mut String) -> Result<()> {
         for line in batch.column(0).as_string_view() {
-            out.extend_from_slice(line.unwrap_or_default().as_bytes());
-            out.extend_from_slice(self.0.text().as_bytes());
+            out.extend([line.unwrap_or_default(), self.0.text()]);
         }
         Ok(())
     }

@@ -96,15 +96,18 @@ struct Encoder {
 }
 
 impl RowEncoder for Encoder {
+    fn charset(&self) -> Charset {
+        self.charset
+    }
+
     fn header(&self) -> Vec<u8> {
         self.header.clone()
     }
 
-    fn encode(&self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    fn encode(&self, batch: &RecordBatch, out: &mut String) -> Result<()> {
         let rows = if self.row_type.is_nested() { as_struct(batch, &self.row_type)? } else { batch.column(0).clone() };
         let cursor = Cursor::new(&rows, &self.row_type)?;
-        self.charset
-            .encode(out, |text| (0..batch.num_rows()).try_for_each(|row| self.writer.write(text, &cursor, row, true)))
+        (0..batch.num_rows()).try_for_each(|row| self.writer.write(out, &cursor, row, true))
     }
 
     fn trailer(&self) -> Vec<u8> {

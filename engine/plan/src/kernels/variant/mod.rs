@@ -14,7 +14,7 @@ use fulmen_common::{DataType, Result};
 pub use build::{Builder, DUPLICATE_KEY, Open};
 pub use cast::{can_cast_from, can_cast_to, cast, cast_values};
 pub use read::{Container, Item, Variant};
-pub use text::write_json_string;
+pub use text::{is_escaped_in_json, write_json_string};
 
 use crate::scalar::struct_array;
 

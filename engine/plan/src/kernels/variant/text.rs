@@ -14,12 +14,16 @@ use crate::kernels::text::{any_byte, write_date, write_decimal, write_float, wri
 /// Members can share bytes, so a small variant could stand for any amount of text.
 const MAX_TEXT_BYTES: usize = 8 * MAX_BYTES;
 
+#[inline]
+pub fn is_escaped_in_json(byte: u8) -> bool {
+    (byte < b' ') | (byte == b'"') | (byte == b'\\')
+}
+
 /// Writes a quoted string with the escapes that Jackson uses.
 pub fn write_json_string(out: &mut String, mut text: &str) {
-    let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
     out.push('"');
-    if any_byte(text, is_special) {
-        while let Some(at) = text.bytes().position(is_special) {
+    if any_byte(text, is_escaped_in_json) {
+        while let Some(at) = text.bytes().position(is_escaped_in_json) {
             let byte = text.as_bytes()[at];
             out.push_str(&text[..at]);
             out.push('\\');
