@@ -5,6 +5,7 @@
 
 mod config;
 mod membership;
+mod replicas;
 mod service;
 mod task;
 mod telemetry;

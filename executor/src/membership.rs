@@ -17,7 +17,8 @@ use tonic::transport::Endpoint;
 use tonic::{Code, Status, Streaming};
 
 use crate::ExecutorConfig;
-use crate::worker::Worker;
+use crate::replicas::Replicas;
+use crate::worker::{Attachment, Worker};
 
 const DRIVER_UNAVAILABLE: Condition = Condition::new("DRIVER_UNAVAILABLE", "08001", Execution);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
@@ -39,6 +40,7 @@ pub(crate) async fn stay_attached(
                 Reply::Draining(_) => config.drain.cancel(),
                 Reply::Dismissed(_) => return Ok(()),
                 Reply::JobEnded(job) => worker.end_job(job.into()),
+                Reply::StoreDropped(store) => worker.drop_replica(store),
             }
         }
         tracing::warn!("The connection to the driver at {} has ended", config.driver);
@@ -87,8 +89,10 @@ async fn attach(
 ) -> Result<Streaming<DriverMessage>, Status> {
     let (reports, outgoing) = mpsc::unbounded_channel();
     let hello = Hello { attachment: uuid::Uuid::new_v4().to_string(), ..hello.clone() };
+    // A connection of their own keeps rows from delaying reports.
+    let replicas = Replicas::new(driver.connect_lazy()).into();
     // Tasks may arrive before the welcome does.
-    worker.attach(hello.attachment.clone(), reports);
+    worker.attach(Attachment { name: hello.attachment.clone(), reports, replicas });
     let reports = UnboundedReceiverStream::new(outgoing).map(Kind::Report);
     let drain = stream::once(config.drain.clone().cancelled_owned()).map(|()| Kind::Drain(Signal {}));
     let kinds = stream::iter([Kind::Hello(hello)]).chain(stream::select(reports, drain));

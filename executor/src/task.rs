@@ -7,11 +7,13 @@ use fulmen_common::{Result, Settings};
 use fulmen_exec::QueryContext;
 use fulmen_plan::OrFulmen;
 use fulmen_plan::compact::shown_bytes;
-use fulmen_planner::stages::{Sharing, Task, TaskSizes};
+use fulmen_planner::stages::{Sharing, Task, TaskInput, TaskSizes};
 use fulmen_proto::cluster::{NodeProfile, Written};
 use fulmen_shuffle::{Blame, Fetcher, MapOutput, Store, Writer, reader};
 use futures::TryStreamExt;
 use tokio_util::sync::CancellationToken;
+
+use crate::replicas::Replicas;
 
 /// What all the tasks of an executor share.
 pub(crate) struct Resources {
@@ -31,6 +33,7 @@ impl Resources {
         job: &Arc<str>,
         task: Vec<u8>,
         sharing: &Sharing,
+        replicas: &Replicas,
         cancel: CancellationToken,
         blame: &Blame,
     ) -> Result<(MapOutput, Written)> {
@@ -42,7 +45,10 @@ impl Resources {
             python_slots: Arc::new(tokio::sync::Semaphore::new(1)),
             ..QueryContext::new(task.settings.clone(), fulmen_functions::library())
         });
-        let open = |source| reader(job.clone(), source, self.fetcher.clone(), blame.clone());
+        let open = |input| match input {
+            TaskInput::Shuffle(source) => reader(job.clone(), source, self.fetcher.clone(), blame.clone()),
+            TaskInput::Replica(stretch) => Ok(replicas.reader(stretch)),
+        };
         let inputs = task.inputs.drain(..).map(open).collect::<Result<Vec<_>>>()?;
         let (shared, _held) = sharing.prepare(&task, &inputs, &context).await?;
         let context = Arc::new(QueryContext { shared: Arc::new(shared), ..Arc::unwrap_or_clone(context) });

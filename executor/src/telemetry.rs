@@ -18,6 +18,7 @@ struct Metrics {
     running: Gauge,
     seconds: Histogram,
     shuffle_bytes: Counter,
+    fetched_bytes: Counter,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
@@ -25,7 +26,12 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     running: register("executor_tasks_running", "Tasks that have a core", Gauge::default()),
     seconds: register("executor_task_seconds", "The time that a task has had a core", metrics::seconds()),
     shuffle_bytes: register("executor_shuffle_written_bytes", "What tasks have written", Counter::default()),
+    fetched_bytes: register("executor_cache_fetched_bytes", "Cached rows from the driver", Counter::default()),
 });
+
+pub(crate) fn count_fetched(bytes: usize) {
+    METRICS.fetched_bytes.inc_by(bytes as u64);
+}
 
 /// Serves `/metrics` until the process ends. Only a plain listener can be reached by a browser.
 pub fn serve_metrics(listener: Listener) {

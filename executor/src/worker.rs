@@ -17,6 +17,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio_util::sync::CancellationToken;
 
 use crate::ExecutorConfig;
+use crate::replicas::{CACHE_FETCH_FAILED, Replicas};
 use crate::task::Resources;
 use crate::telemetry::Watched;
 
@@ -37,11 +38,18 @@ pub(crate) struct Worker {
 #[derive(Default)]
 struct State {
     runtime: Option<Runtime>,
-    /// The name of the call to the driver, while there is one, and the way into it.
-    reports: Option<(String, UnboundedSender<TaskReport>)>,
+    attachment: Option<Attachment>,
     running: HashMap<(Arc<str>, OutputId), CancellationToken>,
     sharing: HashMap<Arc<str>, Arc<Sharing>>,
     ended_jobs: VecDeque<Arc<str>>,
+}
+
+/// The call to the driver, and what lasts as long as it does.
+#[derive(Clone)]
+pub(crate) struct Attachment {
+    pub name: String,
+    pub reports: UnboundedSender<TaskReport>,
+    pub replicas: Arc<Replicas>,
 }
 
 impl Worker {
@@ -63,14 +71,14 @@ impl Worker {
         Ok(Self { cores, resources, slots: Semaphore::new(cores), state: Mutex::new(state) })
     }
 
-    pub fn attach(&self, attachment: String, reports: UnboundedSender<TaskReport>) {
-        self.state.lock().reports = Some((attachment, reports));
+    pub fn attach(&self, attachment: Attachment) {
+        self.state.lock().attachment = Some(attachment);
     }
 
     /// Drops all work and files, since the driver has forgotten them.
     pub fn detach(&self) {
         let mut state = self.state.lock();
-        state.reports = None;
+        state.attachment = None;
         state.sharing.clear();
         state.running.values().for_each(CancellationToken::cancel);
         drop(state);
@@ -94,18 +102,18 @@ impl Worker {
         traceparent: Option<String>,
     ) {
         let mut state = self.state.lock();
-        let (Some(runtime), Some((current, reports))) = (&state.runtime, state.reports.clone()) else { return };
-        if attachment != current || state.ended_jobs.contains(&job) {
+        let (Some(runtime), Some(current)) = (&state.runtime, state.attachment.clone()) else { return };
+        if attachment != current.name || state.ended_jobs.contains(&job) {
             return;
         }
         let (worker, key, cancel) = (self.clone(), (job.clone(), id), CancellationToken::new());
         let token = cancel.clone();
         runtime.spawn(async move {
-            let outcome = worker.run(&job, id, task, traceparent, cancel).await;
+            let outcome = worker.run(&job, id, task, &current.replicas, traceparent, cancel).await;
             let report =
                 TaskReport { job_id: job.to_string(), stage_id: id.stage, task_id: id.task, outcome: Some(outcome) };
             // Without a driver nobody waits for it.
-            let _ = reports.send(report);
+            let _ = current.reports.send(report);
         });
         state.sharing.entry(key.0.clone()).or_default();
         state.running.insert(key, token);
@@ -129,11 +137,17 @@ impl Worker {
         tokio::task::spawn_blocking(move || worker.resources.store.remove_job(&job));
     }
 
+    pub fn drop_replica(&self, store: u64) {
+        let replica = self.state.lock().attachment.as_ref().and_then(|current| current.replicas.remove(store));
+        tokio::task::spawn_blocking(move || drop(replica));
+    }
+
     async fn run(
         &self,
         job: &Arc<str>,
         id: OutputId,
         task: Vec<u8>,
+        replicas: &Replicas,
         traceparent: Option<String>,
         cancel: CancellationToken,
     ) -> Outcome {
@@ -144,7 +158,7 @@ impl Worker {
             let _slot = self.slots.acquire().await;
             let watched = Watched::begin(traceparent.as_deref());
             let sharing = self.state.lock().sharing.get(job).cloned().unwrap_or_default();
-            let work = self.resources.run(job, task, &sharing, stop.token().clone(), &blame);
+            let work = self.resources.run(job, task, &sharing, replicas, stop.token().clone(), &blame);
             let result =
                 AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|payload| Err(Error::from_panic(&*payload)));
             watched.end(result.as_ref().map(|(_, written)| written));
@@ -170,7 +184,7 @@ impl Worker {
             }
             (Some(Err(error)), None) => Outcome::Failure(Failure {
                 error: serde_json::to_string(&error).unwrap_or_default(),
-                retryable: *error.condition() == WRITE_FAILED,
+                retryable: [WRITE_FAILED, CACHE_FETCH_FAILED].contains(error.condition()),
             }),
         }
     }
@@ -182,6 +196,7 @@ mod tests {
     use fulmen_plan::{Column, Node, Value};
     use fulmen_planner::stages::Task;
     use fulmen_shuffle::Partitioning;
+    use tonic::transport::Endpoint;
 
     use super::*;
 
@@ -202,7 +217,8 @@ mod tests {
         let store = Arc::new(Store::create(folder.path()).unwrap());
         let worker = Arc::new(Worker::new(&config, String::new(), store).unwrap());
         let (sender, mut reports) = tokio::sync::mpsc::unbounded_channel();
-        worker.attach("now".into(), sender);
+        let replicas = Replicas::new(Endpoint::from_static("http://127.0.0.1:1").connect_lazy()).into();
+        worker.attach(Attachment { name: "now".into(), reports: sender, replicas });
         let id = OutputId { stage: 0, task: 0 };
 
         // A row that is shorter than its columns breaks an invariant of plans.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use ballista_core::JobId;
 use fulmen_common::{Error, Result, Settings};
 use fulmen_exec::{Progress, QueryContext, StageProgress};
+use fulmen_plan::stored::RowStore;
 use fulmen_plan::{NodeId, NodeProfile, Profile};
 use fulmen_planner::record::Run;
 use fulmen_planner::stages::{Role, Stage, StagedPlan, Task, TaskSizes};
@@ -104,6 +105,12 @@ impl Job {
         let task = state.round.task(stage_id, partition).ok_or_else(|| Error::internal("No such task."))?;
         let Outputs { stages, locations, .. } = &state.outputs;
         Ok((task, Task::new(stages, (task.stage, task.index), locations, &self.settings, self.profile.is_some())?))
+    }
+
+    /// The stores that the tasks of one of Ballista's stages fetch rows from.
+    pub fn replicated_stores(&self, stage_id: usize) -> Vec<Arc<RowStore>> {
+        let state = self.state.lock();
+        state.round.task(stage_id, 0).map_or_else(Vec::new, |task| state.outputs.stages[task.stage].replicated_stores())
     }
 
     /// Records where a task's output is. If its stage has now run for the first time, plans what follows from that, and

@@ -28,13 +28,15 @@ use tokio::sync::watch;
 use super::envelope;
 use super::job::{Job, TaskRef};
 use super::member::{Identity, Member, Replies};
-use super::placement::{Candidate, Placement};
+use super::placement::{Candidate, Placement, nearest_first};
+use super::stores::Stores;
 use crate::console::Attempt;
 
 #[derive(Default)]
 pub(super) struct Ledger {
     state: Mutex<State>,
     size: watch::Sender<Size>,
+    pub stores: Stores,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -88,6 +90,18 @@ impl State {
             .filter(|(id, member)| if has_stayers { !member.is_draining() } else { entry.leavers.contains(id) });
         serving.map(|(id, member)| Candidate { id, free_slots: member.free_slots() }).collect()
     }
+
+    /// With all cores in a row, how far along it the middle of the executor's is, from 0 to 1.
+    fn position(&self, executor: &str) -> f64 {
+        let (mut before, mut middle) = (0.0, 0.0);
+        for (id, member) in &self.members {
+            if id == executor {
+                middle = before + member.cores() as f64 / 2.0;
+            }
+            before += member.cores() as f64;
+        }
+        middle / before
+    }
 }
 
 /// Where an attempt's output is.
@@ -109,6 +123,10 @@ impl Ledger {
         let mut state = self.state.lock();
         state.members.insert(identity.metadata.id.clone(), Member::new(identity, replies));
         self.publish_size(&state);
+    }
+
+    pub fn tell_all(&self, reply: &Reply) {
+        self.state.lock().members.values().for_each(|member| member.replies.send(reply.clone()));
     }
 
     /// Takes an id, or else a name. Returns whether a member has it.
@@ -200,6 +218,11 @@ impl Ledger {
         let entry = &state.jobs[place];
         let executor =
             entry.placement.choose(stage.stage_id, state.candidates(entry), entry.running_tasks > 0)?.to_owned();
+        let stores = job.replicated_stores(stage.stage_id);
+        if !stores.is_empty() {
+            self.stores.offer(&stores);
+            nearest_first(&mut stage.pending, state.position(&executor));
+        }
         let State { members, jobs } = &mut *state;
         let member = members.get_mut(&executor)?;
         let partitions = stage.pending.next_slice(1);

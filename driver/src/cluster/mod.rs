@@ -20,6 +20,7 @@ mod placement;
 mod reports;
 mod scheduler;
 mod status;
+mod stores;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -75,7 +76,9 @@ impl Cluster {
             let router = (scheduler.peers.server())
                 .add_service(membership::service(scheduler.clone()))
                 .add_service(status::service(scheduler.clone()))
+                .add_service(stores::service(scheduler.ledger.clone()))
                 .add_service(fulmen_telemetry::health());
+            tokio::spawn(stores::sweep(scheduler.ledger.clone()));
             tokio::spawn(async {
                 if let Err(error) = router.serve_with_incoming(listener.incoming()).await {
                     tracing::error!("The scheduler no longer accepts executors: {error}");

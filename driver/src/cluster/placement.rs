@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use ballista_scheduler::state::execution_stage::PendingPartitions;
 use fulmen_common::Settings;
 use fulmen_common::settings::{EXCLUDE_SKEWED, SKEW_MAX_EXECUTORS, SKEW_MAX_SHARE, SKEW_MIN_TASKS, SKEW_RATIO};
 
@@ -74,6 +75,15 @@ impl Placement {
     }
 }
 
+/// Puts first the task whose stretch of stored rows is nearest to an executor's `position`, from 0 to 1. So each
+/// executor gets the same stretches in every query, and one that runs out of them takes its neighbours' last.
+pub(super) fn nearest_first(pending: &mut PendingPartitions, position: f64) {
+    let home = position * pending.total_partitions() as f64 - 0.5;
+    let mut tasks = pending.next_slice(pending.remaining());
+    tasks.sort_by(|a, b| (*a as f64 - home).abs().total_cmp(&(*b as f64 - home).abs()));
+    pending.reschedule(tasks);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -122,6 +132,16 @@ mod tests {
         assert_eq!(placement.choose(0, candidates(&[4, 0]), true), None);
         assert_eq!(placement.choose(0, candidates(&[4, 0]), false), Some("a"));
         assert_eq!(placement.choose(1, candidates(&[4, 1]), true), Some("a"));
+    }
+
+    #[test]
+    fn an_executor_takes_its_own_stretches_before_others() {
+        let mut pending = PendingPartitions::new(6);
+        let taken = [0.75, 0.25, 0.75, 0.75, 0.75, 0.25].map(|position| {
+            nearest_first(&mut pending, position);
+            pending.next_slice(1)[0]
+        });
+        assert_eq!((taken[0], taken[1], taken[4], taken[5]), (4, 1, 2, 0));
     }
 
     #[test]

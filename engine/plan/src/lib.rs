@@ -26,6 +26,7 @@ pub mod partitions;
 mod profile;
 pub mod python;
 mod recursion;
+pub mod replica;
 pub mod scalar;
 pub mod scratch;
 pub mod stored;

@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -19,6 +19,8 @@ use crate::scratch::{Block, ScratchFile};
 use crate::{Column, Node, OrFulmen, Plan, ScanColumn};
 
 pub const CHUNK_ROWS: usize = 8192;
+/// Up to this size, sending rows with each task costs less than the call that fetches them.
+const SMALL_STORE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stored {
@@ -41,10 +43,10 @@ pub struct RowStore {
     pub identity: u64,
     schema: SchemaRef,
     chunks: Vec<Chunk>,
-    _memory: Option<MemoryReservation>,
+    memory: Option<MemoryReservation>,
 }
 
-struct Chunk {
+pub(crate) struct Chunk {
     rows: usize,
     bytes: usize,
     place: Place,
@@ -66,6 +68,11 @@ impl Stored {
         self.columns.iter().map(|stored| stored.field).collect()
     }
 
+    /// Whether executors fetch the rows and keep a [replica](crate::replica), or else get them inside each task.
+    pub fn is_replicated(&self) -> bool {
+        !self.columns.is_empty() && self.store.bytes() > SMALL_STORE_BYTES
+    }
+
     /// A copy that holds only these chunks, and only the columns that it outputs.
     pub fn part(&self, chunks: Range<usize>) -> Result<Self> {
         let fields = self.fields();
@@ -84,7 +91,7 @@ impl RowStore {
             bytes: batch.get_array_memory_size(),
             place: Place::Memory(batch),
         };
-        Self { identity: next_id(), schema, chunks: batches.into_iter().map(chunk).collect(), _memory: None }
+        Self { identity: next_id(), schema, chunks: batches.into_iter().map(chunk).collect(), memory: None }
     }
 
     pub fn width(&self) -> usize {
@@ -103,11 +110,12 @@ impl RowStore {
         self.chunks.iter().map(|chunk| chunk.bytes).sum()
     }
 
+    pub fn may_use_memory(&self) -> bool {
+        self.memory.is_some()
+    }
+
     pub fn read(&self, chunk: usize, columns: &[usize]) -> Result<RecordBatch> {
-        match &self.chunks[chunk].place {
-            Place::Memory(batch) => batch.project(columns).or_fulmen(),
-            Place::Disk(file, block) => file.read_columns(block, columns),
-        }
+        self.chunks[chunk].read(columns)
     }
 
     pub fn read_whole(&self, chunk: usize) -> Result<RecordBatch> {
@@ -115,35 +123,35 @@ impl RowStore {
     }
 }
 
-/// Keeps rows in memory while the pool allows, and the rest in a nameless file.
-pub struct RowStoreWriter {
-    schema: SchemaRef,
-    chunks: Vec<Chunk>,
+impl Chunk {
+    pub fn read(&self, columns: &[usize]) -> Result<RecordBatch> {
+        match &self.place {
+            Place::Memory(batch) => batch.project(columns).or_fulmen(),
+            Place::Disk(..) if columns.is_empty() => batch_of(Schema::empty().into(), Vec::new(), self.rows),
+            Place::Disk(file, block) => file.read_columns(block, columns),
+        }
+    }
+}
+
+pub(crate) fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    RecordBatch::try_new_with_options(schema, columns, &options).or_fulmen()
+}
+
+/// Keeps batches in memory while the pool allows, and the rest in a nameless file.
+pub(crate) struct Keeper {
     /// `None` to keep nothing in memory.
     memory: Option<MemoryReservation>,
     file: Option<Arc<ScratchFile>>,
 }
 
-impl RowStoreWriter {
-    pub fn new(schema: SchemaRef, pool: Option<&Arc<dyn MemoryPool>>) -> Self {
+impl Keeper {
+    pub fn new(pool: Option<&Arc<dyn MemoryPool>>) -> Self {
         let memory = pool.map(|pool| MemoryConsumer::new("stored rows").with_can_spill(true).register(pool));
-        Self { schema, chunks: Vec::new(), memory, file: None }
+        Self { memory, file: None }
     }
 
-    /// The batch's columns match the schema by position. Returns the chunks that hold its rows.
-    pub fn push(&mut self, batch: &RecordBatch) -> Result<Range<usize>> {
-        let first = self.chunks.len();
-        for start in (0..batch.num_rows()).step_by(CHUNK_ROWS) {
-            let (_, columns, rows) = batch.slice(start, CHUNK_ROWS.min(batch.num_rows() - start)).into_parts();
-            let options = RecordBatchOptions::new().with_row_count(Some(rows));
-            let chunk = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).or_fulmen()?;
-            let chunk = self.keep(&chunk)?;
-            self.chunks.push(chunk);
-        }
-        Ok(first..self.chunks.len())
-    }
-
-    fn keep(&mut self, batch: &RecordBatch) -> Result<Chunk> {
+    pub fn keep(&mut self, batch: &RecordBatch) -> Result<Chunk> {
         let rows = batch.num_rows();
         if let (Some(memory), None) = (&self.memory, &self.file) {
             let (batch, bytes) = detach(batch).or_fulmen()?;
@@ -158,9 +166,32 @@ impl RowStoreWriter {
         let block = file.write(batch)?;
         Ok(Chunk { rows, bytes: block.bytes(), place: Place::Disk(file.clone(), block) })
     }
+}
+
+pub struct RowStoreWriter {
+    schema: SchemaRef,
+    chunks: Vec<Chunk>,
+    keeper: Keeper,
+}
+
+impl RowStoreWriter {
+    /// Without a pool, all rows go to disk.
+    pub fn new(schema: SchemaRef, pool: Option<&Arc<dyn MemoryPool>>) -> Self {
+        Self { schema, chunks: Vec::new(), keeper: Keeper::new(pool) }
+    }
+
+    /// The batch's columns match the schema by position. Returns the chunks that hold its rows.
+    pub fn push(&mut self, batch: &RecordBatch) -> Result<Range<usize>> {
+        let first = self.chunks.len();
+        for start in (0..batch.num_rows()).step_by(CHUNK_ROWS) {
+            let (_, columns, rows) = batch.slice(start, CHUNK_ROWS.min(batch.num_rows() - start)).into_parts();
+            self.chunks.push(self.keeper.keep(&batch_of(self.schema.clone(), columns, rows)?)?);
+        }
+        Ok(first..self.chunks.len())
+    }
 
     pub fn finish(self) -> RowStore {
-        RowStore { identity: next_id(), schema: self.schema, chunks: self.chunks, _memory: self.memory }
+        RowStore { identity: next_id(), schema: self.schema, chunks: self.chunks, memory: self.keeper.memory }
     }
 }
 

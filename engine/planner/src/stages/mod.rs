@@ -37,7 +37,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use fulmen_common::{Error, Result, Settings};
-use fulmen_plan::{Column, FilterId, NodeId, Plan};
+use fulmen_plan::stored::RowStore;
+use fulmen_plan::{Column, FilterId, Node, NodeId, Plan};
 use fulmen_shuffle::Partitioning;
 use parking_lot::Mutex;
 
@@ -48,7 +49,7 @@ pub use sharing::Sharing;
 pub use sizes::TaskSizes;
 pub(crate) use sizing::{extent, range_rows, stored_bytes};
 pub use slices::Slice;
-pub use task::{Task, TaskFilter};
+pub use task::{Task, TaskFilter, TaskInput};
 use walk::Walk;
 
 /// The stages of one run of a query.
@@ -131,6 +132,26 @@ pub struct Stage {
     pub columns: Vec<Column>,
     /// Whether a task that runs again is sure to write the same rows, though perhaps in another order.
     pub repeatable: bool,
+}
+
+impl Stage {
+    /// The stores that its tasks fetch rows from.
+    pub fn replicated_stores(&self) -> Vec<Arc<RowStore>> {
+        let plans = self.filters.iter().map(|(_, keys)| keys).chain([&self.plan]);
+        plans.flat_map(replicated_stores).collect()
+    }
+}
+
+fn replicated_stores(plan: &Plan) -> Vec<Arc<RowStore>> {
+    let mut stores = Vec::new();
+    plan.visit(&mut |plan| {
+        if let Node::Stored(stored) = &plan.node
+            && stored.is_replicated()
+        {
+            stores.push(stored.store.clone());
+        }
+    });
+    stores
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,8 +9,8 @@ use fulmen_common::{Result, Settings};
 use fulmen_exec::QueryContext;
 use fulmen_plan::{Node, Plan};
 
-use super::StagedPlan;
 use super::sizing::stored_bytes;
+use super::{StagedPlan, replicated_stores};
 use crate::record::Run;
 
 /// Runs stages on executors.
@@ -39,7 +39,7 @@ pub fn choose(plan: &Plan, runner: &dyn StageRunner, settings: &Settings) -> Res
 }
 
 fn input_bytes(plan: &Plan) -> u64 {
-    let mut bytes = 0;
+    let mut bytes = replicated_stores(plan).iter().map(|store| store.bytes() as u64).sum();
     plan.visit(&mut |plan| {
         if let Node::Scan(scan) = &plan.node {
             bytes += stored_bytes(scan);

@@ -4,6 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use fulmen_common::{Error, Result, Settings};
+use fulmen_plan::replica::Stretch;
 use fulmen_plan::{Apply, DataFile, FilterId, NamedExpr, Node, NodeId, Operation, Plan, Scan, Table};
 use fulmen_shuffle::{ALL_PARTITIONS, Location, Partitioning, Source};
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,7 @@ use crate::partitions::can_broadcast;
 pub struct Task {
     pub plan: Plan,
     /// What the `Input` nodes of the plan and of the filters read, by their index.
-    pub inputs: Vec<Source>,
+    pub inputs: Vec<TaskInput>,
     pub filters: Vec<TaskFilter>,
     /// The joins against a broadcast side, each with a number that is equal for the tasks that can share its table.
     pub shared_tables: Vec<(NodeId, u64)>,
@@ -35,6 +36,12 @@ impl Task {
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         postcard::from_bytes(bytes).map_err(|error| Error::internal(format_args!("Cannot decode a task: {error}.")))
     }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum TaskInput {
+    Shuffle(Source),
+    Replica(Stretch),
 }
 
 /// A runtime filter that a join of another stage has left.
@@ -98,7 +105,7 @@ struct Narrower<'a> {
     stages: &'a [Arc<Stage>],
     stage: &'a Stage,
     outputs: &'a [Vec<Option<Location>>],
-    inputs: Vec<Source>,
+    inputs: Vec<TaskInput>,
     shared_tables: Vec<(NodeId, u64)>,
 }
 
@@ -134,7 +141,13 @@ impl Narrower<'_> {
             }
             Node::Stored(stored) => {
                 let (first, last) = share.bounds(stored.store.chunks() as u128);
-                *stored = stored.part(first as usize..last as usize)?;
+                let chunks = first as usize..last as usize;
+                if stored.is_replicated() {
+                    self.inputs.push(TaskInput::Replica(Stretch::of(stored, chunks)));
+                    plan.node = Node::Input { index: self.inputs.len() - 1, columns: plan.output() };
+                } else {
+                    *stored = stored.part(chunks)?;
+                }
             }
             Node::Input { index, columns } => {
                 let input = &self.stage.inputs[std::mem::replace(index, self.inputs.len())];
@@ -159,7 +172,7 @@ impl Narrower<'_> {
                 });
                 let stored = self.stages[input.stage].columns.clone();
                 let columns = columns.iter().cloned().zip(input.projection.iter().copied()).collect();
-                self.inputs.push(Source { locations, partitions, stored, columns });
+                self.inputs.push(TaskInput::Shuffle(Source { locations, partitions, stored, columns }));
             }
             Node::Join(join) if share.of > 1 && can_broadcast(&join.kind, join.build) => {
                 if let build @ Plan { node: Node::Input { index, .. }, .. } = join.sides().0

@@ -5,9 +5,9 @@ use fulmen_plan::{
     AggregateCall, AggregateFunction, Column, CteId, DataFile, Expr, FileFormat, FilterId, Join, JoinKey, JoinKind,
     NamedExpr, Node, Plan, RuntimeFilter, Scan, ScanColumn, Side, SortKey, Table,
 };
-use fulmen_shuffle::{Location, OutputId};
+use fulmen_shuffle::{Location, OutputId, Source};
 
-use super::{Read, Stage, StagedPlan, Task};
+use super::{Read, Stage, StagedPlan, Task, TaskInput};
 
 const CORES: usize = 4;
 const LARGE: u64 = 100_000_000;
@@ -106,6 +106,11 @@ fn last_tasks(plan: &Plan) -> Vec<Task> {
     let last = staged.len() - 1;
     let task = |index| Task::new(&staged, (last, index), &outputs, &Settings::default(), false).unwrap();
     (0..staged[last].tasks).map(|index| Task::decode(&task(index).encode().unwrap()).unwrap()).collect()
+}
+
+fn shuffled(input: &TaskInput) -> &Source {
+    let TaskInput::Shuffle(source) = input else { panic!("{input:?}") };
+    source
 }
 
 #[test]
@@ -253,7 +258,7 @@ fn each_input_of_a_union_runs_in_tasks_of_its_own() {
     let columns = counts.output().iter().map(Column::renewed).collect();
     let tasks = last_tasks(&Node::Union { inputs: vec![values, counts], columns }.into());
     let partitions: Vec<Vec<_>> =
-        tasks.iter().map(|task| task.inputs.iter().map(|source| source.partitions.start).collect()).collect();
+        tasks.iter().map(|task| task.inputs.iter().map(|input| shuffled(input).partitions.start).collect()).collect();
     assert_eq!(partitions, [vec![], vec![0], vec![1], vec![2], vec![3]]);
 }
 
@@ -267,7 +272,8 @@ fn a_with_is_one_stage_whose_readers_keep_its_partitioning() {
     let body = join(JoinKind::Full, reference(), reference(), Side::Right, None).into();
     let plan = Node::With { id, definition: definition.into(), body }.into();
     assert_eq!(shape(&plan)[1..], ["4x Aggregate Partition(0) > 1", "4x JoinRight SameTask(1) SameTask(1) > 1"]);
-    let outputs: Vec<_> = last_tasks(&plan)[2].inputs[0].locations.iter().map(|location| location.output).collect();
+    let outputs: Vec<_> =
+        shuffled(&last_tasks(&plan)[2].inputs[0]).locations.iter().map(|location| location.output).collect();
     assert_eq!(outputs, [OutputId { stage: 1, task: 2 }]);
 }
 
