@@ -2,23 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, interleave};
 use arrow::datatypes::SchemaRef;
 use fulmen_common::{Error, Result};
-use fulmen_plan::OrFulmen;
 use fulmen_plan::compact::batch_bytes;
+use fulmen_plan::{OrFulmen, new_batch};
 
 use crate::sink::BatchIter;
 use crate::spill::rows_within;
 
 /// Operators that choose the size of their batches put fewer rows in them rather than exceed this.
 pub(crate) const OUTPUT_BYTES: usize = 4 << 20;
-
-pub(crate) fn new_batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    RecordBatch::try_new_with_options(schema.clone(), columns, &RecordBatchOptions::new().with_row_count(Some(rows)))
-        .or_fulmen()
-}
 
 pub(crate) fn relabel(schema: &SchemaRef, batch: RecordBatch) -> Result<RecordBatch> {
     if Arc::ptr_eq(schema, batch.schema_ref()) {

@@ -10,10 +10,10 @@ use fulmen_common::Result;
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::partitions::{Direction, Step};
 use fulmen_plan::stored::{RowStore, RowStoreWriter, Stored};
-use fulmen_plan::{Column, Expr};
+use fulmen_plan::{Column, Expr, new_batch};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
-use crate::batch::{new_batch, relabel};
+use crate::batch::relabel;
 use crate::operator::{Batches, Exec, operator, pipe};
 use crate::ranges::{KeySample, RangeKeys, range_bounds};
 use crate::regroup::regroup;

@@ -16,13 +16,12 @@ use fulmen_plan::compact::{batch_bytes, compact};
 use fulmen_plan::eval::Evaluator;
 use fulmen_plan::kernels::primitive_values;
 use fulmen_plan::stored::CHUNK_ROWS;
-use fulmen_plan::{Expr, NodeId, OrFulmen, block};
+use fulmen_plan::{Expr, NodeId, OrFulmen, block, new_batch};
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use crate::QueryContext;
-use crate::batch::new_batch;
 use crate::expr::evaluator;
 use crate::operator::{Batches, operator, read};
 use crate::partitions::stretch;

@@ -8,11 +8,11 @@ use datafusion::physical_expr::PhysicalExprRef;
 use fulmen_common::{DataType, Error, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::eval::Evaluator;
-use fulmen_plan::{Column, ColumnId, Expr, NodeId};
+use fulmen_plan::{Column, ColumnId, Expr, NodeId, new_batch};
 use futures::{StreamExt, stream};
 
 use crate::QueryContext;
-use crate::batch::{as_booleans, keep_rows, new_batch};
+use crate::batch::{as_booleans, keep_rows};
 use crate::expr::{evaluator, physical};
 use crate::keys::KeyForm;
 use crate::operator::{Batches, Exec, gather, map_batches, partitions, pipe};

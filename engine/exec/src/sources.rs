@@ -6,11 +6,10 @@ use arrow::array::Int64Array;
 use fulmen_common::{Error, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::scalar::to_array;
-use fulmen_plan::{Column, Value};
+use fulmen_plan::{Column, Value, new_batch};
 use fulmen_storage::parquet::BATCH_ROWS;
 use futures::{StreamExt, stream};
 
-use crate::batch::new_batch;
 use crate::operator::{Exec, operator};
 
 pub(crate) fn values(columns: &[Column], rows: &[Vec<Value>]) -> Result<Exec> {

@@ -7,10 +7,9 @@ use arrow::buffer::OffsetBuffer;
 use arrow::compute::take;
 use fulmen_common::{Error, Result};
 use fulmen_plan::arrow_types::to_schema;
-use fulmen_plan::{Column, Expr, OrFulmen};
+use fulmen_plan::{Column, Expr, OrFulmen, new_batch};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::batch::new_batch;
 use crate::expr::evaluator;
 use crate::operator::pipe;
 use crate::relation::Relation;

@@ -7,12 +7,11 @@ use arrow::datatypes::Int32Type;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use fulmen_common::Result;
 use fulmen_plan::arrow_types::to_schema;
-use fulmen_plan::{Column, Expr, WriteTarget};
+use fulmen_plan::{Column, Expr, WriteTarget, new_batch};
 use fulmen_storage::write::Task;
 use futures::{FutureExt, StreamExt, TryStreamExt, future};
 
 use crate::QueryContext;
-use crate::batch::new_batch;
 use crate::operator::{Batches, pipe};
 use crate::relation::Relation;
 

@@ -8,6 +8,7 @@ pub mod absent;
 mod aggregate;
 mod apply;
 pub mod arrow_types;
+mod batch;
 pub mod block;
 mod column;
 pub mod compact;
@@ -37,6 +38,7 @@ pub mod wire;
 
 pub use aggregate::{AggregateCall, AggregateFunction, Form};
 pub use apply::{Apply, Operation};
+pub use batch::new_batch;
 pub use column::{Column, ColumnId, ColumnSet, Label};
 pub use expr::{ArithmeticOp, CompareOp, EvalMode, Expr, ExprKind, Function, Lambda, NamedExpr, SortKey};
 pub use group_join::{GroupJoin, GroupKey};

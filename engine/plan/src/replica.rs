@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::arrow_types::to_schema;
-use crate::stored::{Chunk, Keeper, Stored, batch_of};
-use crate::{ScanColumn, block};
+use crate::stored::{Chunk, Keeper, Stored};
+use crate::{ScanColumn, block, new_batch};
 
 /// What one task reads of a store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,11 +97,11 @@ impl Replica {
         };
         let columns = fields.iter().zip(schema.fields()).map(column).collect::<Result<Vec<ArrayRef>>>()?;
         let rows = columns.first().map_or(0, |column| column.len());
-        batch_of(schema.clone(), columns, rows)
+        new_batch(schema, columns, rows)
     }
 
     fn keep(&self, key: (usize, usize), declared: &FieldRef, column: &ArrayRef) -> Result<()> {
-        let batch = batch_of(Schema::new([declared.clone()]).into(), vec![column.clone()], column.len())?;
+        let batch = new_batch(&Schema::new([declared.clone()]).into(), vec![column.clone()], column.len())?;
         let Kept { keeper, columns } = &mut *self.0.lock();
         if let Entry::Vacant(entry) = columns.entry(key) {
             entry.insert(keeper.keep(&batch)?.into());
@@ -129,7 +129,7 @@ mod tests {
         let mut writer = RowStoreWriter::new(to_schema(&columns), None);
         for rows in 100..120 {
             let column = |_| Arc::new((0..rows).map(|_| random.random::<i64>()).collect::<Int64Array>()) as ArrayRef;
-            writer.push(&batch_of(to_schema(&columns), (0..3).map(column).collect(), rows).unwrap()).unwrap();
+            writer.push(&new_batch(&to_schema(&columns), (0..3).map(column).collect(), rows).unwrap()).unwrap();
         }
         let store = Arc::new(writer.finish());
         let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(20_000));

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::column::next_id;
 use crate::compact::detach;
 use crate::scratch::{Block, ScratchFile};
-use crate::{Column, Node, OrFulmen, Plan, ScanColumn};
+use crate::{Column, Node, OrFulmen, Plan, ScanColumn, new_batch};
 
 pub const CHUNK_ROWS: usize = 8192;
 /// Up to this size, sending rows with each task costs less than the call that fetches them.
@@ -127,15 +127,10 @@ impl Chunk {
     pub fn read(&self, columns: &[usize]) -> Result<RecordBatch> {
         match &self.place {
             Place::Memory(batch) => batch.project(columns).or_fulmen(),
-            Place::Disk(..) if columns.is_empty() => batch_of(Schema::empty().into(), Vec::new(), self.rows),
+            Place::Disk(..) if columns.is_empty() => new_batch(&Schema::empty().into(), Vec::new(), self.rows),
             Place::Disk(file, block) => file.read_columns(block, columns),
         }
     }
-}
-
-pub(crate) fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-    let options = RecordBatchOptions::new().with_row_count(Some(rows));
-    RecordBatch::try_new_with_options(schema, columns, &options).or_fulmen()
 }
 
 /// Keeps batches in memory while the pool allows, and the rest in a nameless file.
@@ -185,7 +180,7 @@ impl RowStoreWriter {
         let first = self.chunks.len();
         for start in (0..batch.num_rows()).step_by(CHUNK_ROWS) {
             let (_, columns, rows) = batch.slice(start, CHUNK_ROWS.min(batch.num_rows() - start)).into_parts();
-            self.chunks.push(self.keeper.keep(&batch_of(self.schema.clone(), columns, rows)?)?);
+            self.chunks.push(self.keeper.keep(&new_batch(&self.schema, columns, rows)?)?);
         }
         Ok(first..self.chunks.len())
     }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use fulmen_analyzer::{PythonHost, TableAnalysis};
 use fulmen_ast as ast;
 use fulmen_common::ErrorKind::Analysis;
@@ -11,7 +10,7 @@ use fulmen_common::{Condition, DataType, Error, Field, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::python::{PythonCall, PythonEnvironment, PythonFunction, PythonShape};
 use fulmen_plan::scalar::to_array;
-use fulmen_plan::{Column, OrFulmen, Value};
+use fulmen_plan::{Column, Value, new_batch};
 use fulmen_python::Task;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -93,13 +92,10 @@ impl PythonHost for crate::catalog::Names<'_> {
             arguments.iter().map(|(data_type, _)| Field::new("argument", data_type.clone(), true)).collect();
         let array =
             |(data_type, value): &(_, Option<Value>)| to_array(&[value.clone().unwrap_or(Value::Null)], data_type);
-        let row = RecordBatch::try_new_with_options(
-            to_schema(&fields.iter().map(Column::of).collect::<Vec<_>>()),
-            arguments.iter().map(array).collect::<Result<_>>()?,
-            &RecordBatchOptions::new().with_row_count(Some(1)),
-        );
+        let schema = to_schema(&fields.iter().map(Column::of).collect::<Vec<_>>());
+        let row = new_batch(&schema, arguments.iter().map(array).collect::<Result<_>>()?, 1);
         let is_constant: Vec<_> = arguments.iter().map(|(_, value)| value.is_some()).collect();
-        let asking = Task::new(call, &fields, Vec::new(), &settings)?.analyze(row.or_fulmen()?, &is_constant);
+        let asking = Task::new(call, &fields, Vec::new(), &settings)?.analyze(row?, &is_constant);
         let answer = Handle::current().block_on(asking).map_err(|error| {
             ANALYZE_FAILED.error(format!("The `analyze` of `{}` failed: {}", call.function.name, error.message()))
         })?;

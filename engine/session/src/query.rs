@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use fulmen_ast::ExplainMode;
 use fulmen_common::settings::EXECUTION;
 use fulmen_common::{Condition, Error, ErrorKind, Field, Result, Settings};
@@ -12,7 +12,7 @@ use fulmen_exec::QueryContext;
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::compact::batch_bytes;
 use fulmen_plan::scalar::{read, to_array};
-use fulmen_plan::{Column, Node, OrFulmen, Plan, Value, from_datafusion};
+use fulmen_plan::{Column, Node, Plan, Value, from_datafusion, new_batch};
 use fulmen_planner::record::{self, Recorder, Run, Subject};
 use fulmen_planner::stages::{self, StageRunner, StagedPlan};
 use futures::stream::BoxStream;
@@ -198,6 +198,5 @@ fn constant_batch(columns: &[Column], rows: &[Vec<Value>]) -> Result<RecordBatch
         to_array(&rows.iter().map(|row| row[index].clone()).collect_vec(), &column.data_type)
     };
     let arrays = columns.iter().enumerate().map(array).try_collect()?;
-    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-    RecordBatch::try_new_with_options(to_schema(columns), arrays, &options).or_fulmen()
+    new_batch(&to_schema(columns), arrays, rows.len())
 }

@@ -5,14 +5,14 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{Field as ArrowField, Schema};
 use fulmen_common::{Error, Mode, Result, Settings};
 use fulmen_plan::arrow_types::to_arrow;
 use fulmen_plan::eval::Evaluator;
 use fulmen_plan::scalar::to_array;
-use fulmen_plan::{DataFile, FileFormat, FunctionLibrary, OrFulmen, Scan, Table};
+use fulmen_plan::{DataFile, FileFormat, FunctionLibrary, OrFulmen, Scan, Table, new_batch};
 use parking_lot::Mutex;
 
 use crate::format::{Batches, InputFile, Options, Reader, implementation};
@@ -247,8 +247,7 @@ impl Columns {
             }
         };
         let columns = self.sources.iter_mut().map(column).collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).or_fulmen()
+        new_batch(&self.schema, columns, rows)
     }
 }
 

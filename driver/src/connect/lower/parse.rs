@@ -1,13 +1,13 @@
 //! `spark.read.csv`, `json` and `xml` of a DataFrame of strings.
 
-use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::AsArray;
 use fulmen_analyzer::embed_plan;
 use fulmen_ast as ast;
 use fulmen_common::{Condition, ErrorKind, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::fingerprint::hash_of;
 use fulmen_plan::stored::{RowStoreWriter, Stored, StoredOrigin};
-use fulmen_plan::{Column, OrFulmen};
+use fulmen_plan::{Column, new_batch};
 use fulmen_records::{Format, Options, parse_strings};
 use itertools::Itertools;
 
@@ -44,8 +44,7 @@ impl<'a> Lowering<'a> {
         let (fields, rows) = parse_strings(format, records, declared, &options)?;
         let schema = to_schema(&fields.iter().map(Column::of).collect_vec());
         let mut writer = RowStoreWriter::new(schema.clone(), Some(&fulmen_exec::memory::pool()));
-        let count = RecordBatchOptions::new().with_row_count(Some(rows.count));
-        writer.push(&RecordBatch::try_new_with_options(schema, rows.columns, &count).or_fulmen()?)?;
+        writer.push(&new_batch(&schema, rows.columns, rows.count)?)?;
         let mut store = writer.finish();
         store.identity = identity;
         Ok(embed_plan(Stored::plan(store.into(), &fields, StoredOrigin::Local)))

@@ -14,11 +14,11 @@ use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use fulmen_common::Result;
-use fulmen_plan::OrFulmen;
 use fulmen_plan::compact::batch_bytes;
+use fulmen_plan::{OrFulmen, new_batch};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::batch::{columns_at, cut, keep_rows, new_batch};
+use crate::batch::{columns_at, cut, keep_rows};
 use crate::operator::Batches;
 use crate::sink::{BatchIter, Sink, holding, lazily};
 use crate::sort::SortKeys;

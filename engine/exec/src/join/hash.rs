@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType as Arrow, Field, Schema, SchemaRef};
 use fulmen_common::Result;
+use fulmen_plan::new_batch;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 
 use super::spilled::{Builder, Built, join_part};
 use super::table::{Joiner, Source, Table};
-use crate::batch::new_batch;
 use crate::operator::{Batches, Exec, operator, partitions, read};
 use crate::relation::numbered;
 use crate::shared::Claim;

@@ -12,13 +12,13 @@ use arrow::compute::kernels::cmp::not_distinct;
 use arrow::compute::{cast, concat, take};
 use arrow::datatypes::{Int64Type, SchemaRef};
 use fulmen_common::Result;
-use fulmen_plan::OrFulmen;
 use fulmen_plan::compact::{batch_bytes, compact, has_many_buffers, shown_bytes};
 use fulmen_plan::eval::Evaluator;
+use fulmen_plan::{OrFulmen, new_batch};
 use fulmen_storage::parquet::BATCH_ROWS;
 
 use super::index::{BYTES_PER_ROW, Index};
-use crate::batch::{OUTPUT_BYTES, as_booleans, columns_at, keep_rows, new_batch};
+use crate::batch::{OUTPUT_BYTES, as_booleans, columns_at, keep_rows};
 use crate::keys::hashes;
 use crate::shared::Maker;
 use crate::sink::{BatchIter, or_error, produce};

@@ -9,12 +9,12 @@ use datafusion::execution::memory_pool::MemoryConsumer;
 use fulmen_common::{DataType, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::compact::{batch_bytes, compact_batch};
-use fulmen_plan::{Column, OrFulmen};
+use fulmen_plan::{Column, OrFulmen, new_batch};
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use super::flattened;
 use crate::QueryContext;
-use crate::batch::{columns_at, new_batch};
+use crate::batch::columns_at;
 use crate::keys::KeyForm;
 use crate::operator::{Batches, pipe};
 use crate::relation::{Relation, scratch_column};

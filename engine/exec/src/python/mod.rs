@@ -17,13 +17,12 @@ use arrow::datatypes::SchemaRef;
 use fulmen_common::{DataType, Error, Field, Result};
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::python::{PythonCall, PythonShape, PythonValues};
-use fulmen_plan::{Apply, Column, Expr, NodeProfile, OrFulmen};
+use fulmen_plan::{Apply, Column, Expr, NodeProfile, OrFulmen, new_batch};
 use fulmen_python::Task;
 use futures::{StreamExt, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::stream::Streaming;
-use crate::batch::new_batch;
 use crate::operator::{Batches, pipe};
 use crate::relation::{Relation, scratch_column};
 use crate::spill::Scope;

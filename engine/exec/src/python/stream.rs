@@ -5,12 +5,11 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::compute::take;
 use fulmen_common::{Error, Result};
-use fulmen_plan::OrFulmen;
+use fulmen_plan::{OrFulmen, new_batch};
 use fulmen_python::{Conversation, Event, Task};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Layout, flattened, in_worker};
-use crate::batch::new_batch;
 use crate::operator::Batches;
 use crate::sink::Sink;
 use crate::spill::{Scope, Spool};

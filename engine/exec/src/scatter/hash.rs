@@ -7,11 +7,10 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation, huma
 use fulmen_common::conditions::OUT_OF_MEMORY;
 use fulmen_common::settings::{SHUFFLE_BUFFER, SHUFFLE_PARTITIONS, SHUFFLE_WRITER};
 use fulmen_common::{Error, Result};
-use fulmen_plan::OrFulmen;
+use fulmen_plan::{OrFulmen, new_batch};
 
 use super::{Sink, Stretch};
 use crate::QueryContext;
-use crate::batch::new_batch;
 
 const MIN_BUFFER_BYTES: i64 = 1024;
 const LENGTH_BYTES: usize = size_of::<usize>();

@@ -6,11 +6,10 @@ use arrow::datatypes::SchemaRef;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use fulmen_common::Result;
-use fulmen_plan::OrFulmen;
+use fulmen_plan::{OrFulmen, new_batch};
 
 use super::{Sink, Stretch};
 use crate::QueryContext;
-use crate::batch::new_batch;
 
 /// More would only be sorted outside the processor's cache.
 const MAX_BYTES: usize = 16 << 20;

@@ -4,10 +4,8 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use fulmen_common::Result;
-use fulmen_plan::OrFulmen;
+use fulmen_plan::{OrFulmen, new_batch};
 use fulmen_storage::parquet::BATCH_ROWS;
-
-use crate::batch::new_batch;
 
 /// About the most elements of shared arrays that one batch repeats.
 const BATCH_ELEMENTS: usize = 1 << 22;

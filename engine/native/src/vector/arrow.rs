@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, GenericByteViewArray, NullArray, PrimitiveArray,
-    RecordBatch, RecordBatchOptions, StringViewArray,
+    RecordBatch, StringViewArray,
 };
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::{
@@ -15,8 +15,8 @@ use arrow::datatypes::{
 };
 use bytes::Bytes;
 use fulmen_common::{Error, Result};
-use fulmen_plan::OrFulmen;
 use fulmen_plan::kernels::view_of;
+use fulmen_plan::new_batch;
 use simdutf8::basic::from_utf8;
 
 use super::{BATCH_ROWS, Batch, Flat, Span, Text, Values, Vector, ranges};
@@ -201,7 +201,6 @@ impl Batch {
 
     pub fn to_arrow(&self, schema: &SchemaRef) -> Result<RecordBatch> {
         let arrays = self.columns.iter().zip(schema.fields()).map(|(column, field)| column.to_arrow(field.data_type()));
-        let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
-        RecordBatch::try_new_with_options(schema.clone(), arrays.collect::<Result<_>>()?, &options).or_fulmen()
+        new_batch(schema, arrays.collect::<Result<_>>()?, self.rows)
     }
 }

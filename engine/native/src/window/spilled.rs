@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use fulmen_common::Result;
 use fulmen_exec::SortedWindow;
 use fulmen_plan::arrow_types::to_schema;
 use fulmen_plan::kernels::normalize_floats;
-use fulmen_plan::{Column, Expr, ExprKind, OrFulmen, Plan, SortKey, Window};
+use fulmen_plan::{Column, Expr, ExprKind, Plan, SortKey, Window, new_batch};
 use parking_lot::Mutex;
 
 use super::thinned;
@@ -93,9 +93,8 @@ impl Transform for &Feed {
         for key in &mut columns[self.keys.clone()] {
             *key = normalize_floats(key)?;
         }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let mut evaluator = self.evaluator.lock();
-        evaluator.push(RecordBatch::try_new_with_options(schema, columns, &options).or_fulmen()?)?;
+        evaluator.push(new_batch(&schema, columns, rows)?)?;
         while let Some(results) = evaluator.next_batch()? {
             Batch::pieces_of(&results).try_for_each(&mut *emit)?;
         }

@@ -16,7 +16,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, make_array};
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BooleanArray, RecordBatch, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::datatypes::{DataType, IntervalUnit, SchemaRef};
 use arrow::ipc::reader::StreamReader;
@@ -24,9 +24,9 @@ use arrow::ipc::writer::StreamWriter;
 use fulmen_common::Result;
 
 use self::bytes::{Input, malformed, put_compressible, put_length, put_sized};
-use crate::OrFulmen;
 use crate::compact::compact;
 use crate::kernels::primitive_values;
+use crate::{OrFulmen, new_batch};
 
 pub(crate) const CHECKSUM_BYTES: usize = 4;
 
@@ -77,8 +77,7 @@ impl<'a> Columns<'a> {
     /// `places` has the stored column of each field of `schema`.
     pub fn batch(&self, schema: &SchemaRef, places: impl IntoIterator<Item = usize>) -> Result<RecordBatch> {
         let columns = places.into_iter().zip(schema.fields()).map(|(at, field)| self.column(at, field.data_type()));
-        let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
-        RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_>>()?, &options).or_fulmen()
+        new_batch(schema, columns.collect::<Result<_>>()?, self.rows)
     }
 }
 

@@ -4,12 +4,12 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Field as ArrowField, Schema, SchemaRef};
 use bytes::Bytes;
 use fulmen_common::{DataType, Error, Field, Result};
-use fulmen_plan::OrFulmen;
 use fulmen_plan::arrow_types::to_arrow;
+use fulmen_plan::new_batch;
 use orc_rust::array_decoder::NaiveStripeDecoder;
 use orc_rust::projection::ProjectionMask;
 use orc_rust::reader::ChunkReader;
@@ -226,8 +226,7 @@ impl StripeReader {
             None => fulmen_plan::absent::array(field, batch.num_rows()),
         };
         let columns = self.sources.iter().map(column).collect::<Result<_>>()?;
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        RecordBatch::try_new_with_options(self.schema.clone(), columns, &options).or_fulmen()
+        new_batch(&self.schema, columns, batch.num_rows())
     }
 }
 

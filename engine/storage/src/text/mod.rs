@@ -9,10 +9,10 @@ use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Field as ArrowField, Schema};
 use fulmen_common::{Condition, DataType, Error, ErrorKind, Field, Result};
-use fulmen_plan::{FileFormat, OrFulmen};
+use fulmen_plan::{FileFormat, new_batch};
 use fulmen_records::{Charset, Chunks, LineEnd, Options as RecordOptions, Rows, check_fields};
 
 pub(crate) use self::csv::Csv;
@@ -216,8 +216,7 @@ pub(crate) fn to_batches(rows: Result<Rows>) -> Vec<Result<RecordBatch>> {
     let batch = rows.and_then(|Rows { columns, count }| {
         let fields: Vec<_> =
             columns.iter().map(|column| ArrowField::new("", column.data_type().clone(), true)).collect();
-        let options = RecordBatchOptions::new().with_row_count(Some(count));
-        RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options).or_fulmen()
+        new_batch(&Arc::new(Schema::new(fields)), columns, count)
     });
     let batch = match batch {
         Ok(batch) => batch,
