@@ -5,8 +5,8 @@ pub mod conditions;
 mod error;
 pub mod folder;
 pub mod keywords;
-
 pub mod settings;
+pub mod simd;
 mod spatial;
 mod types;
 

@@ -2,12 +2,15 @@
 //! or from [`strict_math`].
 
 use std::f64::consts::{E, LN_2, PI};
+use std::sync::Arc;
 
+use arrow::array::Float64Array;
+use arrow::compute::kernels::numeric::div;
 use fulmen_common::DataType as T;
-use fulmen_plan::{Expr, Value};
+use fulmen_plan::{Expr, OrFulmen, Value};
 use itertools::Itertools;
 
-use super::strict_math;
+use super::{exponentials, strict_math};
 use crate::call::Behaviour::{HandlesNulls, Partial, Total};
 use crate::coercion::{ANY, DOUBLE, INT, LONG, is_ansi_interval};
 use crate::errors::mismatch;
@@ -19,7 +22,6 @@ type Binary = fn(f64, f64) -> f64;
 pub fn register(registry: &mut Registry) {
     let unary: [(_, Unary); _] = [
         ("cbrt", strict_math::cbrt),
-        ("exp", libm::exp),
         ("expm1", libm::expm1),
         ("sin", f64::sin),
         ("cos", f64::cos),
@@ -45,12 +47,7 @@ pub fn register(registry: &mut Registry) {
     registry.function("radians", (&[DOUBLE], T::Double), Partial, |call| call.map_all(f64::to_radians));
     registry.function("rint", (&[DOUBLE], T::Double), Partial, |call| call.map_all(f64::round_ties_even));
 
-    let logarithms: [(_, f64, Unary); _] = [
-        ("ln", 0.0, strict_math::log),
-        ("log10", 0.0, strict_math::log10),
-        ("log2", 0.0, |x| strict_math::log(x) / LN_2),
-        ("log1p", -1.0, libm::log1p),
-    ];
+    let logarithms: [(_, f64, Unary); _] = [("log10", 0.0, strict_math::log10), ("log1p", -1.0, libm::log1p)];
     for (name, asymptote, function) in logarithms {
         registry.function(name, (&[DOUBLE], T::Double), Partial, move |call| {
             call.try_map(move |x: f64| Ok(if x <= asymptote { None } else { Some(function(x)) }))
@@ -61,17 +58,17 @@ pub fn register(registry: &mut Registry) {
         _ => Ok(call.expecting(&[DOUBLE])?.finish("log", T::Double, Partial)),
     });
     registry.kernel("log", |call| {
-        call.try_map(|(base, x): (f64, f64)| {
-            Ok(if base <= 0.0 || x <= 0.0 { None } else { Some(strict_math::log(x) / strict_math::log(base)) })
-        })
+        let (bases, numbers) = (exponentials::logarithms(call, 0)?, exponentials::logarithms(call, 1)?);
+        div(&numbers, &bases).or_fulmen()
     });
+    registry.function("ln", (&[DOUBLE], T::Double), Partial, |call| Ok(Arc::new(exponentials::logarithms(call, 0)?)));
+    registry.function("log2", (&[DOUBLE], T::Double), Partial, |call| {
+        div(&exponentials::logarithms(call, 0)?, &Float64Array::new_scalar(LN_2)).or_fulmen()
+    });
+    registry.function("exp", (&[DOUBLE], T::Double), Partial, |call| exponentials::exp(call));
+    registry.function("power pow", (&[DOUBLE, DOUBLE], T::Double), Total, |call| exponentials::pow(call));
 
-    let binary: [(_, Binary); _] = [
-        // Unlike C, Java gives NaN for 1 to the power of NaN or infinity.
-        ("power pow", |x, y| if x.abs() == 1.0 && !y.is_finite() { f64::NAN } else { libm::pow(x, y) }),
-        ("atan2", |y, x| libm::atan2(y + 0.0, x + 0.0)),
-        ("hypot", strict_math::hypot),
-    ];
+    let binary: [(_, Binary); _] = [("atan2", |y, x| libm::atan2(y + 0.0, x + 0.0)), ("hypot", strict_math::hypot)];
     for (names, function) in binary {
         registry.function(names, (&[DOUBLE, DOUBLE], T::Double), Total, move |call| call.map(|(a, b)| function(a, b)));
     }

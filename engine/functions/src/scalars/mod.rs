@@ -15,6 +15,7 @@ pub mod datetime_naming;
 mod datetime_patterns;
 mod datetime_units;
 mod encodings;
+mod exponentials;
 pub mod fields;
 mod formats;
 mod generators;

@@ -1,8 +1,13 @@
 //! The functions for which the `libm` crate has left the formulas, and so the last digits, of Java's `StrictMath`.
 
 use std::f64::consts::{LN_2, LOG10_E};
+use std::hint::select_unpredictable as select;
 
-fn high_word(x: f64) -> i32 {
+/// The first has so few bits that its product with any exponent is exact.
+pub const LN_2_PARTS: [f64; 2] = [f64::from_bits(0x3fe6_2e42_fee0_0000), f64::from_bits(0x3dea_39ef_3579_3c76)];
+
+#[inline(always)]
+pub fn high_word(x: f64) -> i32 {
     (x.to_bits() >> 32) as i32
 }
 
@@ -10,33 +15,39 @@ fn of_high_word(word: i32) -> f64 {
     f64::from_bits((word as u64) << 32)
 }
 
-/// A series in `f / (2 + f)`, where `1 + f` is the number scaled by a power of two to lie near 1.
+/// The first 21 bits of `x`. Products of two such numbers are exact.
+#[inline(always)]
+pub fn upper(x: f64) -> f64 {
+    f64::from_bits(x.to_bits() & u64::MAX << 32)
+}
+
 pub fn log(x: f64) -> f64 {
-    const LN_2_PARTS: [u64; 2] = [0x3fe6_2e42_fee0_0000, 0x3dea_39ef_3579_3c76];
+    match x {
+        _ if !x.is_finite() || x <= 0.0 => x.ln(),
+        f64::MIN_POSITIVE.. => log_of_normal(x, 0),
+        _ => log_of_normal(x * (1_u64 << 54) as f64, 54),
+    }
+}
+
+/// The logarithm of `x / 2^shift`: a series in `f / (2 + f)`, where `1 + f` is `x` scaled by a power of two to lie near 1.
+#[inline(always)]
+pub fn log_of_normal(x: f64, shift: i32) -> f64 {
     #[rustfmt::skip]
     const SERIES: [u64; 7] = [
         0x3fe5_5555_5555_5593, 0x3fd9_9999_9997_fa04, 0x3fd2_4924_9422_9359, 0x3fcc_71c5_1d8e_78af,
         0x3fc7_4664_96cb_03de, 0x3fc3_9a09_d078_c69f, 0x3fc2_f112_df3e_5244,
     ];
-    if !x.is_finite() || x <= 0.0 {
-        return x.ln();
-    }
-    let ([high, low], [c1, c2, c3, c4, c5, c6, c7]) = (LN_2_PARTS.map(f64::from_bits), SERIES.map(f64::from_bits));
-    let (x, shift) = if x.is_normal() { (x, 0) } else { (x * (1_u64 << 54) as f64, 54) };
+    let ([high, low], [c1, c2, c3, c4, c5, c6, c7]) = (LN_2_PARTS, SERIES.map(f64::from_bits));
     let top = high_word(x) & 0xf_ffff;
     let halved = (top + 0x9_5f64) >> 20;
     let f = f64::from_bits(x.to_bits() & ((1 << 52) - 1) | ((1023 - halved) as u64) << 52) - 1.0;
     let k = f64::from((high_word(x) >> 20) - 1023 - shift + halved);
-    if (top + 2) & 0xf_ffff < 3 {
-        return k * high - ((f * f * (0.5 - 1.0 / 3.0 * f) - k * low) - f);
-    }
     let s = f / (2.0 + f);
     let (z, w) = (s * s, (s * s) * (s * s));
     let series = z * (c1 + w * (c3 + w * (c5 + w * c7))) + w * (c2 + w * (c4 + w * c6));
-    let excess = match top {
-        0x6_147a..=0x6_b851 => 0.5 * f * f - (s * (0.5 * f * f + series) + k * low),
-        _ => s * (f - series) - k * low,
-    };
+    let (near_one, near_root) = ((top + 2) & 0xf_ffff < 3, (0x6_147a..=0x6_b851).contains(&top));
+    let excess = select(near_root, 0.5 * f * f - (s * (0.5 * f * f + series) + k * low), s * (f - series) - k * low);
+    let excess = select(near_one, f * f * (0.5 - 1.0 / 3.0 * f) - k * low, excess);
     k * high - (excess - f)
 }
 
@@ -121,7 +132,7 @@ pub fn hypot(x: f64, y: f64) -> f64 {
     } else {
         0
     };
-    let (a, b, upper) = (libm::scalbn(a, shift), libm::scalbn(b, shift), |x| of_high_word(high_word(x)));
+    let (a, b) = (libm::scalbn(a, shift), libm::scalbn(b, shift));
     let square = if a - b > b {
         upper(a) * upper(a) + (b * b + (a - upper(a)) * (a + upper(a)))
     } else {
