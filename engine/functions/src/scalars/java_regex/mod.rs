@@ -2,6 +2,7 @@
 //! backtracking only if it needs to.
 
 mod classes;
+mod steps;
 mod translation;
 
 use std::ops::Range;
@@ -12,6 +13,7 @@ use memchr::memmem::Finder;
 use regex_automata::util::primitives::NonMaxUsize;
 use regex_automata::{Input, meta};
 
+use self::steps::{Retry, Slot, Steps};
 use self::translation::{Lines, Translation};
 
 const LINE_BREAKS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
@@ -24,20 +26,24 @@ pub struct JavaRegex {
     translation: Translation,
     literal: Option<Finder<'static>>,
     automaton: Option<meta::Regex>,
-    /// Made on first use.
+    /// This and the next are made on first use.
+    steps: OnceLock<Option<Steps>>,
     backtracker: OnceLock<Result<fancy_regex::Regex>>,
 }
 
 /// Where the first groups of a match lie. Group 0 is the whole match, and the fewer are asked for, the faster.
-pub struct Groups(Vec<Option<NonMaxUsize>>);
+pub struct Groups {
+    slots: Vec<Slot>,
+    retries: Vec<Retry>,
+}
 
 impl Groups {
     pub fn up_to(last: usize) -> Self {
-        Self(vec![None; 2 * last + 2])
+        Self { slots: vec![None; 2 * last + 2], retries: Vec::new() }
     }
 
     pub fn keep_up_to(&mut self, last: usize) {
-        self.0.resize(2 * last + 2, None);
+        self.slots.resize(2 * last + 2, None);
     }
 
     /// A group that took no part in the match is empty.
@@ -48,13 +54,13 @@ impl Groups {
 
     #[inline]
     fn range(&self, index: usize) -> Option<Range<usize>> {
-        Some((*self.0.get(2 * index)?)?.get()..self.0[2 * index + 1]?.get())
+        Some((*self.slots.get(2 * index)?)?.get()..self.slots[2 * index + 1]?.get())
     }
 
     #[inline]
     fn set(&mut self, index: usize, range: Option<Range<usize>>) {
-        self.0[2 * index] = range.as_ref().and_then(|range| NonMaxUsize::new(range.start));
-        self.0[2 * index + 1] = range.and_then(|range| NonMaxUsize::new(range.end));
+        self.slots[2 * index] = range.as_ref().and_then(|range| NonMaxUsize::new(range.start));
+        self.slots[2 * index + 1] = range.and_then(|range| NonMaxUsize::new(range.end));
     }
 }
 
@@ -76,7 +82,8 @@ impl JavaRegex {
                     .map_err(|error| beyond_limits(pattern, error))
             })
             .transpose()?;
-        Ok(Self { pattern: pattern.to_owned(), translation, literal, automaton, backtracker: Default::default() })
+        let (steps, backtracker) = Default::default();
+        Ok(Self { pattern: pattern.to_owned(), translation, literal, automaton, steps, backtracker })
     }
 
     /// Whether a search may run into the limit on backtracking, line breaks apart.
@@ -167,14 +174,16 @@ impl JavaRegex {
             return Ok(found);
         }
         if let Some(automaton) = automaton {
-            return Ok(automaton
-                .search_slots(&Input::new(text).range(from..), &mut groups.0)
-                .and_then(|_| groups.range(0)));
+            let is_found = match self.steps.get_or_init(|| Steps::new(&self.translation.regular)) {
+                Some(steps) => steps.search(automaton, text, from, &mut groups.slots, &mut groups.retries),
+                None => automaton.search_slots(&Input::new(text).range(from..), &mut groups.slots).is_some(),
+            };
+            return Ok(groups.range(0).filter(|_| is_found));
         }
         let found =
             self.backtracker()?.captures_from_pos(text, from).map_err(|error| beyond_limits(&self.pattern, error))?;
         let Some(found) = found else { return Ok(None) };
-        (0..groups.0.len() / 2).for_each(|index| groups.set(index, found.get(index).map(|group| group.range())));
+        (0..groups.slots.len() / 2).for_each(|index| groups.set(index, found.get(index).map(|group| group.range())));
         Ok(groups.range(0))
     }
 
