@@ -1,4 +1,4 @@
-//! The process's allocator: mimalloc, behind a small per-thread stack of freed vector-sized blocks.
+//! The process's allocator: mimalloc, behind small per-thread stacks of freed blocks, up to the size of a vector.
 //!
 //! mimalloc walks through a whole page before it reuses a block, so each batch's vectors would land in
 //! memory that has left the processor's cache. Handing out the block that was freed last keeps a pipeline in cache.
@@ -14,13 +14,17 @@ use std::time::Duration;
 
 use mimalloc::MiMalloc;
 
+/// Sizes up to half of `SMALLEST` are rounded up to a multiple of this, which is also their alignment.
+const GRAIN: usize = 16;
+const TINY_CLASSES: usize = SMALLEST / 2 / GRAIN;
+/// From here on, sizes are rounded up to 1 or 1.5 times a power of two.
 const SMALLEST: usize = 1 << 10;
 const LARGEST: usize = 1 << 18;
 const ALIGNMENT: usize = 64;
-/// Sizes are rounded up to 1 or 1.5 times a power of two.
-const CLASSES: usize = 2 * (LARGEST / SMALLEST).ilog2() as usize + 1;
-/// The bytes that a thread keeps of each class.
+const CLASSES: usize = TINY_CLASSES + 2 * (LARGEST / SMALLEST).ilog2() as usize + 1;
+/// The most that a thread keeps of each class.
 const KEPT_BYTES: usize = 1 << 20;
+const KEPT_TINY_BLOCKS: usize = 64;
 
 /// mimalloc's `mi_option_purge_delay`, in milliseconds, for which its bindings have no name.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
@@ -123,17 +127,24 @@ thread_local! {
 /// The class of a layout that the stacks serve.
 #[inline(always)]
 fn class(layout: Layout) -> Option<usize> {
-    (layout.size() > SMALLEST / 2 && layout.size() <= LARGEST && layout.align() <= ALIGNMENT).then(|| {
+    if layout.size() <= SMALLEST / 2 {
+        return (layout.align() <= GRAIN).then_some(layout.size().saturating_sub(1) / GRAIN);
+    }
+    (layout.size() <= LARGEST && layout.align() <= ALIGNMENT).then(|| {
         let last = layout.size().max(SMALLEST) - 1;
         let half_power = last.ilog2() - 1;
-        2 * half_power as usize + (last >> half_power) + 1 - 2 * SMALLEST.ilog2() as usize
+        TINY_CLASSES + 2 * half_power as usize + (last >> half_power) + 1 - 2 * SMALLEST.ilog2() as usize
     })
 }
 
 #[inline(always)]
 fn block(class: usize) -> Layout {
+    let (size, alignment) = match class.checked_sub(TINY_CLASSES) {
+        Some(class) => (((2 + class % 2) * SMALLEST / 2) << (class / 2), ALIGNMENT),
+        None => ((class + 1) * GRAIN, GRAIN),
+    };
     // SAFETY: the alignment is a power of two, and the size is at most `LARGEST`.
-    unsafe { Layout::from_size_align_unchecked(((2 + class % 2) * SMALLEST / 2) << (class / 2), ALIGNMENT) }
+    unsafe { Layout::from_size_align_unchecked(size, alignment) }
 }
 
 impl Stack {
@@ -181,7 +192,9 @@ unsafe impl GlobalAlloc for Allocator {
         }
         let push = |class: usize, stacks: &Stacks| {
             let (top, len) = stacks.0[class].0.get();
-            (len * block(class).size() < KEPT_BYTES).then(|| {
+            let has_room =
+                if class < TINY_CLASSES { len < KEPT_TINY_BLOCKS } else { len * block(class).size() < KEPT_BYTES };
+            has_room.then(|| {
                 // SAFETY: the caller has given the block up, and it is aligned and large enough.
                 unsafe { pointer.cast::<*mut u8>().write(top) };
                 stacks.0[class].0.set((pointer, len + 1));
@@ -237,7 +250,7 @@ mod tests {
 
     #[test]
     fn a_class_is_the_smallest_that_holds_the_size() {
-        for size in SMALLEST / 2 + 1..=LARGEST {
+        for size in 1..=LARGEST {
             let class = class(Layout::from_size_align(size, 8).unwrap()).unwrap();
             assert!(class < CLASSES && block(class).size() >= size && (class == 0 || block(class - 1).size() < size));
         }

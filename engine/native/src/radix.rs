@@ -46,8 +46,9 @@ impl Block {
             order[*place as usize] = row as u32;
             *place += 1;
         }
-        let columns = batch.take(order).columns.iter().map(Vector::in_order).collect();
-        Ok(Self { sequence, batch: Batch::new(columns, batch.rows), starts })
+        let ordered = batch.take(order);
+        let column = |column: usize| Ok(ordered.columns[column].in_order());
+        Ok(Self { sequence, batch: Batch::of_originals(&Batch::originals([batch]), batch.rows, column)?, starts })
     }
 
     /// Runs a pipeline whose source gives `process` the rows of a few partitions at a time.
@@ -90,7 +91,6 @@ impl Block {
             }
             Ok(Flat::new(Values::Int(values), valid).into())
         };
-        let width = blocks.first().map_or(0, |block| block.batch.columns.len());
-        Ok(Batch::new((0..width).map(column).collect::<Result<_>>()?, rows))
+        Batch::of_originals(&Batch::originals(blocks.iter().map(|block| &block.batch)), rows, column)
     }
 }

@@ -27,10 +27,11 @@ impl Pattern {
         let find_middle = |rest: &[u8]| {
             self.middle.iter().try_fold(0, |at, part| Some(at + part.find(&rest[at..])? + part.needle().len()))
         };
-        value
-            .strip_prefix(&self.prefix[..])
-            .and_then(|rest| rest.strip_suffix(&self.suffix[..]))
-            .is_some_and(|rest| find_middle(rest).is_some())
+        // Comparing with an empty vector is slow, because that points at no page.
+        let rest = if self.prefix.is_empty() { Some(value) } else { value.strip_prefix(&self.prefix[..]) };
+        let rest =
+            if self.suffix.is_empty() { rest } else { rest.and_then(|rest| rest.strip_suffix(&self.suffix[..])) };
+        rest.is_some_and(|rest| find_middle(rest).is_some())
     }
 
     pub fn test(&self, text: &Text) -> Vec<bool> {

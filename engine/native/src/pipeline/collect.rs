@@ -105,7 +105,7 @@ impl Consumer for Collecting<'_> {
         if self.pending_rows + batch.rows > BATCH_ROWS {
             self.flush(turn)?;
         }
-        for (at, original) in Batch::originals(std::slice::from_ref(&batch)).into_iter().enumerate() {
+        for (at, original) in Batch::originals([&batch]).into_iter().enumerate() {
             let column = &batch.columns[original];
             let stays =
                 original < at || column.dictionary().is_some_and(|dictionary| self.collector.admits(dictionary));

@@ -110,25 +110,31 @@ fn concat_text(texts: &[&Text], rows: usize) -> Text {
 
 impl Batch {
     /// For each column, the first that is the very same vector in all the batches, as a key often is.
-    pub fn originals(batches: &[Self]) -> Vec<usize> {
+    pub fn originals<'a>(batches: impl IntoIterator<Item = &'a Self, IntoIter: Clone>) -> Vec<usize> {
+        let batches = batches.into_iter();
         let identity = |vector: &Vector| (Arc::as_ptr(&vector.base), vector.codes.as_ref().map(Arc::as_ptr));
         let mut firsts = HashMap::new();
         let original = |(column, vector)| {
             let first: usize = *firsts.entry(identity(vector)).or_insert(column);
             let is_same = |batch: &Self| identity(&batch.columns[first]) == identity(&batch.columns[column]);
-            if first < column && batches.iter().all(is_same) { first } else { column }
+            if first < column && batches.clone().all(is_same) { first } else { column }
         };
-        batches.iter().take(1).flat_map(|batch| &batch.columns).enumerate().map(original).collect()
+        batches.clone().take(1).flat_map(|batch| &batch.columns).enumerate().map(original).collect()
     }
 
     /// No batches give one without columns.
     pub fn concat(batches: &[Self]) -> Result<Self> {
-        let originals = Self::originals(batches);
         let pieces = |column: usize| batches.iter().map(|batch| &batch.columns[column]).collect::<Vec<_>>();
+        let rows = batches.iter().map(|batch| batch.rows).sum();
+        Self::of_originals(&Self::originals(batches), rows, |column| Vector::concat(&pieces(column)))
+    }
+
+    /// Makes only the columns that are their own [originals](Self::originals). The others repeat those.
+    pub fn of_originals(originals: &[usize], rows: usize, make: impl Fn(usize) -> Result<Vector>) -> Result<Self> {
         let mut columns: Vec<Vector> = Vec::with_capacity(originals.len());
-        for original in originals {
-            columns.push(columns.get(original).cloned().map_or_else(|| Vector::concat(&pieces(original)), Ok)?);
+        for &original in originals {
+            columns.push(columns.get(original).cloned().map_or_else(|| make(original), Ok)?);
         }
-        Ok(Self::new(columns, batches.iter().map(|batch| batch.rows).sum()))
+        Ok(Self::new(columns, rows))
     }
 }
