@@ -27,7 +27,8 @@ use crate::spark_json::type_json;
 use crate::store::write_error;
 use crate::types::nullable_field;
 
-const GROUP_ROWS: usize = 1 << 19;
+/// For a group of the default size or less. More would cost the writer memory, and compress no better.
+const GROUP_ROWS: usize = 1 << 18;
 /// Before encoding.
 const GROUP_BYTES: usize = 64 << 20;
 /// A smaller row group is not worth starting threads for.
@@ -229,7 +230,7 @@ impl Writer for ParquetWriter {
             file,
             path,
             threads,
-            chunker: Chunker::new(GROUP_ROWS, shared.group_bytes),
+            chunker: Chunker::new(GROUP_ROWS * shared.group_bytes.div_ceil(GROUP_BYTES), shared.group_bytes),
             encoding: Ordered::new(threads),
         }))
     }
