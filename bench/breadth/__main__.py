@@ -40,8 +40,6 @@ def measure(column: str, python: str, folder: Path, arguments: argparse.Namespac
     cases = {name: name if suite == "frames" else texts[name] for name in arguments.only}
     setup = {"engine": engine, "suite": suite, "tables": engines.tables_in(folder)}
     with contextlib.ExitStack() as stack:
-        # Engines keep their catalogs in the working folder.
-        stack.enter_context(contextlib.chdir(stack.enter_context(tempfile.TemporaryDirectory())))
         if column in commands.RUNNERS:
             run = stack.enter_context(commands.RUNNERS[column](BINARY, folder))
             yield from ((name, commands.fastest(run, text, arguments.runs)) for name, text in cases.items())
@@ -50,6 +48,15 @@ def measure(column: str, python: str, folder: Path, arguments: argparse.Namespac
             options = ["--executors=2", "--conf=spark.fulmen.execution=staged"] if column == "staged" else []
             setup["url"] = stack.enter_context(engines.fulmen_server(BINARY, options))
         yield from engines.run_queries(python, setup, cases, arguments.runs, arguments.timeout)
+
+
+def measure_in_turn(pythons: dict[str, str], folder: Path, arguments: argparse.Namespace) -> report.Results:
+    """All engines run a case before any runs the next, so that a change in the host's speed meets them alike."""
+    # Engines keep their catalogs in the working folder.
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        columns = [measure(column, python, folder, arguments) for column, python in pythons.items()]
+        by_case = list(zip(*columns, strict=True))
+    return {column: dict(results) for column, results in zip(pythons, zip(*by_case, strict=True), strict=True)}
 
 
 def main() -> int:
@@ -61,10 +68,9 @@ def main() -> int:
     for scale in arguments.scales:
         folder = (arguments.data / f"breadth-{scale:g}").resolve()
         data.make(BINARY, folder, scale)
-        results = by_scale[scale] = {}
-        for column, python in (dict.fromkeys(arguments.through, sys.executable) | peers).items():
-            print(f"{column} at scale {scale:g}", file=sys.stderr)
-            results[column] = dict(measure(column, python, folder, arguments))
+        print(f"Running at scale {scale:g}", file=sys.stderr)
+        pythons = dict.fromkeys(arguments.through, sys.executable) | peers
+        results = by_scale[scale] = measure_in_turn(pythons, folder, arguments)
         problems = report.problems(results, [peer for peer in engines.PEERS if peer in peers])
         print(f"\nScale {scale:g}\n\n{report.table(results, problems)}\n", flush=True)
         for (column, case), problem in problems.items():
