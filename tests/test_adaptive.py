@@ -156,7 +156,9 @@ def test_a_trial_finds_out_whether_a_partial_aggregate_pays(analyze):
         return "Aggregate" in stage_with(text, "writes hash")[0]
 
     assert aggregates("shiftright(id, 3)")
+    assert aggregates("pmod(hash(id), 20000)")
     assert not aggregates("hash(id)")
+    assert not aggregates("if(id % 5 = 0, NULL, hash(id))")
 
 
 def test_without_adaptation_the_stages_are_those_that_explain_shows(cluster, analyze):

@@ -1,12 +1,15 @@
 //! Aggregates: in place, in two phases around a shuffle, or after a shuffle of their input.
 
+use fulmen_common::DataType;
 use fulmen_plan::{
-    Aggregate, AggregateCall, AggregateFunction, Apply, ColumnSet, Expr, NamedExpr, Node, NodeId, Operation, Plan,
+    Aggregate, AggregateCall, AggregateFunction, Apply, Column, ColumnSet, CompareOp, Expr, ExprKind, NamedExpr, Node,
+    NodeId, Operation, Plan, Value,
 };
 use fulmen_shuffle::Partitioning;
 
 use super::cut::Cutter;
 use super::fragment::Fragment;
+use super::sizes::Sizes;
 use super::walk::columns_read;
 use super::{Read, Role};
 
@@ -18,6 +21,10 @@ const TRIAL_SHARE: f64 = 1.0 / 32.0;
 const FEWEST_TRIAL_ROWS: u64 = 1 << 13;
 const MOST_TRIAL_ROWS: u64 = 1 << 18;
 const MAX_GROUPS_PER_TRIAL_ROW: f64 = 0.6;
+/// For all the rows, as far as the trial lets one predict that.
+const MAX_PREDICTED_GROUPS_PER_ROW: f64 = 0.2;
+/// A trial counts the groups of one row, of two, and of more, each in a partition.
+const GROUP_SIZES: u32 = 3;
 
 impl Cutter {
     /// Brings each group's rows, or what a first phase has made of them, into one task.
@@ -67,18 +74,29 @@ impl Cutter {
         let each = share.clamp(FEWEST_TRIAL_ROWS, MOST_TRIAL_ROWS);
         let tried = (each * input.tasks as u64) as f64;
         if let Some(trial) = self.trials.get(&id) {
-            return Some(self.drafts[*trial].sizes.as_ref()?.rows <= tried * MAX_GROUPS_PER_TRIAL_ROW);
+            let sizes = self.drafts[*trial].sizes.as_ref()?;
+            let is_bounded =
+                || predicted_groups(sizes, input.rows / tried) <= input.rows * MAX_PREDICTED_GROUPS_PER_ROW;
+            return Some(sizes.rows <= tried * MAX_GROUPS_PER_TRIAL_ROW || (sizes.is_real && is_bounded()));
         }
         if !self.sizing.adapts || share < FEWEST_TRIAL_ROWS / 2 || !self.streams(&input.plan) {
             return Some(false);
         }
         let first = self.node(Node::Limit { input: input.plan.clone().into(), offset: 0, limit: Some(each) }, tried);
         // It has the calls too, so that the tables that it builds are those that the real stage needs.
-        let groups = Node::Aggregate(Aggregate { input: first.into(), by_build_row: false, ..aggregate.clone() });
-        let groups =
-            Fragment { plan: self.node(groups, tried), tasks: input.tasks, rows: tried, placement: Default::default() };
-        let count = self.narrowed(groups, &ColumnSet::new());
-        let trial = self.seal(count, Partitioning::Single, Role::Trial);
+        let (size, mut groups) = (AggregateCall::count_rows(), aggregate.clone());
+        let class = NamedExpr::new("size", size_class(&size.column));
+        (*groups.input, groups.by_build_row) = (first, false);
+        groups.calls.push(size);
+        let by_size = Partitioning::Stretches { key: class.column.expr(), of: GROUP_SIZES, partitions: GROUP_SIZES };
+        let classes = Node::Project { input: self.node(Node::Aggregate(groups), tried).into(), exprs: vec![class] };
+        let classes = Fragment {
+            plan: self.node(classes, tried),
+            tasks: input.tasks,
+            rows: tried,
+            placement: Default::default(),
+        };
+        let trial = self.seal(classes, by_size, Role::Trial);
         self.trials.insert(id, trial);
         None
     }
@@ -96,6 +114,24 @@ impl Cutter {
             };
         }
     }
+}
+
+/// The partition of a trial's group of `size` rows.
+fn size_class(size: &Column) -> Expr {
+    let class = |class: u32| Expr::literal(Value::Integer(class.into()), DataType::Int);
+    let branch = |rows: u32| (Expr::compare(CompareOp::Eq, size.expr(), Expr::long(rows.into())), class(rows - 1));
+    let kind =
+        ExprKind::Case { branches: (1..GROUP_SIZES).map(branch).collect(), otherwise: class(GROUP_SIZES - 1).into() };
+    Expr::new(kind, DataType::Int, false)
+}
+
+/// The groups in `scale` times a trial's rows. Chao's estimate tells from the groups that were met once and twice how
+/// many were missed, so a few very common keys do not mislead it.
+fn predicted_groups(trial: &Sizes, scale: f64) -> f64 {
+    let groups = |class: usize| (trial.rows * trial.buckets[class] / trial.buckets.iter().sum::<f64>()).max(1.0);
+    let (once, twice) = (groups(0), groups(1));
+    let missed = once * once / (2.0 * twice);
+    trial.rows - missed * f64::exp_m1((1.0 - scale) * once / missed)
 }
 
 fn key_exprs(aggregate: &Aggregate) -> Vec<Expr> {
