@@ -13,7 +13,7 @@ use memchr::memmem::Finder;
 use regex_automata::util::primitives::NonMaxUsize;
 use regex_automata::{Input, meta};
 
-use self::steps::{Retry, Slot, Steps};
+use self::steps::{Memory, Slot, Steps};
 use self::translation::{Lines, Translation};
 
 const LINE_BREAKS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
@@ -26,20 +26,22 @@ pub struct JavaRegex {
     translation: Translation,
     literal: Option<Finder<'static>>,
     automaton: Option<meta::Regex>,
-    /// This and the next are made on first use.
+    /// This and the next two are made on first use.
     steps: OnceLock<Option<Steps>>,
     backtracker: OnceLock<Result<fancy_regex::Regex>>,
+    /// Goes on from an empty match. It starts there, since `\G` must match there, but lets no match begin there.
+    resumer: OnceLock<Result<fancy_regex::Regex>>,
 }
 
 /// Where the first groups of a match lie. Group 0 is the whole match, and the fewer are asked for, the faster.
 pub struct Groups {
     slots: Vec<Slot>,
-    retries: Vec<Retry>,
+    memory: Memory,
 }
 
 impl Groups {
     pub fn up_to(last: usize) -> Self {
-        Self { slots: vec![None; 2 * last + 2], retries: Vec::new() }
+        Self { slots: vec![None; 2 * last + 2], memory: Memory::default() }
     }
 
     pub fn keep_up_to(&mut self, last: usize) {
@@ -82,8 +84,8 @@ impl JavaRegex {
                     .map_err(|error| beyond_limits(pattern, error))
             })
             .transpose()?;
-        let (steps, backtracker) = Default::default();
-        Ok(Self { pattern: pattern.to_owned(), translation, literal, automaton, steps, backtracker })
+        let (steps, backtracker, resumer) = Default::default();
+        Ok(Self { pattern: pattern.to_owned(), translation, literal, automaton, steps, backtracker, resumer })
     }
 
     /// Whether a search may run into the limit on backtracking, line breaks apart.
@@ -99,9 +101,10 @@ impl JavaRegex {
         self.translation.names.get(name).copied()
     }
 
-    fn backtracker(&self) -> Result<&fancy_regex::Regex> {
-        let made = self.backtracker.get_or_init(|| {
-            let mut builder = fancy_regex::RegexBuilder::new(&self.translation.exact);
+    fn backtracker(&self, resumes: bool) -> Result<&fancy_regex::Regex> {
+        let (made, guard) = if resumes { (&self.resumer, r"(?!\G)") } else { (&self.backtracker, "") };
+        let made = made.get_or_init(|| {
+            let mut builder = fancy_regex::RegexBuilder::new(&format!("{guard}(?:{})", self.translation.exact));
             builder.backtrack_limit(MAX_BACKTRACKING).delegate_size_limit(MAX_AUTOMATON_BYTES);
             builder.build().map_err(|error| beyond_limits(&self.pattern, error))
         });
@@ -123,7 +126,7 @@ impl JavaRegex {
         match (&self.literal, self.automaton_for(text)) {
             (Some(literal), _) => Ok(literal.find(text.as_bytes()).is_some()),
             (_, Some(automaton)) => Ok(automaton.is_match(text)),
-            _ => self.backtracker()?.is_match(text).map_err(|error| beyond_limits(&self.pattern, error)),
+            _ => self.backtracker(false)?.is_match(text).map_err(|error| beyond_limits(&self.pattern, error)),
         }
     }
 
@@ -136,10 +139,11 @@ impl JavaRegex {
         groups: &mut Groups,
         mut visit: impl FnMut(Range<usize>, &Groups) -> Result<bool>,
     ) -> Result<()> {
-        let (automaton, mut from) = (self.automaton_for(text), 0);
+        let (automaton, mut from, mut last_end) = (self.automaton_for(text), 0, 0);
         while from <= text.len()
-            && let Some(found) = self.search(automaton, text, from, groups)?
+            && let Some(found) = self.search(automaton, text, last_end..from, groups)?
         {
+            last_end = found.end;
             from = found.end
                 + if found.is_empty() { text[found.end..].chars().next().map_or(1, char::len_utf8) } else { 0 };
             if !visit(found, groups)? {
@@ -152,7 +156,7 @@ impl JavaRegex {
     /// The first match.
     #[inline]
     pub fn find(&self, text: &str, groups: &mut Groups) -> Result<Option<Range<usize>>> {
-        self.search(self.automaton_for(text), text, 0, groups)
+        self.search(self.automaton_for(text), text, 0..0, groups)
     }
 
     pub fn first_group<'t>(&self, text: &'t str, index: usize) -> Result<Option<&'t str>> {
@@ -160,14 +164,16 @@ impl JavaRegex {
         Ok(self.find(text, &mut groups)?.map(|_| groups.text(text, index)))
     }
 
+    /// The first match after `passed`, which starts where the last match ended.
     #[inline]
     fn search(
         &self,
         automaton: Option<&meta::Regex>,
         text: &str,
-        from: usize,
+        passed: Range<usize>,
         groups: &mut Groups,
     ) -> Result<Option<Range<usize>>> {
+        let from = passed.end;
         if let Some(literal) = &self.literal {
             let found = literal.find(&text.as_bytes()[from..]).map(|at| from + at..from + at + literal.needle().len());
             groups.set(0, found.clone());
@@ -175,13 +181,16 @@ impl JavaRegex {
         }
         if let Some(automaton) = automaton {
             let is_found = match self.steps.get_or_init(|| Steps::new(&self.translation.regular)) {
-                Some(steps) => steps.search(automaton, text, from, &mut groups.slots, &mut groups.retries),
+                Some(steps) => steps
+                    .search(automaton, text, from, &mut groups.slots, &mut groups.memory)
+                    .ok_or_else(|| beyond_limits(&self.pattern, "too much backtracking"))?,
                 None => automaton.search_slots(&Input::new(text).range(from..), &mut groups.slots).is_some(),
             };
             return Ok(groups.range(0).filter(|_| is_found));
         }
-        let found =
-            self.backtracker()?.captures_from_pos(text, from).map_err(|error| beyond_limits(&self.pattern, error))?;
+        let resumes = !passed.is_empty() && self.translation.continues;
+        let found = self.backtracker(resumes)?.captures_from_pos(text, if resumes { passed.start } else { from });
+        let found = found.map_err(|error| beyond_limits(&self.pattern, error))?;
         let Some(found) = found else { return Ok(None) };
         (0..groups.slots.len() / 2).for_each(|index| groups.set(index, found.get(index).map(|group| group.range())));
         Ok(groups.range(0))

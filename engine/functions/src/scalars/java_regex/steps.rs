@@ -3,10 +3,15 @@
 //! An automaton reads a match up to three times, a byte at a time, to find its end, its start and its groups. This
 //! reads it once, a run of a class at a time. But it is poor at searching and it backtracks, so it tries one place
 //! only, and leaves the answer to the automaton when that gets dear.
+//!
+//! Java ends a repetition with a round that matches nothing, where an automaton forbids that round. For a pattern that
+//! can have one, the automaton therefore only finds where the match starts.
 
 use regex_automata::util::primitives::NonMaxUsize;
 use regex_automata::{Input, meta};
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Look, Repetition};
+
+use super::MAX_BACKTRACKING;
 
 const MOST_STEPS: usize = 128;
 /// How far to look for the first byte of a match, unless only one can be that.
@@ -14,6 +19,8 @@ const NEAR_BYTES: usize = 32;
 /// The bytes that an attempt may pass, forwards or backwards. Each step counts as several.
 const FUEL: usize = 2048;
 const STEP_FUEL: usize = 4;
+/// Bounds the memory of an attempt with much fuel.
+const MOST_RETRIES: usize = 1 << 20;
 
 pub type Slot = Option<NonMaxUsize>;
 type ByteSet = [bool; 256];
@@ -25,6 +32,8 @@ pub struct Steps {
     is_anchored: bool,
     /// The byte that every match starts with.
     lead: Option<u8>,
+    /// How many rounds of repetitions can match nothing.
+    marks: usize,
 }
 
 enum Step {
@@ -35,6 +44,13 @@ enum Step {
     /// Goes on at the first step, and failing that at the second.
     Choice(usize, usize),
     Jump(usize),
+    /// Notes where a round begins.
+    Mark(usize),
+    /// Leaves the repetition if the round has matched nothing.
+    LeaveIfEmpty {
+        mark: usize,
+        to: usize,
+    },
     TextStart,
     TextEnd,
     Match,
@@ -55,8 +71,15 @@ struct Run {
     may_give_back: bool,
 }
 
+/// What a search works in.
+#[derive(Default)]
+pub struct Memory {
+    retries: Vec<Retry>,
+    marks: Vec<usize>,
+}
+
 /// Where to go on after a failure.
-pub enum Retry {
+enum Retry {
     At {
         step: usize,
         at: usize,
@@ -73,6 +96,7 @@ pub enum Retry {
         at: usize,
     },
     Restore(usize, Slot),
+    RestoreMark(usize, usize),
 }
 
 impl Run {
@@ -128,7 +152,7 @@ impl Steps {
     pub fn new(pattern: &str) -> Option<Self> {
         let hir = regex_syntax::parse(pattern).ok()?;
         let is_anchored = hir.properties().look_set_prefix().contains(Look::Start);
-        let mut this = Self { steps: Vec::new(), openings: Vec::new(), is_anchored, lead: None };
+        let mut this = Self { steps: Vec::new(), openings: Vec::new(), is_anchored, lead: None, marks: 0 };
         this.add(&hir)?;
         this.push(Step::Match)?;
         this.openings = (0..this.steps.len()).map(|step| this.opening(step)).collect();
@@ -182,20 +206,26 @@ impl Steps {
         if let Some(class) = class_of(sub).filter(|_| greedy || spare.is_none()) {
             return self.push(Step::Run(Run::new(class, min as usize, spare, greedy).into())).map(drop);
         }
-        // Engines differ in how they repeat what can be empty.
-        if sub.properties().minimum_len()? == 0 && max != Some(1) {
-            return None;
-        }
-        (0..min).try_for_each(|_| self.add(sub))?;
-        let mut choices = Vec::new();
-        for _ in 0..spare.unwrap_or(1) {
-            choices.push(self.push(Step::Match)?);
-            self.add(sub)?;
+        let (may_be_empty, mut choices, mut leaves) = (sub.properties().minimum_len()? == 0, Vec::new(), Vec::new());
+        for round in 0..min as usize + spare.unwrap_or(1) {
+            if round >= min as usize {
+                choices.push(self.push(Step::Match)?);
+            }
+            if may_be_empty && max != Some(1) {
+                let mark = self.marks;
+                self.marks += 1;
+                self.push(Step::Mark(mark))?;
+                self.add(sub)?;
+                leaves.push((self.push(Step::Match)?, mark));
+            } else {
+                self.add(sub)?;
+            }
         }
         if spare.is_none() {
             self.push(Step::Jump(choices[0]))?;
         }
         let end = self.steps.len();
+        leaves.into_iter().for_each(|(leave, mark)| self.steps[leave] = Step::LeaveIfEmpty { mark, to: end });
         for choice in choices {
             self.steps[choice] = if greedy { Step::Choice(choice + 1, end) } else { Step::Choice(end, choice + 1) };
         }
@@ -212,7 +242,8 @@ impl Steps {
                     bytes.iter_mut().zip(run.opening()).for_each(|(all, own)| *all |= own);
                     waiting.extend((run.least == 0).then_some(step + 1));
                 }
-                Step::Save(_) | Step::TextStart => waiting.push(step + 1),
+                Step::Save(_) | Step::Mark(_) | Step::TextStart => waiting.push(step + 1),
+                &Step::LeaveIfEmpty { to, .. } => waiting.extend([step + 1, to]),
                 &Step::Choice(first, second) => waiting.extend([first, second]),
                 &Step::Jump(to) => waiting.push(to),
                 Step::TextEnd => {}
@@ -228,15 +259,15 @@ impl Steps {
         text.as_bytes().get(at).is_none_or(|&byte| self.openings[step][usize::from(byte)])
     }
 
-    /// As `automaton.search_slots` from `from` on, for at least two slots. `retries` is working memory.
+    /// As `automaton.search_slots` from `from` on, for at least two slots. `None` is past the limit on backtracking.
     pub fn search(
         &self,
         automaton: &meta::Regex,
         text: &str,
         from: usize,
         slots: &mut [Slot],
-        retries: &mut Vec<Retry>,
-    ) -> bool {
+        memory: &mut Memory,
+    ) -> Option<bool> {
         let rest = &text.as_bytes()[from..];
         let skipped = match self.lead {
             _ if self.is_anchored => Some(0),
@@ -244,27 +275,38 @@ impl Steps {
             None => (0..NEAR_BYTES).find(|skipped| self.opens(0, text, from + skipped)),
         };
         if let Some(start) = skipped.map(|skipped| from + skipped) {
-            match self.attempt(text, start, slots, retries) {
-                Some(true) => return true,
-                Some(false) if self.is_anchored || start == text.len() => return false,
-                _ => {}
+            match self.attempt(text, start, FUEL, slots, memory) {
+                Some(false) if !self.is_anchored && start < text.len() => {}
+                None => {}
+                answer => return answer,
             }
         }
         let input = Input::new(text).range(from..);
-        let Some(found) = automaton.search(&input) else { return false };
+        let Some(found) = automaton.search(&input) else { return Some(false) };
+        if self.marks > 0 {
+            return self.attempt(text, found.start(), MAX_BACKTRACKING, slots, memory);
+        }
         (slots[0], slots[1]) = (NonMaxUsize::new(found.start()), NonMaxUsize::new(found.end()));
-        slots.len() == 2
-            || self.attempt(text, found.start(), slots, retries) == Some(true)
-            || automaton.search_slots(&input.range(found.range()), slots).is_some()
+        let is_settled = slots.len() == 2 || self.attempt(text, found.start(), FUEL, slots, memory) == Some(true);
+        Some(is_settled || automaton.search_slots(&input.range(found.range()), slots).is_some())
     }
 
-    /// Whether a match starts at `start`, unless that is dear to find out.
-    fn attempt(&self, text: &str, start: usize, slots: &mut [Slot], retries: &mut Vec<Retry>) -> Option<bool> {
-        let (mut step, mut at, mut paid_up_to, fuel) = (0, start, start, &mut { FUEL });
+    /// Whether a match starts at `start`, unless the fuel runs out.
+    fn attempt(
+        &self,
+        text: &str,
+        start: usize,
+        mut fuel: usize,
+        slots: &mut [Slot],
+        memory: &mut Memory,
+    ) -> Option<bool> {
+        let (mut step, mut at, mut paid_up_to, fuel) = (0, start, start, &mut fuel);
         slots[2..].fill(None);
-        retries.clear();
+        memory.retries.clear();
+        memory.marks.resize(self.marks, 0);
         loop {
             *fuel = fuel.checked_sub(STEP_FUEL + at.abs_diff(std::mem::replace(&mut paid_up_to, at)))?;
+            let Memory { retries, marks } = memory;
             let next = match &self.steps[step] {
                 Step::Literal(literal) => {
                     let found = text.as_bytes().get(at..at + literal.len());
@@ -282,6 +324,11 @@ impl Steps {
                     Some((first, at))
                 }
                 &Step::Jump(to) => Some((to, at)),
+                &Step::Mark(mark) => {
+                    retries.push(Retry::RestoreMark(mark, std::mem::replace(&mut marks[mark], at)));
+                    Some((step + 1, at))
+                }
+                &Step::LeaveIfEmpty { mark, to } => Some((if marks[mark] == at { to } else { step + 1 }, at)),
                 Step::TextStart => (at == 0).then_some((step + 1, at)),
                 Step::TextEnd => (at == text.len()).then_some((step + 1, at)),
                 Step::Match => {
@@ -289,7 +336,8 @@ impl Steps {
                     return Some(true);
                 }
             };
-            match next.or_else(|| self.retry(text, slots, retries, fuel)) {
+            match next.or_else(|| self.retry(text, slots, memory, fuel)) {
+                Some(_) if memory.retries.len() > MOST_RETRIES => return None,
                 Some(next) => (step, at) = next,
                 None => return Some(false),
             }
@@ -322,17 +370,13 @@ impl Steps {
 
     /// The step and position to try next. What it reads in vain is taken from `fuel`, and the caller then gives up
     /// if that has run out.
-    fn retry(
-        &self,
-        text: &str,
-        slots: &mut [Slot],
-        retries: &mut Vec<Retry>,
-        fuel: &mut usize,
-    ) -> Option<(usize, usize)> {
+    fn retry(&self, text: &str, slots: &mut [Slot], memory: &mut Memory, fuel: &mut usize) -> Option<(usize, usize)> {
+        let Memory { retries, marks } = memory;
         loop {
             match retries.pop()? {
                 Retry::At { step, at } => return Some((step, at)),
                 Retry::Restore(slot, before) => slots[slot] = before,
+                Retry::RestoreMark(mark, before) => marks[mark] = before,
                 Retry::Shorter { next, at, earliest } => {
                     if let Some(at) = (earliest..at).rfind(|&end| self.opens(next, text, end)) {
                         retries.push(Retry::Shorter { next, at, earliest });
@@ -400,7 +444,7 @@ mod tests {
         let (mut random, mut compared) = (StdRng::seed_from_u64(2), 0);
         for _ in 0..6000 {
             let pattern = pattern(&mut random, 0);
-            let Some(steps) = Steps::new(&pattern) else { continue };
+            let Some(steps) = Steps::new(&pattern).filter(|steps| steps.marks == 0) else { continue };
             let automaton = meta::Regex::new(&pattern).unwrap();
             for _ in 0..40 {
                 let letters = ['a', 'a', 'b', 'b', ' ', 'é', '\n', '😀'];
@@ -410,7 +454,7 @@ mod tests {
                 let mut wanted = vec![None; 2 * random.random_range(1..=automaton.captures_len())];
                 let mut slots = wanted.clone();
                 let is_found = automaton.search_slots(&Input::new(&text).range(from..), &mut wanted).is_some();
-                let found = steps.search(&automaton, &text, from, &mut slots, &mut Vec::new());
+                let found = steps.search(&automaton, &text, from, &mut slots, &mut Memory::default()).unwrap();
                 assert_eq!(found.then_some(slots), is_found.then_some(wanted), "{pattern} in {text:?} from {from}");
                 compared += 1;
             }
@@ -423,8 +467,12 @@ mod tests {
         let text = "a".repeat(10_000) + "c";
         for pattern in ["(a+)+b|a+(c)", "(a|aa)*b|a+(c)", "(a)a*?b|a+(c)", "(a{5000})a+(c)"] {
             let (steps, mut slots) = (Steps::new(pattern).unwrap(), [None; 6]);
-            assert_eq!(steps.attempt(&text, 0, &mut slots, &mut Vec::new()), None);
-            assert!(steps.search(&meta::Regex::new(pattern).unwrap(), &text, 0, &mut slots, &mut Vec::new()));
+            assert_eq!(steps.attempt(&text, 0, FUEL, &mut slots, &mut Memory::default()), None);
+            assert!(
+                steps
+                    .search(&meta::Regex::new(pattern).unwrap(), &text, 0, &mut slots, &mut Memory::default())
+                    .unwrap()
+            );
             assert_eq!(slots[4..], [10_000, 10_001].map(NonMaxUsize::new));
         }
     }

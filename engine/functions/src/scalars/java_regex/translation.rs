@@ -33,6 +33,8 @@ pub struct Translation {
     /// For a backtracking engine.
     pub exact: String,
     pub backtracks: bool,
+    /// Whether it has `\G`.
+    pub continues: bool,
     pub lines: Lines,
     /// The one text that matches, if the pattern only spells it.
     pub literal: Option<String>,
@@ -274,7 +276,11 @@ impl<'a> Reader<'a> {
             'b' if self.rest.starts_with("{g}") => return Err(self.unsupported("grapheme clusters")),
             'X' => return Err(self.unsupported("grapheme clusters")),
             letter @ ('A' | 'z' | 'b' | 'B') => self.emit(&format!("\\{letter}")),
-            'G' => self.emit_backtracking(r"\G"),
+            'G' => {
+                self.output.continues = true;
+                // Outside a choice, `fancy-regex` ends the whole search where it first fails, even in a look-behind.
+                self.emit_backtracking(r"(?:\G|(?!))");
+            }
             'Z' => self.emit_end(false),
             'R' => self.emit(r"(?:\r\n|[\n-\r\x{85}\x{2028}\x{2029}])"),
             'k' => {
