@@ -290,6 +290,10 @@ def test_fields_are_edited(spark):
     edited = frame.select(F.col("s").withField("b.d", F.lit("x")).dropFields("a"))
     assert rows(edited) == [(((2, "x"),),), (None,)]
     assert edited.columns == ["update_fields(s, WithField(update_fields(s.b, WithField(x))), dropfield())"]
+    rebuilt = frame.select(F.struct("s", "s.a").withField("s.a", F.lit(1)))
+    assert rebuilt.columns == [
+        "update_fields(struct(s, s.a), WithField(update_fields(struct(s, s.a).s, WithField(1))))"
+    ]
     with raises(AnalysisException, "DATATYPE_MISMATCH.CANNOT_DROP_ALL_FIELDS"):
         frame.select(F.col("s").dropFields("a", "b")).collect()
 

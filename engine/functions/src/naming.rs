@@ -69,6 +69,7 @@ pub fn call_text(name: &str, args: &[String], distinct: bool) -> String {
         (_, [input]) if CAST_FUNCTIONS.iter().any(|(cast, _)| *cast == name) => input.clone(),
         ("collate", [input, collation]) => format!("collate({input}, {})", collation.rsplit('.').next().unwrap_or("")),
         ("to_varchar", _) => format!("to_char({list})"),
+        ("raise_error", [message]) => format!("raise_error(USER_RAISED_EXCEPTION, map(errorMessage, {message}))"),
         ("dateadd", _) => format!("date_add({list})"),
         ("assert_true", [condition]) => format!("assert_true({condition}, '{condition}' is not true!)"),
         ("ceil" | "floor", [_, _]) => format!("{name}({list})"),

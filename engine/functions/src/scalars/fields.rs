@@ -89,7 +89,12 @@ fn rebuild(structs: &ArrayRef, values: &ArrayRef, way: &[i32], sources: &[i32], 
 /// The text of one more edit of a struct, which joins the list of those before it.
 pub fn edit_text(input: &str, path: &[String], edit: String) -> String {
     let earlier = input.strip_prefix("update_fields(").and_then(|rest| rest.strip_suffix(')')).unwrap_or(input);
-    let base = earlier.split(", ").next().unwrap_or(earlier);
+    let mut depth = 0;
+    let ends_base = |character: char| {
+        depth += i32::from(character == '(') - i32::from(character == ')');
+        character == ',' && depth == 0
+    };
+    let base = &earlier[..earlier.find(ends_base).unwrap_or(earlier.len())];
     let within = |edit, depth: usize| format!("WithField(update_fields({base}.{}, {edit}))", path[..depth].join("."));
     format!("update_fields({earlier}, {})", (1..path.len()).rfold(edit, within))
 }

@@ -2,12 +2,11 @@
 
 use arrow::array::ArrayRef;
 use fulmen_common::{DataType as T, Result};
+use fulmen_plan::kernels::parse::decimal_digit;
 use fulmen_plan::kernels::{Bytes, Writer};
 use fulmen_plan::{Expr, Value};
 use icu_casemap::TitlecaseMapper;
 use icu_locale_core::LanguageIdentifier;
-use icu_properties::CodePointMapData;
-use icu_properties::props::GeneralCategory;
 use unicode_segmentation::UnicodeSegmentation;
 
 use crate::call::Behaviour::{HandlesNulls, Total};
@@ -49,18 +48,6 @@ pub fn register(registry: &mut Registry) {
         mask(call)
     });
     registry.kernel("mask", mask_kernel);
-}
-
-/// Java's `Character.isDigit`, as the digit's value.
-pub fn decimal_digit(character: char) -> Option<u32> {
-    let is_digit = |code: u32| CodePointMapData::<GeneralCategory>::new().get32(code) == GeneralCategory::DecimalNumber;
-    match character.is_ascii() {
-        true => character.to_digit(10),
-        // Each script's digits stand in a row from zero.
-        false => ((0..=character.into()).rev().take_while(|&code| is_digit(code)).count() as u32)
-            .checked_sub(1)
-            .map(|n| n % 10),
-    }
 }
 
 /// Copies the strings. All the runs of those that are ASCII are changed in place, each in one call of `ascii`.

@@ -3,8 +3,8 @@
 
 use fulmen_common::DataType as T;
 use fulmen_plan::kernels::Bytes;
+use fulmen_plan::kernels::parse::decimal_digit;
 
-use super::letters::decimal_digit;
 use crate::call::Behaviour::{Partial, Total};
 use crate::call::int;
 use crate::coercion::{ONLY_STRING, Param, STRING};

@@ -120,7 +120,8 @@ pub fn prefix(value: &[u8]) -> u64 {
 }
 
 fn string_ranks(column: &Vector) -> Result<Vec<i64>> {
-    let (interner, mut translations, mut numbers) = (Interner::new(1), Translations::default(), Vec::new());
+    let (interner, mut translations) = (Interner::new(1), Translations::default());
+    let mut numbers = Vec::with_capacity(column.len());
     for rows in ranges(column.len(), 16 * BATCH_ROWS) {
         numbers.extend(translations.numbers(&column.slice(rows), &interner)?);
     }

@@ -83,7 +83,15 @@ impl Cast<'_> {
     }
 
     fn parse_decimal(&self, text: &str, precision: u8, scale: u8) -> Result<Option<i128>> {
-        let Some(number) = parse::decimal(text) else { return self.mode.fail(|| self.invalid(text)) };
+        let respelled;
+        let number = match parse::decimal(text) {
+            None if !text.is_ascii() => {
+                respelled = parse::with_ascii_digits(text);
+                parse::decimal(&respelled)
+            }
+            number => number,
+        };
+        let Some(number) = number else { return self.mode.fail(|| self.invalid(text)) };
         self.mode.require(number.unscaled(scale).filter(|&value| decimal::fits(value, precision)), || {
             if number.whole_digits() > MAX_DECIMAL_PRECISION.into() {
                 return NUMERIC_OUT_OF_SUPPORTED_RANGE.error(format!("{text} has more than 38 whole digits."));

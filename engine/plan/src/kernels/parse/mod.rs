@@ -6,7 +6,7 @@ mod number;
 
 pub use datetime::{date, nanos_past_micros, time, timestamp, timestamp_ntz};
 pub use interval::{calendar_interval, day_time_interval, year_month_interval};
-pub use number::{DecimalText, boolean, decimal, float, integer};
+pub use number::{DecimalText, boolean, decimal, decimal_digit, float, integer, with_ascii_digits};
 
 /// Removes ASCII white space and control characters.
 fn trim(text: &str) -> &str {

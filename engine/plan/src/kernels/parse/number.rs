@@ -2,6 +2,9 @@
 
 use std::str::FromStr;
 
+use icu_properties::CodePointMapData;
+use icu_properties::props::GeneralCategory;
+
 use super::{all_digits, split_digits, split_sign, trim};
 use crate::kernels::decimal::shift;
 
@@ -55,6 +58,25 @@ fn hexadecimal_float(text: &str) -> Option<f64> {
     let exponent = exponent.parse::<i32>().ok()?.checked_sub(4 * fraction.len() as i32)?;
     let magnitude = digits as f64 * 2_f64.powi(exponent / 2) * 2_f64.powi(exponent - exponent / 2);
     Some(if negative { -magnitude } else { magnitude })
+}
+
+/// Java's `Character.isDigit`, as the digit's value.
+pub fn decimal_digit(character: char) -> Option<u32> {
+    let is_digit = |code: u32| CodePointMapData::<GeneralCategory>::new().get32(code) == GeneralCategory::DecimalNumber;
+    match character.is_ascii() {
+        true => character.to_digit(10),
+        // Each script's digits stand in a row from zero.
+        false => ((0..=character.into()).rev().take_while(|&code| is_digit(code)).count() as u32)
+            .checked_sub(1)
+            .map(|n| n % 10),
+    }
+}
+
+/// The text with ASCII digits for those of other scripts, which Java's decimals accept up to U+FFFF.
+pub fn with_ascii_digits(text: &str) -> String {
+    let ascii =
+        |character: char| char::from_digit(decimal_digit(character).filter(|_| character.len_utf16() == 1)?, 10);
+    text.chars().map(|character| ascii(character).unwrap_or(character)).collect()
 }
 
 /// A well-formed decimal number of any size.

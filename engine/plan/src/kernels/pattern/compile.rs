@@ -116,7 +116,7 @@ pub(super) fn tokens(pattern: &str) -> Option<Vec<Token>> {
         let mut text = String::new();
         loop {
             match characters.next()? {
-                '\'' if text.is_empty() || characters.next_if_eq(&'\'').is_none() => break,
+                '\'' if characters.next_if_eq(&'\'').is_none() => break,
                 character => text.push(character),
             }
         }
