@@ -57,6 +57,7 @@ fn log_of(x: &[f64]) -> Vec<f64> {
     )
 }
 
+#[expect(clippy::redundant_closure, reason = "only a closure is certain to be inlined into the loop")]
 fn pow_of(x: &[f64], y: &[f64]) -> Vec<f64> {
     // Unlike C, Java gives NaN for 1 to the power of NaN or infinity.
     let general = |x: f64, y: f64| if x.abs() == 1.0 && !y.is_finite() { f64::NAN } else { libm::pow(x, y) };
