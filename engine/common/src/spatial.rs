@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Condition, DataType, ErrorKind, Field, Result};
+use crate::{Condition, DataType, Error, ErrorKind, Field, Result};
 
 const INVALID_SRID: Condition = Condition::new("ST_INVALID_SRID_VALUE", "22023", ErrorKind::IllegalArgument);
 
@@ -25,6 +25,15 @@ const PLANAR: [RangeInclusive<i32>; 11] = [
     32701..=32760,
 ];
 
+/// The systems that files do not name by their EPSG codes.
+const OTHER_NAMES: [(Option<i32>, &str); 5] = [
+    (None, "SRID:ANY"),
+    (Some(0), "SRID:0"),
+    (Some(4267), "OGC:CRS27"),
+    (Some(4269), "OGC:CRS83"),
+    (Some(4326), Spatial::DEFAULT_CRS),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Spatial {
     pub is_geography: bool,
@@ -33,6 +42,8 @@ pub struct Spatial {
 }
 
 impl Spatial {
+    pub const DEFAULT_CRS: &str = "OGC:CRS84";
+
     pub fn new(is_geography: bool, srid: Option<i32>) -> Result<Self> {
         let spatial = Self { is_geography, srid };
         let is_known =
@@ -42,6 +53,20 @@ impl Spatial {
                 Err(INVALID_SRID.error(format!("Fulmen knows no reference system {srid} for a {}.", spatial.name())))
             }
             _ => Ok(spatial),
+        }
+    }
+
+    pub fn of_crs(is_geography: bool, crs: &str) -> Result<Self> {
+        let named = OTHER_NAMES.iter().find(|(_, name)| *name == crs).map(|&(srid, _)| srid);
+        let srid = named.or_else(|| crs.strip_prefix("EPSG:")?.parse().ok().map(Some));
+        Self::new(is_geography, srid.ok_or_else(|| Error::unsupported(format_args!("the reference system {crs}")))?)
+    }
+
+    /// The name of the reference system in files.
+    pub fn crs(self) -> String {
+        match OTHER_NAMES.iter().find(|(srid, _)| *srid == self.srid) {
+            Some(&(_, name)) => name.to_owned(),
+            None => format!("EPSG:{}", self.srid.unwrap_or_default()),
         }
     }
 

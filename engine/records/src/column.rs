@@ -25,7 +25,7 @@ pub struct Column {
     nulls: Vec<usize>,
     /// Values of up to 64 bits; the ends of lists and maps; a zero for each struct.
     words: Vec<i64>,
-    /// Decimals and calendar intervals.
+    /// Decimals, timestamps with nanoseconds and calendar intervals.
     wide: Vec<i128>,
     views: Vec<u128>,
     blocks: Vec<Buffer>,
@@ -167,7 +167,7 @@ impl Column {
     pub fn push_null(&mut self) {
         self.nulls.push(self.len());
         match self.data_type {
-            T::Decimal(..) | T::CalendarInterval => self.wide.push(0),
+            T::Decimal(..) | T::NanoTimestamp { .. } | T::CalendarInterval => self.wide.push(0),
             T::Array { .. } | T::Map { .. } => self.close_list(),
             T::Struct(_) | T::Variant => self.close_null_struct(),
             _ if self.data_type.is_string() || self.data_type == T::Binary => self.views.push(0),
@@ -226,7 +226,7 @@ impl Column {
             T::Short => narrowed!(|&word| word as i16),
             T::Int | T::Date | T::YearMonthInterval(..) => narrowed!(|&word| word as i32),
             T::Float => narrowed!(|&word| f64::from_bits(word as u64) as f32),
-            T::Decimal(..) => primitive_array(take(&mut self.wide), nulls, to),
+            T::Decimal(..) | T::NanoTimestamp { .. } => primitive_array(take(&mut self.wide), nulls, to),
             T::CalendarInterval => {
                 let interval = |bits: i128| {
                     IntervalMonthDayNano::new(

@@ -120,6 +120,11 @@ impl Renderer {
             (Cell::Other(Value::Integer(nanos)), DataType::Time(_), Some(pattern)) => {
                 usable(pattern)?.format_time(out, *nanos)
             }
+            (&Cell::Other(&Value::Decimal(nanos)), &DataType::NanoTimestamp { zoned, .. }, _) => {
+                let pattern = if zoned { &self.timestamp } else { &self.timestamp_ntz };
+                usable(pattern)?.format_nano_timestamp(out, nanos, zoned.then_some(self.zone))
+            }
+            (_, DataType::Spatial(_), _) => Err(Error::unsupported(format_args!("{} in records", data_type.sql()))),
             (Cell::Other(value), ..) => {
                 write!(out, "{}", Text { value, data_type, zone: self.zone, style: Style::Cast })
                     .map_err(Error::internal)

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use base64::Engine;
 use fulmen_common::{DataType as T, Error, MAX_DECIMAL_PRECISION, Result};
 use fulmen_plan::Value;
-use fulmen_plan::kernels::calendar::Civil;
+use fulmen_plan::kernels::calendar::{Civil, truncate_time};
 use fulmen_plan::kernels::pattern::{Pattern, Policy};
 use fulmen_plan::kernels::{Zone, decimal, parse, rebase};
 
@@ -97,8 +97,8 @@ impl Scalars {
     #[inline(always)]
     pub fn push(&self, column: &mut Column, text: &str) -> Result<bool> {
         let word = match column.data_type {
-            T::Int => text.parse::<i32>().ok().map(i64::from),
-            T::Long => text.parse().ok(),
+            T::Int => integer::<i32>(text).map(i64::from),
+            T::Long => integer(text),
             T::Date => self.date(text)?.map(i64::from),
             T::Double => return Ok(float(text).map(|value| column.push_float(value)).is_some()),
             T::Decimal(precision, scale) => {
@@ -116,17 +116,21 @@ impl Scalars {
     fn push_rare(&self, column: &mut Column, text: &str) -> Result<bool> {
         let word = match column.data_type {
             T::Boolean => boolean(text).map(i64::from),
-            T::Byte => text.parse::<i8>().ok().map(i64::from),
-            T::Short => text.parse::<i16>().ok().map(i64::from),
+            T::Byte => integer::<i8>(text).map(i64::from),
+            T::Short => integer::<i16>(text).map(i64::from),
             T::Float => return Ok(float::<f32>(text).map(|value| column.push_float(value.into())).is_some()),
             T::Timestamp => self.timestamp(text)?,
             T::TimestampNtz => self.timestamp_ntz(text)?,
+            T::NanoTimestamp { zoned, precision } => {
+                let nanos = self.nano_timestamp(text, zoned, precision)?;
+                return Ok(nanos.map(|nanos| column.push_decimal(nanos)).is_some());
+            }
             T::Time(precision) => {
                 let nanos = match &self.time {
                     Some(pattern) => usable(pattern)?.parse_time(text),
                     None => parse::time(text),
                 };
-                nanos.map(|nanos| nanos - nanos % decimal::pow10(9 - precision) as i64)
+                nanos.map(|nanos| truncate_time(nanos, precision))
             }
             T::YearMonthInterval(start, end) => parse::year_month_interval(text, start, end).map(i64::from),
             T::DayTimeInterval(start, end) => parse::day_time_interval(text, start, end),
@@ -184,6 +188,16 @@ impl Scalars {
         Ok(parsed.filter(|(_, has_zone)| !has_zone).map(|(micros, _)| micros))
     }
 
+    fn nano_timestamp(&self, text: &str, zoned: bool, precision: u8) -> Result<Option<i128>> {
+        let (micros, pattern) = match zoned {
+            true => (self.timestamp(text)?, &self.timestamp),
+            false => (self.timestamp_ntz(text)?, &self.timestamp_ntz),
+        };
+        let patterned = pattern.as_ref().map_or(Ok(None), |pattern| usable(pattern)?.nanos_past_micros(text))?;
+        let nanos = truncate_time(patterned.unwrap_or_else(|| parse::nanos_past_micros(text)), precision);
+        Ok(micros.map(|micros| i128::from(micros) * 1000 + i128::from(nanos)))
+    }
+
     /// The type of timestamp that the text is, if any. Only a `default` without a zone is ever inferred.
     pub fn timestamp_type(&self, text: &str, default: &T) -> Result<Option<T>> {
         if *default == T::TimestampNtz && self.timestamp_ntz(text)?.is_some() {
@@ -218,6 +232,12 @@ impl Scalars {
 
 pub fn boolean(text: &str) -> Option<bool> {
     [false, true].into_iter().find(|&value| text.eq_ignore_ascii_case(if value { "true" } else { "false" }))
+}
+
+/// Java's `Long.parseLong`, which takes the digits of any script.
+#[inline]
+pub fn integer<N: FromStr>(text: &str) -> Option<N> {
+    text.parse().or_else(|_| parse::with_ascii_digits(text).parse()).ok()
 }
 
 /// Java's `Double.parseDouble`.
@@ -273,13 +293,15 @@ fn short_decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
 #[inline]
 pub fn plain_decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
     short_decimal(text, precision, scale).or_else(|| {
-        let unscaled = parse::decimal(text).filter(|_| trim(text) == text)?.unscaled(scale)?;
+        let unscaled =
+            parse::decimal(&parse::with_ascii_digits(text)).filter(|_| trim(text) == text)?.unscaled(scale)?;
         decimal::fits(unscaled, precision).then_some(unscaled)
     })
 }
 
 /// The precision and the scale that Java's `BigDecimal` gives a number.
 pub fn decimal_digits(text: &str) -> Option<(i64, i64)> {
+    let text = &*parse::with_ascii_digits(text);
     parse::decimal(text).filter(|_| trim(text) == text)?;
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let fraction = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len());

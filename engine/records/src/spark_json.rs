@@ -2,7 +2,7 @@
 
 use fulmen_common::{
     Collation, Condition, DataType, DayTimeField, Error, ErrorKind, Field, MAX_DECIMAL_PRECISION, Metadata, Result,
-    YearMonthField,
+    Spatial, YearMonthField,
 };
 use itertools::Itertools;
 use serde_json::{Map, Value as Json};
@@ -26,6 +26,9 @@ fn from_json(json: &Json, path: &str, collations: &Json) -> Result<DataType> {
         return match collations[path].as_str().filter(|_| name == "string") {
             Some(collation) => {
                 Ok(Collation::parse(collation.split_once('.').map_or(collation, |(_, name)| name))?.data_type())
+            }
+            None if let Some((is_geography, crs)) = shape(name) => {
+                Spatial::of_crs(is_geography, crs).map(DataType::Spatial)
             }
             None => from_name(name).ok_or_else(|| invalid(json)),
         };
@@ -57,6 +60,17 @@ fn field(json: &Json) -> Result<Field> {
     Ok(Field { metadata, ..Field::new(name, data_type, json["nullable"] != false) })
 }
 
+/// Whether a name is of a geography rather than a geometry, and its reference system.
+fn shape(name: &str) -> Option<(bool, &str)> {
+    let (kind, parameters) =
+        name.strip_suffix(')').and_then(|open| open.split_once('(')).unwrap_or((name, Spatial::DEFAULT_CRS));
+    match (kind, parameters.split_once(',')) {
+        ("geometry" | "geography", None) => Some((kind == "geography", parameters.trim())),
+        ("geography", Some((crs, edges))) if edges.trim() == "SPHERICAL" => Some((true, crs.trim())),
+        _ => None,
+    }
+}
+
 fn from_name(name: &str) -> Option<DataType> {
     let parameters = |prefix: &str| name.strip_prefix(prefix)?.strip_suffix(')').map(str::trim);
     Some(match name {
@@ -81,6 +95,10 @@ fn from_name(name: &str) -> Option<DataType> {
         _ if name.starts_with("decimal") => decimal(parameters("decimal(")?)?,
         _ if name.starts_with("time(") => {
             DataType::Time(parameters("time(")?.parse().ok().filter(|&digits| digits <= 9)?)
+        }
+        _ if let Some(digits) = parameters("timestamp_ltz(").or(parameters("timestamp_ntz(")) => {
+            let precision = digits.parse().ok().filter(|digits| (7..=9).contains(digits))?;
+            DataType::NanoTimestamp { zoned: name.starts_with("timestamp_ltz"), precision }
         }
         _ if let Some(collation) = name.strip_prefix("string collate ") => {
             Collation::parse(collation).ok()?.data_type()
@@ -135,6 +153,8 @@ fn to_json(data_type: &DataType, path: Option<&str>, collations: &mut Map<String
             collations.insert(path.to_owned(), format!("{provider}.{collation}").into());
             "string"
         }
+        (DataType::Spatial(kind), _) if kind.is_geography => &format!("geography({}, SPHERICAL)", kind.crs()),
+        (DataType::Spatial(kind), _) => &format!("geometry({})", kind.crs()),
         (DataType::Byte, _) => "byte",
         (DataType::Short, _) => "short",
         (DataType::Int, _) => "integer",

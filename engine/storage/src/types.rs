@@ -3,7 +3,11 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
+use fulmen_common::settings::NANO_TIMESTAMPS;
 use fulmen_common::{Condition, DataType, ErrorKind, Field, Result};
+use fulmen_plan::kernels::decimal::pow10;
+use fulmen_plan::kernels::primitive_array;
 use fulmen_plan::{DataFile, FileFormat};
 
 pub(crate) use fulmen_records::nullable_field;
@@ -13,6 +17,7 @@ use crate::store::{PARALLEL_REQUESTS, is_local};
 use crate::{names_match, read_error};
 
 const CANNOT_MERGE: Condition = Condition::new("CANNOT_MERGE_SCHEMAS", "42KD9", ErrorKind::Execution);
+const NOT_ENABLED: Condition = Condition::new("FEATURE_NOT_ENABLED", "56038", ErrorKind::Execution);
 const DUPLICATE_COLUMN: Condition = Condition::new("COLUMN_ALREADY_EXISTS", "42711", ErrorKind::Analysis);
 
 pub(crate) fn check_distinct(fields: &[Field], case_sensitive: bool) -> Result<()> {
@@ -65,7 +70,10 @@ pub(crate) fn stated_fields(
     }
     chosen.sort_by_key(|input| &input.file().path);
     let is_remote = chosen.iter().any(|input| !is_local(&input.file().path));
-    let read = |input| Ok(options.tolerate(read(input))?.map(|fields| (input, fields)));
+    let read = |input| {
+        let fields = options.tolerate(read(input))?;
+        fields.map(|fields| check_enabled(&fields, input, options).map(|()| (input, fields))).transpose()
+    };
     let schemas = match merge {
         true => map_in_parallel(chosen, if is_remote { PARALLEL_REQUESTS } else { options.settings.threads() }, read)?,
         false => vec![chosen.into_iter().find_map(|input| read(input).transpose()).transpose()?],
@@ -78,6 +86,18 @@ pub(crate) fn stated_fields(
             CANNOT_MERGE.error(format!("The file {path} has {right} where earlier files have {left}."))
         })
     })
+}
+
+fn check_enabled(fields: &[Field], input: &InputFile, options: &Options) -> Result<()> {
+    let has_nanos =
+        |field: &&Field| any_type(&field.data_type, &|inner| matches!(inner, DataType::NanoTimestamp { .. }));
+    match fields.iter().find(has_nanos) {
+        Some(Field { name, .. }) if !options.settings.flag(&NANO_TIMESTAMPS) => {
+            let (path, key) = (&input.file().path, NANO_TIMESTAMPS.key);
+            Err(NOT_ENABLED.error(format!("The column `{name}` of {path} has nanoseconds, which need {key}.")))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The two types that cannot be merged.
@@ -116,4 +136,14 @@ fn merge_types(left: &DataType, right: &DataType, case_sensitive: bool) -> Resul
         }
         _ => return Err((left.clone(), right.clone())),
     })
+}
+
+/// Keeps the digits that the type has, of counts of nanoseconds.
+pub(crate) fn nano_timestamps(
+    nanos: impl Iterator<Item = i128>,
+    like: &ArrayRef,
+    data_type: &DataType,
+) -> Result<ArrayRef> {
+    let unit = if let DataType::NanoTimestamp { precision, .. } = data_type { pow10(9 - precision) } else { 1 };
+    primitive_array(nanos.map(|nanos| nanos - nanos.rem_euclid(unit)).collect(), like.nulls().cloned(), data_type)
 }

@@ -21,6 +21,7 @@ mod tests;
 pub mod text;
 pub mod variant;
 mod views;
+pub mod wkb;
 mod zone;
 mod zone_rules;
 

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::SpecialFloats;
 use super::split::{Layout, Splitter};
 use crate::Options;
-use crate::scalars::{DATE_PATTERN, Scalars, boolean, decimal_type, float};
+use crate::scalars::{DATE_PATTERN, Scalars, boolean, decimal_type, float, integer};
 use crate::shape::{Sampler, ddl, wider};
 
 /// The patterns of the dates that a cast to timestamp also reads.
@@ -119,7 +119,7 @@ impl Inference {
             _ => 6,
         };
         if step == 0
-            && let Ok(number) = text.parse::<i64>()
+            && let Some(number) = integer::<i64>(text)
         {
             return Ok(if i32::try_from(number).is_ok() { T::Int } else { T::Long });
         }

@@ -163,7 +163,7 @@ impl Writer {
         let cell = match cursor.get(row) {
             Cell::List(rows, elements) => return list(&mut rows.map(|row| (elements, row))),
             Cell::Struct(_, cursors) => return list(&mut cursors.iter().map(|cursor| (cursor, row))),
-            Cell::Binary(_) | Cell::Map(..) => {
+            Cell::Binary(_) | Cell::Map(..) | Cell::Other(Value::Decimal(_) | Value::List(_)) => {
                 return Err(Error::unsupported(format_args!("{} keys in JSON", cursor.data_type.sql())));
             }
             Cell::Null => Cell::String("null"),

@@ -15,7 +15,7 @@ use crate::Options;
 use crate::column::Column;
 use crate::faults::excerpt;
 use crate::render::BinaryStyle;
-use crate::scalars::{Scalars, float};
+use crate::scalars::{Scalars, float, integer};
 
 /// Finds the fields of a type's structs by name.
 pub struct Places {
@@ -257,11 +257,11 @@ impl Converter {
             // Spark reads the sign apart from the digits, so the smallest number does not fit.
             (Some(text), T::Int | T::Long) if let Some(digits) = text.strip_prefix(['+', '-']) => {
                 let value = match column.data_type {
-                    T::Int => digits.parse::<i32>().map(i64::from),
-                    _ => digits.parse::<i64>(),
+                    T::Int => integer::<i32>(digits).map(i64::from),
+                    _ => integer::<i64>(digits),
                 };
                 let sign = if text.starts_with('-') { -1 } else { 1 };
-                value.map(|value| column.push_word(value.wrapping_mul(sign))).is_ok()
+                value.map(|value| column.push_word(value.wrapping_mul(sign))).is_some()
             }
             (Some(_), data_type) if data_type.is_nested() => false,
             (Some(text), T::Date) if !self.scalars.is_formatted_date(text)? => false,
@@ -277,6 +277,7 @@ impl Converter {
 
 /// The number that a text begins with, as Java's `NumberFormat` reads `1,234.5 kg`.
 fn leading_number(text: &str) -> Option<f64> {
+    let text = &*fulmen_plan::kernels::parse::with_ascii_digits(text);
     let start = usize::from(text.starts_with(['+', '-']));
     let length = |from: usize, allowed: &str| {
         text[from..].bytes().take_while(|it| it.is_ascii_digit() || allowed.contains(char::from(*it))).count()

@@ -122,7 +122,7 @@ impl Inference {
         let decimal =
             if is_numeric && self.prefers_decimal { self.scalars.localised(text, decimal_type)? } else { None };
         Ok(Some(match decimal {
-            _ if text.parse::<i64>().is_ok() => T::Long,
+            _ if crate::scalars::integer::<i64>(text).is_some() => T::Long,
             Some(decimal) => decimal,
             None if is_numeric && float::<f64>(text).is_some() => T::Double,
             None if boolean(text).is_some() => T::Boolean,

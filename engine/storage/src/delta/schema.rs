@@ -24,10 +24,18 @@ pub(super) fn evolve(table: &[Field], given: &[Field], merge: bool) -> Result<Ve
             )));
         }
         let is_foreign = |inner: &DataType| {
-            use DataType::{CalendarInterval, Collated, DayTimeInterval, Null, Time, YearMonthInterval};
+            use DataType::{
+                CalendarInterval, Collated, DayTimeInterval, NanoTimestamp, Null, Spatial, Time, YearMonthInterval,
+            };
             matches!(
                 inner,
-                Null | CalendarInterval | Collated(_) | DayTimeInterval(..) | Time(_) | YearMonthInterval(..)
+                Null | CalendarInterval
+                    | Collated(_)
+                    | DayTimeInterval(..)
+                    | NanoTimestamp { .. }
+                    | Spatial(_)
+                    | Time(_)
+                    | YearMonthInterval(..)
             )
         };
         if any_type(&field.data_type, &is_foreign) {

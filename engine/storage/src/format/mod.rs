@@ -125,11 +125,8 @@ pub fn check_types(format: FileFormat, fields: &[Field]) -> Result<()> {
         );
     }
     let implementation = implementation(format)?;
-    match fields.iter().find(|field| {
-        crate::types::any_type(&field.data_type, &|inner| {
-            !implementation.supports(inner) || matches!(inner, DataType::NanoTimestamp { .. })
-        })
-    }) {
+    match fields.iter().find(|field| crate::types::any_type(&field.data_type, &|inner| !implementation.supports(inner)))
+    {
         Some(Field { name, data_type, .. }) => Err(UNSUPPORTED_TYPE
             .error(format!("{format} files cannot hold the column `{name}` of the type \"{}\".", data_type.sql()))),
         None => Ok(()),

@@ -10,7 +10,9 @@ use fulmen_plan::arrow_types::to_arrow;
 use fulmen_plan::kernels::{Zone, cast, rebase};
 use fulmen_plan::scalar::{list_array, map_array, struct_array};
 
+use super::types::is_rebased;
 use crate::format::InputFile;
+use crate::types::nano_timestamps;
 
 pub(super) struct Converter {
     pub input: InputFile,
@@ -27,7 +29,7 @@ impl Converter {
 
     /// `column` names the array in errors.
     pub fn convert(&self, array: &ArrayRef, stored: &DataType, wanted: &DataType, column: &str) -> Result<ArrayRef> {
-        use DataType::{Array, Map, Struct};
+        use DataType::{Array, Map, NanoTimestamp, Struct};
         let nulls = array.nulls().cloned();
         match (stored, wanted) {
             (Array { element: stored, .. }, Array { element, .. }) => {
@@ -49,6 +51,9 @@ impl Converter {
                 };
                 struct_array(wanted, fields.iter().map(child).collect::<Result<_>>()?, nulls, array.len())
             }
+            (DataType::Timestamp | NanoTimestamp { .. }, DataType::Timestamp | NanoTimestamp { .. }) => {
+                self.timestamps(array, stored, wanted)
+            }
             _ if stored == wanted || (stored.is_string() && (wanted.is_string() || *wanted == DataType::Binary)) => {
                 self.flat(array, wanted)
             }
@@ -62,19 +67,25 @@ impl Converter {
         }
     }
 
+    fn timestamps(&self, array: &ArrayRef, stored: &DataType, wanted: &DataType) -> Result<ArrayRef> {
+        let is_hybrid = self.is_hybrid && is_rebased(stored);
+        let micros = |nanos: i128| {
+            let micros =
+                i64::try_from(nanos).map_or_else(|_| nanos.div_euclid(1000) as i64, |nanos| nanos.div_euclid(1000));
+            if is_hybrid { rebase::julian_to_gregorian_micros(micros, Zone::UTC) } else { micros }
+        };
+        let nanos = array.as_primitive::<Decimal128Type>();
+        if *wanted == DataType::Timestamp {
+            return Ok(Arc::new(nanos.unary::<_, TimestampMicrosecondType>(micros).with_timezone("UTC")));
+        }
+        let rebased = nanos.values().iter().map(|&nanos| i128::from(micros(nanos)) * 1000 + nanos.rem_euclid(1000));
+        nano_timestamps(rebased, array, wanted)
+    }
+
     fn flat(&self, array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
         Ok(match data_type {
             DataType::Date if self.is_hybrid => {
                 Arc::new(array.as_primitive::<Date32Type>().unary::<_, Date32Type>(rebase::julian_to_gregorian_days))
-            }
-            DataType::Timestamp => {
-                let convert = |nanos: i128| {
-                    let micros = i64::try_from(nanos)
-                        .map_or_else(|_| nanos.div_euclid(1000) as i64, |nanos| nanos.div_euclid(1000));
-                    if self.is_hybrid { rebase::julian_to_gregorian_micros(micros, Zone::UTC) } else { micros }
-                };
-                let micros = array.as_primitive::<Decimal128Type>().unary::<_, TimestampMicrosecondType>(convert);
-                Arc::new(micros.with_timezone("UTC"))
             }
             DataType::YearMonthInterval(..) => {
                 Arc::new(array.as_primitive::<Int32Type>().reinterpret_cast::<IntervalYearMonthType>())

@@ -1,5 +1,7 @@
 //! Encodes the columns of one stripe.
 
+use std::ops::Range;
+
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{cast, concat, filter, take};
 use arrow::datatypes::{
@@ -8,6 +10,7 @@ use arrow::datatypes::{
 };
 use fulmen_common::{DataType, Error, Field, Result};
 use fulmen_plan::OrFulmen;
+use fulmen_plan::kernels::calendar::MICROS_PER_DAY;
 use fulmen_plan::kernels::{Zone, rebase};
 use indexmap::IndexSet;
 use prost::Message;
@@ -15,6 +18,8 @@ use prost::Message;
 use super::proto::{Codec, ColumnEncoding, Encoding, Statistics, Stream, StreamKind, StripeFooter};
 use super::runs;
 
+/// 5 to 14 October 1582, which lie between the Julian and the Gregorian calendar.
+const CALENDAR_GAP: Range<i64> = -141_437 * MICROS_PER_DAY..-141_427 * MICROS_PER_DAY;
 /// 2015-01-01, from which timestamps count their seconds.
 const EPOCH_SECONDS: i64 = 1_420_070_400;
 /// Strings that are mostly different among this many get no dictionary.
@@ -102,9 +107,11 @@ impl Encoder {
             }
             DataType::Timestamp => {
                 let micros = array.as_primitive::<TimestampMicrosecondType>().values().iter();
-                let (seconds, nanos): (Vec<_>, Vec<_>) = micros.map(|&micros| split_timestamp(micros)).unzip();
-                self.stream(Data, &runs::integers(&seconds, true))?;
-                self.stream(Secondary, &runs::integers(&nanos, false))
+                self.timestamps(micros.map(|&micros| (micros, 0)), data_type)
+            }
+            DataType::NanoTimestamp { .. } => {
+                let nanos = array.as_primitive::<Decimal128Type>().values().iter();
+                self.timestamps(nanos.map(|at| (at.div_euclid(1000) as i64, at.rem_euclid(1000) as i64)), data_type)
             }
             DataType::Decimal(_, scale) => {
                 let mut digits = Vec::new();
@@ -135,6 +142,23 @@ impl Encoder {
                 self.stream(Data, &runs::integers(longs.as_primitive::<Int64Type>().values(), true))
             }
         }
+    }
+
+    /// Each is microseconds and further nanoseconds.
+    fn timestamps(&mut self, values: impl Iterator<Item = (i64, i64)>, data_type: &DataType) -> Result<()> {
+        let is_hybrid = super::types::is_rebased(data_type);
+        let stored = |micros| match is_hybrid {
+            // With nanoseconds, Spark takes these for Julian dates. Without, it moves them to the day after the gap.
+            true if *data_type != DataType::Timestamp && CALENDAR_GAP.contains(&micros) => {
+                micros + (CALENDAR_GAP.end - CALENDAR_GAP.start)
+            }
+            true => rebase::gregorian_to_julian_micros(micros, Zone::UTC),
+            false => micros,
+        };
+        let (seconds, nanos): (Vec<_>, Vec<_>) =
+            values.map(|(micros, nanos)| split_timestamp(stored(micros), nanos)).unzip();
+        self.stream(StreamKind::Data, &runs::integers(&seconds, true))?;
+        self.stream(StreamKind::Secondary, &runs::integers(&nanos, false))
     }
 
     /// Writes the lengths of lists, and returns the indices of their elements.
@@ -168,14 +192,17 @@ impl Encoder {
 }
 
 /// The seconds, and the nanoseconds without their final zeros, whose count is in the low three bits.
-fn split_timestamp(micros: i64) -> (i64, i64) {
-    let micros = rebase::gregorian_to_julian_micros(micros, Zone::UTC);
+fn split_timestamp(micros: i64, nanos: i64) -> (i64, i64) {
     let (seconds, fraction) = (micros.div_euclid(1_000_000), micros.rem_euclid(1_000_000));
     // Readers expect Java's division of milliseconds, which rounds towards zero.
     let seconds = seconds + i64::from(seconds < 0 && fraction >= 1000) - EPOCH_SECONDS;
-    let (mut digits, mut zeros) = (fraction, 3);
-    while digits != 0 && digits % 10 == 0 {
+    let nanos = fraction * 1000 + nanos;
+    if nanos == 0 || nanos % 100 != 0 {
+        return (seconds, nanos << 3);
+    }
+    let (mut digits, mut zeros) = (nanos / 100, 2);
+    while digits % 10 == 0 {
         (digits, zeros) = (digits / 10, zeros + 1);
     }
-    (seconds, if digits == 0 { 0 } else { digits << 3 | (zeros - 1) })
+    (seconds, digits << 3 | (zeros - 1))
 }

@@ -33,6 +33,7 @@ pub fn flatten(data_type: &DataType, types: &mut Vec<Type>) -> Result<()> {
         DataType::Binary => Kind::Binary,
         DataType::Date => Kind::Date,
         DataType::Timestamp => Kind::Timestamp,
+        &DataType::NanoTimestamp { zoned, .. } => named(if zoned { Kind::Instant } else { Kind::Timestamp }),
         DataType::YearMonthInterval(..) => named(Kind::Int),
         DataType::TimestampNtz | DataType::DayTimeInterval(..) | DataType::Time(_) => named(Kind::Long),
         &DataType::Decimal(precision, scale) => {
@@ -61,6 +62,11 @@ pub fn flatten(data_type: &DataType, types: &mut Vec<Type>) -> Result<()> {
         flatten(child, types)?;
     }
     Ok(())
+}
+
+/// Whether Spark stores timestamps of this type in the calendar that is Julian before 1582.
+pub fn is_rebased(timestamp: &DataType) -> bool {
+    !matches!(timestamp, DataType::NanoTimestamp { zoned: true, .. })
 }
 
 /// Whether the types form one tree of a struct, in their proper order, that is not too deep.
@@ -131,6 +137,7 @@ pub fn of_column(types: &[Type], column: u32) -> Result<(DataType, Arrow)> {
         .and_then(|name| parse_type(&serde_json::json!(String::from_utf8_lossy(&name.value)).to_string()).ok());
     Ok(match (named, &spark) {
         (Some(named @ DataType::YearMonthInterval(..)), DataType::Int)
+        | (Some(named @ DataType::NanoTimestamp { .. }), DataType::Timestamp)
         | (
             Some(named @ (DataType::TimestampNtz | DataType::DayTimeInterval(..) | DataType::Time(_))),
             DataType::Long,

@@ -2,21 +2,23 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, ListArray, MapArray, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
-    DataType as Arrow, Date32Type, Fields, Int8Type, Int16Type, Int32Type, IntervalYearMonthType, TimeUnit,
-    TimestampMicrosecondType, TimestampMillisecondType,
+    DataType as Arrow, Date32Type, Fields, Int8Type, Int16Type, Int32Type, IntervalYearMonthType, Time64NanosecondType,
+    TimeUnit, TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType,
 };
 use arrow::error::ArrowError;
 use fulmen_common::{Condition, DataType, Error, ErrorKind, Field, Result};
 use fulmen_plan::DataFile;
 use fulmen_plan::arrow_types::to_arrow;
+use fulmen_plan::kernels::calendar::truncate_time;
+use fulmen_plan::kernels::wkb;
 
 use super::calendar::{Calendars, Direction};
 use super::schema::INT96_ZONE;
 use crate::read_error;
-use crate::types::find_column;
+use crate::types::{find_column, nano_timestamps};
 
 const TYPE_MISMATCH: Condition =
     Condition::new("FAILED_READ_FILE.PARQUET_COLUMN_DATA_TYPE_MISMATCH", "KD001", ErrorKind::Execution);
@@ -37,6 +39,7 @@ impl Converter {
     #[recursive::recursive]
     pub fn convert(&self, array: &ArrayRef, wanted: &DataType, column: &str) -> Result<ArrayRef> {
         let failed = |cause: ArrowError| read_error(&self.file, format_args!("column `{column}`: {cause}"));
+        let invalid = |cause: Error| read_error(&self.file, format_args!("column `{column}`: {}", cause.message()));
         let target = to_arrow(wanted);
         let nulls = array.nulls().cloned();
         Ok(match (array.data_type(), wanted, &target) {
@@ -81,9 +84,20 @@ impl Converter {
                 let days = self.calendars.days(array.as_primitive::<Date32Type>(), Direction::Read)?;
                 exact_cast(&days, &target).map_err(failed)?
             }
-            (Arrow::Struct(_), DataType::Variant, _) => super::variant::rebuild(array.as_struct())
-                .map_err(|error| read_error(&self.file, format_args!("column `{column}`: {}", error.message())))?,
-            (Arrow::Time64(_), DataType::Time(_), _) => exact_cast(array, &target).map_err(failed)?,
+            (Arrow::Struct(_), DataType::Variant, _) => super::variant::rebuild(array.as_struct()).map_err(invalid)?,
+            (Arrow::Time64(_), &DataType::Time(precision), _) => {
+                let nanos = exact_cast(array, &target).map_err(failed)?;
+                let nanos = nanos.as_primitive::<Time64NanosecondType>();
+                Arc::new(nanos.unary::<_, Time64NanosecondType>(|nanos| truncate_time(nanos, precision)))
+            }
+            (Arrow::Timestamp(TimeUnit::Nanosecond, _), DataType::NanoTimestamp { .. }, _) => {
+                let nanos = array.as_primitive::<TimestampNanosecondType>().values();
+                nano_timestamps(nanos.iter().map(|&nanos| nanos.into()), array, wanted)?
+            }
+            (Arrow::BinaryView, &DataType::Spatial(kind), _) => {
+                let srids = Arc::new(Int32Array::from_value(kind.srid.unwrap_or_default(), array.len()));
+                wkb::shapes(array.clone(), srids, array.len(), kind).map_err(invalid)?
+            }
             (Arrow::Int32, DataType::YearMonthInterval(..), _) => {
                 Arc::new(array.as_primitive::<Int32Type>().reinterpret_cast::<IntervalYearMonthType>())
             }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray};
 use arrow::datatypes::{
-    Field as ArrowField, Fields, Int32Type, IntervalYearMonthType, Time64MicrosecondType, Time64NanosecondType,
-    TimestampMillisecondType,
+    Decimal128Type, Field as ArrowField, Fields, Int32Type, Int64Type, IntervalYearMonthType, Time64MicrosecondType,
+    Time64NanosecondType, TimestampMillisecondType,
 };
 use fulmen_common::{DataType, Field, Result};
 use fulmen_plan::OrFulmen;
-use parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Physical};
+use fulmen_plan::kernels::errors::DATETIME_OVERFLOW;
+use fulmen_plan::nested::struct_field;
+use parquet::basic::{EdgeInterpolationAlgorithm, LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::errors::ParquetError;
 use parquet::schema::types::{Type, TypePtr};
 
@@ -114,6 +116,7 @@ impl Layout {
             }
             DataType::Binary => leaf(Physical::BYTE_ARRAY, None),
             DataType::Date => leaf(Physical::INT32, Some(LogicalType::Date)),
+            DataType::Time(7..) => leaf(Physical::INT64, Some(LogicalType::time(false, TimeUnit::NANOS))),
             DataType::Time(_) => leaf(Physical::INT64, Some(LogicalType::time(false, TimeUnit::MICROS))),
             DataType::Timestamp => match self.timestamps {
                 Timestamps::Int96 => leaf(Physical::INT96, None),
@@ -121,9 +124,15 @@ impl Layout {
                 Timestamps::Millis => instant(true, TimeUnit::MILLIS),
             },
             DataType::TimestampNtz => instant(false, TimeUnit::MICROS),
-            DataType::CalendarInterval | DataType::Spatial(_) | DataType::NanoTimestamp { .. } => {
-                return Err(ParquetError::NYI(data_type.sql()));
+            &DataType::NanoTimestamp { zoned, .. } => instant(zoned, TimeUnit::NANOS),
+            DataType::Spatial(kind) => {
+                let logical = match kind.is_geography {
+                    true => LogicalType::geography(Some(kind.crs()), Some(EdgeInterpolationAlgorithm::SPHERICAL)),
+                    false => LogicalType::geometry(Some(kind.crs())),
+                };
+                leaf(Physical::BYTE_ARRAY, Some(logical))
             }
+            DataType::CalendarInterval => return Err(ParquetError::NYI(data_type.sql())),
         };
         builder.build().map(Arc::new)
     }
@@ -163,7 +172,15 @@ impl Layout {
             DataType::YearMonthInterval(..) => {
                 Arc::new(array.as_primitive::<IntervalYearMonthType>().reinterpret_cast::<Int32Type>())
             }
-            DataType::Time(_) => Arc::new(
+            DataType::Spatial(_) => struct_field(array, 1)?,
+            DataType::NanoTimestamp { .. } => {
+                Arc::new(array.as_primitive::<Decimal128Type>().try_unary::<_, Int64Type, _>(|nanos| {
+                    i64::try_from(nanos).map_err(|_| {
+                        DATETIME_OVERFLOW.error("Parquet holds timestamps with nanoseconds only from 1677 to 2262.")
+                    })
+                })?)
+            }
+            DataType::Time(..=6) => Arc::new(
                 array.as_primitive::<Time64NanosecondType>().unary::<_, Time64MicrosecondType>(|nanos| nanos / 1000),
             ),
             DataType::Date => Arc::new(self.calendars.days(array.as_primitive(), Direction::Write)?),

@@ -13,7 +13,7 @@ pub mod thrift;
 mod variant;
 mod writer;
 
-use fulmen_common::{DataType, Error, Field, Result};
+use fulmen_common::{DataType, Error, Field, Result, Spatial};
 use fulmen_plan::FileFormat;
 
 pub(crate) use self::calendar::SPARK_VERSION;
@@ -35,7 +35,7 @@ impl Format for Parquet {
     }
 
     fn supports(&self, data_type: &DataType) -> bool {
-        !matches!(data_type, DataType::CalendarInterval | DataType::Spatial(_))
+        !matches!(data_type, DataType::CalendarInterval | DataType::Spatial(Spatial { srid: None, .. }))
     }
 
     fn reader(&self, _: &[Field], _: &[usize], _: &Options) -> Result<Box<dyn Reader>> {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType as Arrow, Field as ArrowField, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
-use fulmen_common::{Condition, DataType, ErrorKind, Field, MAX_DECIMAL_PRECISION, Result};
+use fulmen_common::settings::NANO_TIMESTAMPS;
+use fulmen_common::{Condition, DataType, ErrorKind, Field, MAX_DECIMAL_PRECISION, Result, Spatial};
 use parquet::arrow::parquet_to_arrow_schema;
-use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
+use parquet::basic::{ConvertedType, EdgeInterpolationAlgorithm, LogicalType, Type as Physical};
 use parquet::errors::ParquetError;
 use parquet::schema::types::{BasicTypeInfo, ColumnDescPtr, SchemaDescriptor};
 
@@ -63,7 +64,9 @@ pub(super) fn file_fields(input: &InputFile, options: &Options) -> Result<Vec<Fi
     if let Some(DataType::Struct(fields)) = stored.map(spark_json::parse_type).transpose()? {
         return Ok(fields.iter().map(nullable_field).collect());
     }
-    let mapping = Mapping {
+    let mut mapping = Mapping {
+        leaves: footer.metadata.file_metadata().schema_descr().columns().iter(),
+        has_nanos: options.settings.flag(&NANO_TIMESTAMPS),
         binary_as_string: options.flag("", "spark.sql.parquet.binaryAsString", false)?,
         infers_ntz: options.flag("", "spark.sql.parquet.inferTimestampNTZ.enabled", true)?,
     };
@@ -72,7 +75,7 @@ pub(super) fn file_fields(input: &InputFile, options: &Options) -> Result<Vec<Fi
         let is_marked = |info: &BasicTypeInfo| matches!(info.logical_type_ref(), Some(LogicalType::Variant(_)));
         groups.iter().any(|group| group.is_group() && group.name() == name && is_marked(group.get_basic_info()))
     };
-    let field = |field: &FieldRef| match spark_type(field.data_type(), mapping) {
+    let field = |field: &FieldRef| match spark_type(field.data_type(), &mut mapping) {
         Some(DataType::Struct(_)) if is_variant(field.name()) => {
             Ok(Field::new(field.name().as_str(), DataType::Variant, true))
         }
@@ -87,14 +90,29 @@ pub(super) fn file_fields(input: &InputFile, options: &Options) -> Result<Vec<Fi
     footer.decoded.schema().fields().iter().map(field).collect()
 }
 
-#[derive(Clone, Copy)]
-struct Mapping {
+struct Mapping<'a> {
+    /// Those that have no type yet.
+    leaves: std::slice::Iter<'a, ColumnDescPtr>,
+    has_nanos: bool,
     binary_as_string: bool,
     infers_ntz: bool,
 }
 
 #[recursive::recursive]
-fn spark_type(decoded: &Arrow, mapping: Mapping) -> Option<DataType> {
+fn spark_type(decoded: &Arrow, mapping: &mut Mapping) -> Option<DataType> {
+    let shape = |is_geography, crs: &Option<String>| {
+        Spatial::of_crs(is_geography, crs.as_deref().unwrap_or(Spatial::DEFAULT_CRS)).ok().map(DataType::Spatial)
+    };
+    if !decoded.is_nested() {
+        match mapping.leaves.next()?.logical_type_ref() {
+            Some(LogicalType::Geometry(kind)) => return shape(false, &kind.crs),
+            Some(LogicalType::Geography(kind)) => {
+                return shape(true, &kind.crs)
+                    .filter(|_| kind.algorithm() == Some(EdgeInterpolationAlgorithm::SPHERICAL));
+            }
+            _ => {}
+        }
+    }
     Some(match decoded {
         Arrow::Boolean => DataType::Boolean,
         Arrow::Int8 => DataType::Byte,
@@ -119,7 +137,11 @@ fn spark_type(decoded: &Arrow, mapping: Mapping) -> Option<DataType> {
             true => DataType::TimestampNtz,
             false => DataType::Timestamp,
         },
+        Arrow::Timestamp(TimeUnit::Nanosecond, zone) if mapping.has_nanos => {
+            DataType::NanoTimestamp { zoned: zone.is_some(), precision: 9 }
+        }
         Arrow::Time64(TimeUnit::Microsecond) => DataType::Time(6),
+        Arrow::Time64(TimeUnit::Nanosecond) => DataType::Time(9),
         Arrow::List(element) => {
             DataType::Array { element: spark_type(element.data_type(), mapping)?.into(), contains_null: true }
         }

@@ -56,7 +56,8 @@ impl Format for Csv {
     }
 
     fn supports(&self, data_type: &DataType) -> bool {
-        !data_type.is_nested() && !matches!(data_type, DataType::Null | DataType::CalendarInterval)
+        !data_type.is_nested()
+            && !matches!(data_type, DataType::Null | DataType::CalendarInterval | DataType::Spatial(_))
     }
 
     fn reader(&self, fields: &[Field], wanted: &[usize], options: &Options) -> Result<Box<dyn Reader>> {

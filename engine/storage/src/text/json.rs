@@ -50,7 +50,7 @@ impl Format for Json {
     }
 
     fn supports(&self, data_type: &DataType) -> bool {
-        *data_type != DataType::CalendarInterval
+        !matches!(data_type, DataType::CalendarInterval | DataType::Spatial(_))
     }
 
     fn reader(&self, fields: &[Field], wanted: &[usize], options: &Options) -> Result<Box<dyn Reader>> {

@@ -285,7 +285,6 @@ fn partition_positions(fields: &[Field], names: &[String], case_sensitive: bool)
                         DataType::Variant
                             | DataType::Collated(_)
                             | DataType::Spatial(_)
-                            | DataType::NanoTimestamp { .. }
                             | DataType::CalendarInterval
                             | DataType::Null
                     ) =>

@@ -1,5 +1,6 @@
 //! Numbers and booleans.
 
+use std::borrow::Cow;
 use std::str::FromStr;
 
 use icu_properties::CodePointMapData;
@@ -73,7 +74,10 @@ pub fn decimal_digit(character: char) -> Option<u32> {
 }
 
 /// The text with ASCII digits for those of other scripts, which Java's decimals accept up to U+FFFF.
-pub fn with_ascii_digits(text: &str) -> String {
+pub fn with_ascii_digits(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() {
+        return text.into();
+    }
     let ascii =
         |character: char| char::from_digit(decimal_digit(character).filter(|_| character.len_utf16() == 1)?, 10);
     text.chars().map(|character| ascii(character).unwrap_or(character)).collect()

@@ -134,6 +134,27 @@ impl Pattern {
         }
     }
 
+    /// Without a `zone`, the timestamp is a local one.
+    pub fn format_nano_timestamp(&self, out: &mut String, nanos: i128, zone: Option<Zone>) -> Result<()> {
+        self.refuse_legacy_nanos()?;
+        let coarse = Moment::instant(nanos.div_euclid(1000) as i64, zone.unwrap_or(Zone::UTC));
+        let nanos = coarse.nanos.map(|time| time + nanos.rem_euclid(1000) as i64);
+        format::write(out, &self.items, &Moment { nanos, zone: zone.and(coarse.zone), ..coarse })
+    }
+
+    /// What the microseconds of a timestamp leave out.
+    pub fn nanos_past_micros(&self, text: &str) -> Result<Option<i64>> {
+        self.refuse_legacy_nanos()?;
+        Ok(self.parse_time(text).map(|nanos| nanos % 1000))
+    }
+
+    fn refuse_legacy_nanos(&self) -> Result<()> {
+        match self.only_legacy() {
+            Some(_) => Err(Error::unsupported("timestamps with nanoseconds in legacy patterns")),
+            None => Ok(()),
+        }
+    }
+
     pub fn format_date(&self, out: &mut String, days: i32) -> Result<()> {
         match self.only_legacy() {
             Some(legacy) => {
