@@ -46,6 +46,8 @@ impl Allocator {
     /// Keeps freed memory for ten seconds instead of one, as the next query would have to fault it in again.
     /// To be called before other threads start.
     pub fn keep_memory_between_queries() {
+        #[cfg(target_os = "linux")]
+        crate::small_pages::prefer_where_faster();
         // SAFETY: this stores a number in mimalloc's table of options.
         unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY, 10_000) };
         // mimalloc returns nothing while a process is idle, and next to nothing while it is never idle.

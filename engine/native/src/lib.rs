@@ -13,6 +13,8 @@ mod region;
 mod sample;
 mod scan;
 mod simd;
+#[cfg(target_os = "linux")]
+mod small_pages;
 mod sort;
 mod spill;
 mod support;

@@ -4,10 +4,11 @@ use std::ops::{BitOr, Shl};
 
 use fulmen_common::{Error, Result};
 
-use crate::interner::{Interner, Translations};
-use crate::pipeline::{Flow, Workers};
+use super::shares::{for_shares, sort};
+use super::strings;
+use crate::pipeline::{Flow, Halt, Workers};
 use crate::simd::{collect, gather, min_max, positions};
-use crate::vector::{BATCH_ROWS, Text, Values, Vector, float_order, ranges};
+use crate::vector::{Values, Vector, float_order};
 
 #[derive(Clone, Copy)]
 pub struct Direction {
@@ -36,7 +37,7 @@ impl Field {
     }
 
     /// The fields of a key column, most significant first.
-    pub fn of(column: &Vector, direction: Direction) -> Result<Vec<Self>> {
+    pub fn of(column: &Vector, direction: Direction, workers: Option<&Workers>) -> Result<Vec<Self>> {
         let valid = column.valid();
         let field = |values: &[i64]| Self::new(values, valid.as_deref(), direction.descending);
         let nulls = valid.as_ref().map(|valid| Self {
@@ -44,7 +45,7 @@ impl Field {
             bits: 1,
         });
         let values = if let Values::Text(_) = column.base.values {
-            vec![field(&string_ranks(column)?)]
+            vec![field(&strings::ranks(column, workers).map_err(Halt::into_error)?)]
         } else {
             match &column.flat().values {
                 Values::Int(values) => vec![field(values)],
@@ -57,6 +58,14 @@ impl Field {
             }
         };
         Ok(nulls.into_iter().chain(values).filter(|field| field.bits > 0).collect())
+    }
+
+    /// `entries` are of the rows from `first` on.
+    fn append_to<T: Word>(&self, entries: &mut [T], first: usize) {
+        entries
+            .iter_mut()
+            .zip(&self.codes[first..])
+            .for_each(|(entry, &code)| *entry = *entry << self.bits | code.into());
     }
 
     pub fn keep(&mut self, rows: &[u32]) {
@@ -78,13 +87,13 @@ pub fn rank_candidates(partition: &[Field], order: &[Field], rows: usize, limit:
     if partition_bits > 20 || limit == 0 || rows < SAMPLE_STEP * 4 * limit {
         return None;
     }
-    let partitions = pack::<u64>(partition.iter(), rows);
+    let partitions = pack(partition.iter(), rows);
     let mut bits = 0;
     let leading = order.iter().take_while(|field| {
         bits += field.bits;
         bits < u64::BITS
     });
-    let keys = pack::<u64>(leading, rows);
+    let keys = pack(leading, rows);
     let mut sample: Vec<_> = partitions.iter().zip(&keys).step_by(SAMPLE_STEP).map(|(&of, &key)| (of, key)).collect();
     sample.sort_unstable();
     // Distinct keys are counted, so that the bound also holds for dense ranks.
@@ -96,65 +105,17 @@ pub fn rank_candidates(partition: &[Field], order: &[Field], rows: usize, limit:
     Some(positions(partitions.iter().zip(&keys).map(|(&partition, &key)| key <= bounds[partition as usize])))
 }
 
-trait Word: Copy + Ord + Send + From<u64> + Shl<u32, Output = Self> + BitOr<Output = Self> {}
+trait Word: Copy + Ord + Send + Sync + From<u64> + Shl<u32, Output = Self> + BitOr<Output = Self> {}
 
 impl Word for u64 {}
 
 impl Word for u128 {}
 
 /// Each row's fields side by side.
-fn pack<'a, T: Word>(fields: impl Iterator<Item = &'a Field>, rows: usize) -> Vec<T> {
-    let mut entries = vec![T::from(0); rows];
-    for field in fields {
-        entries.iter_mut().zip(&field.codes).for_each(|(entry, &code)| *entry = *entry << field.bits | code.into());
-    }
+fn pack<'a>(fields: impl Iterator<Item = &'a Field>, rows: usize) -> Vec<u64> {
+    let mut entries = vec![0; rows];
+    fields.for_each(|field| field.append_to(&mut entries, 0));
     entries
-}
-
-/// The first eight bytes, as a number that sorts as they do.
-pub fn prefix(value: &[u8]) -> u64 {
-    match value.first_chunk() {
-        Some(&first) => u64::from_be_bytes(first),
-        None => value.iter().zip((0..8).rev()).fold(0, |all, (&byte, at)| all | u64::from(byte) << (8 * at)),
-    }
-}
-
-fn string_ranks(column: &Vector) -> Result<Vec<i64>> {
-    let (interner, mut translations) = (Interner::new(1), Translations::default());
-    let mut numbers = Vec::with_capacity(column.len());
-    for rows in ranges(column.len(), 16 * BATCH_ROWS) {
-        numbers.extend(translations.numbers(&column.slice(rows), &interner)?);
-    }
-    let distinct = interner.take();
-    let mut ranks = vec![0; distinct.len()];
-    string_order(distinct.text()?).zip(0..).for_each(|(number, rank)| ranks[number as usize] = rank);
-    numbers.iter_mut().for_each(|number| *number = ranks[*number as usize]);
-    Ok(numbers)
-}
-
-/// The positions of the strings from the least up. They are sorted by eight bytes at a time, so that no comparison
-/// follows a pointer or reads a shared beginning again.
-fn string_order(strings: &Text) -> impl Iterator<Item = u32> {
-    const WORD: usize = size_of::<u64>();
-    // The word, the bytes that are left or one more than a word's, and the position.
-    let mut entries = collect((0..strings.spans.len()).map(|position| position as u128));
-    let mut unsorted = vec![(0..entries.len(), 0)];
-    while let Some((range, depth)) = unsorted.pop() {
-        let (mut start, entries) = (range.start, &mut entries[range]);
-        for entry in entries.iter_mut() {
-            let position = *entry as u32;
-            let rest = &strings.get(position as usize)[depth..];
-            *entry = u128::from(prefix(rest)) << 64 | (rest.len().min(WORD + 1) as u128) << 32 | u128::from(position);
-        }
-        entries.sort_unstable();
-        for ties in entries.chunk_by(|a, b| a >> 32 == b >> 32) {
-            if ties.len() > 1 && (ties[0] >> 32) as u32 as usize > WORD {
-                unsorted.push((start..start + ties.len(), depth + WORD));
-            }
-            start += ties.len();
-        }
-    }
-    entries.into_iter().map(|entry| entry as u32)
 }
 
 /// The first `limit` of `0..rows` in the order of `fields`. Equal rows keep their order.
@@ -194,56 +155,21 @@ pub fn sort_rows(mut fields: &[Field], rows: usize, limit: usize, workers: Optio
 
 /// Each row's fields followed by the row itself, as one integer; sorted, and cut to `limit`.
 fn sorted<'a, T: Word>(
-    fields: impl Iterator<Item = &'a Field>,
+    fields: impl Iterator<Item = &'a Field> + Clone + Sync,
     rows: usize,
     row_bits: u32,
     limit: usize,
     workers: Option<&Workers>,
 ) -> Flow<Vec<T>> {
-    const SMALLEST_SHARE: usize = 1 << 15;
-    let mut entries = pack::<T>(fields, rows);
-    entries.iter_mut().zip(0..).for_each(|(entry, row)| *entry = *entry << row_bits | T::from(row));
+    let mut entries = vec![T::from(0); rows];
+    for_shares(&mut entries, workers, |first, share| {
+        fields.clone().for_each(|field| field.append_to(share, first));
+        share.iter_mut().zip(first as u64..).for_each(|(entry, row)| *entry = *entry << row_bits | T::from(row));
+        Ok(())
+    })?;
     if limit < rows {
         entries.select_nth_unstable(limit);
         entries.truncate(limit);
     }
-    let Some(workers) = workers else {
-        entries.sort_unstable();
-        return Ok(entries);
-    };
-    let mut shares = vec![&mut entries[..]];
-    while shares.len() < workers.threads() && shares[0].len() >= 2 * SMALLEST_SHARE {
-        let halves = workers.map(shares, rows, |share| {
-            let (lower, _, upper) = share.select_nth_unstable(share.len() / 2);
-            Ok([lower, upper])
-        })?;
-        shares = halves.into_iter().flatten().collect();
-    }
-    workers.map(shares, rows, |share| {
-        share.sort_unstable();
-        Ok(())
-    })?;
-    Ok(entries)
-}
-
-#[cfg(test)]
-mod tests {
-    use rand::prelude::*;
-
-    use super::*;
-
-    #[test]
-    fn strings_sort_by_their_bytes() {
-        let mut random = StdRng::seed_from_u64(3);
-        // Mostly zeros, so that strings share long beginnings, and some differ only in length.
-        let mut string = |_| {
-            let length = random.random_range(0..40);
-            (0..length).map(|_| if random.random_ratio(1, 12) { random.random() } else { 0 }).collect()
-        };
-        let mut strings: Vec<Vec<u8>> = (0..5000).map(&mut string).collect();
-        let text: Text = strings.iter().map(Vec::as_slice).collect();
-        let ordered: Vec<_> = string_order(&text).map(|position| strings[position as usize].clone()).collect();
-        strings.sort();
-        assert_eq!(ordered, strings);
-    }
+    sort(&mut entries, workers).map(|()| entries)
 }

@@ -149,7 +149,8 @@ impl<'a> Runs<'a> {
 }
 
 fn order<'k>(keys: impl Iterator<Item = (&'k Vector, &'k Direction)>, rows: usize, limit: usize) -> Result<Vec<u32>> {
-    let fields: Vec<_> = keys.map(|(column, direction)| Field::of(column, *direction)).flatten_ok().try_collect()?;
+    let fields: Vec<_> =
+        keys.map(|(column, direction)| Field::of(column, *direction, None)).flatten_ok().try_collect()?;
     sort_rows(&fields, rows, limit, None).map_err(Halt::into_error)
 }
 

@@ -59,7 +59,7 @@ impl<'a> TopRows<'a> {
         let columns = all.columns.iter().skip(all.columns.len().saturating_sub(self.keys.len() + 2));
         let mut fields = Vec::new();
         for (column, direction) in columns.zip(directions) {
-            fields.extend(Field::of(column, direction)?);
+            fields.extend(Field::of(column, direction, None)?);
         }
         Ok(all.take(sort_rows(&fields, all.rows, self.limit, None)?).compacted())
     }
