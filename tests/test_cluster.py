@@ -12,7 +12,7 @@ STAGED = {"spark.fulmen.execution": "staged"}
 LOCAL = {"spark.fulmen.execution": "local"}
 # Small tables then take several tasks and partitions.
 FINE = {"spark.sql.files.maxPartitionBytes": "32k"}
-NO_BROADCAST = {"spark.sql.autoBroadcastJoinThreshold": "-1", "spark.shuffle.compress": "false"}
+NO_BROADCAST = {"spark.sql.autoBroadcastJoinThreshold": "-1", "spark.shuffle.compress": "true"}
 # Nearly every partition is then skewed, and every sort takes several ranges.
 SPLIT = {
     "spark.sql.adaptive.advisoryPartitionSizeInBytes": "8k",

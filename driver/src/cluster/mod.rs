@@ -30,6 +30,7 @@ use std::sync::atomic::Ordering;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use fulmen_common::ErrorKind::Execution;
+use fulmen_common::settings::SHUFFLE_COMPRESS;
 use fulmen_common::{Condition, Error, Result};
 use fulmen_exec::QueryContext;
 use fulmen_plan::arrow_types::to_schema;
@@ -154,8 +155,13 @@ impl StageRunner for Cluster {
     ) -> Result<SendableRecordBatchStream> {
         let schema = to_schema(&plan.columns);
         let cancel = context.cancel.child_token();
+        let mut context = QueryContext::clone(context);
+        // Without a network, compressing costs more time than it saves.
+        if self.address.ip().is_loopback() && !context.settings.iter().any(|(key, _)| key == SHUFFLE_COMPRESS.key) {
+            context.settings.set(SHUFFLE_COMPRESS.key, "false")?;
+        }
         let running =
-            self.handle.spawn(self.scheduler.clone().run(plan, context.clone(), record.clone(), cancel.clone()));
+            self.handle.spawn(self.scheduler.clone().run(plan, context.into(), record.clone(), cancel.clone()));
         let (cancel_on_drop, output) = (cancel.drop_guard(), schema.clone());
         let batches = stream::once(async move {
             let _cancel_on_drop = cancel_on_drop;

@@ -1,5 +1,6 @@
 //! Radix partitioning, which cuts large aggregates and windows into pieces that fit the processor's cache.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use fulmen_common::Result;
@@ -58,13 +59,21 @@ impl Block {
         workers: &Workers,
         sink: &dyn Sink,
     ) -> Flow {
-        let rows: usize = blocks.iter().map(|block| block.batch.rows).sum();
-        let step = PARTITIONS.div_ceil((rows / PARTITION_ROWS).max(2 * workers.threads()));
+        let rows_in = |of: &Range<usize>| blocks.iter().map(|block| block.rows(of).len()).sum::<usize>();
+        let rows = rows_in(&(0..PARTITIONS));
+        let step = PARTITIONS.div_ceil((rows / PARTITION_ROWS).max(4 * workers.threads()));
+        // Partitions that a common key has swollen come first, so that other threads have work meanwhile.
+        let mut morsels: Vec<_> = ranges(PARTITIONS, step).collect();
+        morsels.sort_by_cached_key(|morsel| Reverse(rows_in(morsel) / (2 * rows * step / PARTITIONS).max(1)));
         let read = |partitions: Range<usize>, emit: Emit| match Self::gather(blocks, partitions)? {
             Batch { rows: 0, .. } => Ok(()),
             rows => process(rows)?.pieces().try_for_each(emit),
         };
-        workers.run(ranges(PARTITIONS, step), || Ok(&read), sink)
+        workers.run(morsels.into_iter(), || Ok(&read), sink)
+    }
+
+    fn rows(&self, partitions: &Range<usize>) -> Range<usize> {
+        self.starts[partitions.start]..self.starts[partitions.end]
     }
 
     pub fn has(&self, partition: usize) -> bool {
@@ -73,10 +82,9 @@ impl Block {
 
     /// The rows of some partitions, block after block.
     pub fn gather(blocks: &[Self], partitions: Range<usize>) -> Result<Batch> {
-        let rows_of = |block: &Self| block.starts[partitions.start]..block.starts[partitions.end];
-        let rows = blocks.iter().map(|block| rows_of(block).len()).sum();
+        let rows = blocks.iter().map(|block| block.rows(&partitions).len()).sum();
         let column = |column: usize| {
-            let pieces = || blocks.iter().map(|block| (&block.batch.columns[column], rows_of(block)));
+            let pieces = || blocks.iter().map(|block| (&block.batch.columns[column], block.rows(&partitions)));
             if pieces().any(|(all, _)| all.codes.is_some() || !matches!(all.base.values, Values::Int(_))) {
                 let slices: Vec<_> = pieces().map(|(all, rows)| all.slice(rows)).collect();
                 return Vector::concat(&slices.iter().collect::<Vec<_>>());

@@ -14,8 +14,9 @@ use fulmen_plan::scalar::list_array;
 use fulmen_plan::scratch::memory_limit;
 
 use super::accumulator::{Groups, Recipe, Setup};
+use super::owners::Owners;
 use super::parked::Parked;
-use crate::scalars::collections::lists::{Lists, Picks, chain, gather};
+use crate::scalars::collections::lists::{Lists, Picks, gather};
 
 /// Fewer new rows than this are not worth condensing.
 const CONDENSED_ROWS: usize = 1 << 15;
@@ -96,7 +97,7 @@ impl Setup<'_> {
                 summary,
                 result,
                 chunks,
-                groups: Vec::new(),
+                owners: Owners::default(),
                 total: 0,
                 condensed: 0,
                 bytes: 0,
@@ -111,8 +112,7 @@ struct Gathering {
     result: DataType,
     /// Never empty.
     chunks: Vec<Vec<ArrayRef>>,
-    /// The group of each row of the chunks.
-    groups: Vec<u32>,
+    owners: Owners,
     total: usize,
     /// How many rows were left when they were last condensed.
     condensed: usize,
@@ -129,15 +129,15 @@ impl Gathering {
             none => none.insert(Parked::new()?),
         };
         self.chunks.drain(1..).try_for_each(|chunk| parked.push(&chunk))?;
-        (self.groups, self.bytes) = (Vec::new(), 0);
+        (self.owners, self.bytes) = (Owners::default(), 0);
         Ok(())
     }
 
     fn unpark(&mut self) -> Result<()> {
         self.parked.take().iter().flat_map(Parked::chunks).try_for_each(|chunk| {
             let chunk = chunk?;
-            let groups = vec![0; chunk[0].len()];
-            self.add(chunk, groups)
+            self.owners.push_run(0, chunk[0].len());
+            self.add(chunk)
         })
     }
 
@@ -148,46 +148,33 @@ impl Gathering {
         Ok(())
     }
 
-    fn add(&mut self, columns: Vec<ArrayRef>, groups: Vec<u32>) -> Result<()> {
-        if self.groups.len() + groups.len() > i32::MAX as usize {
+    /// Takes rows whose owners have been noted.
+    fn add(&mut self, columns: Vec<ArrayRef>) -> Result<()> {
+        if self.owners.rows() > i32::MAX as usize {
             return Err(Error::unsupported("an aggregate that keeps over 2^31 values in one task"));
         }
-        self.groups.extend(groups);
         self.hold(columns)?;
-        if self.summary.condenses() && self.groups.len() >= 2 * self.condensed + self.total + CONDENSED_ROWS {
+        if self.summary.condenses() && self.owners.rows() >= 2 * self.condensed + self.total + CONDENSED_ROWS {
             self.settle()?;
         }
         Ok(())
     }
 
-    /// Sorts the rows by group, by counting, and condenses them.
+    /// Sorts the rows by group, and condenses them.
     fn gathered(&self) -> Result<Gathered> {
-        let column = |index| chain(self.chunks.iter().map(|chunk: &Vec<ArrayRef>| &chunk[index])).map(|all| all.0);
-        let mut columns = (0..self.chunks[0].len()).map(column).collect::<Result<Vec<_>>>()?;
-        let mut counts = vec![0; self.total];
-        match self.total {
-            1 => counts[0] = self.groups.len(),
-            _ => self.groups.iter().for_each(|&group| counts[group as usize] += 1),
-        }
-        let offsets = OffsetBuffer::<i32>::from_lengths(counts);
-        if !self.groups.is_sorted() {
-            let (mut next, mut positions) = (offsets.to_vec(), vec![0; self.groups.len()]);
-            for (&group, row) in self.groups.iter().zip(0..) {
-                positions[next[group as usize] as usize] = row;
-                next[group as usize] += 1;
-            }
-            columns = columns.iter().map(|column| gather(column, &positions)).collect::<Result<_>>()?;
-        }
-        self.summary.condense(Gathered { offsets, columns })
+        let (offsets, order) = self.owners.sort(self.total);
+        let column = |index| order.apply(&self.chunks.iter().map(|chunk| &chunk[index]).collect::<Vec<_>>());
+        self.summary
+            .condense(Gathered { offsets, columns: (0..self.chunks[0].len()).map(column).collect::<Result<_>>()? })
     }
 
     /// As [`Self::gathered`], and the result replaces the rows held if it may be smaller.
     fn settle(&mut self) -> Result<Gathered> {
         let rows = self.gathered()?;
         if self.summary.condenses() {
-            self.groups.clear();
-            (0..rows.groups()).for_each(|group| self.groups.resize(rows.range(group).end, group as u32));
-            (self.chunks, self.condensed, self.bytes) = (Vec::new(), self.groups.len(), 0);
+            self.owners = Owners::default();
+            (0..rows.groups()).for_each(|group| self.owners.push_run(group, rows.range(group).len()));
+            (self.chunks, self.condensed, self.bytes) = (Vec::new(), self.owners.rows(), 0);
             self.hold(rows.columns.clone())?;
         }
         Ok(rows)
@@ -207,14 +194,21 @@ impl Groups for Gathering {
     fn update(&mut self, args: &[ArrayRef], groups: &[usize]) -> Result<()> {
         let mut groups = groups.iter().map(|&group| group as u32).collect();
         let columns = self.summary.admit(args, &mut groups)?;
-        self.add(columns, groups)
+        self.owners.push_each(&groups);
+        self.add(columns)
     }
 
     fn merge(&mut self, states: &ArrayRef, groups: &[usize]) -> Result<()> {
         let lists = Lists::of(states)?;
-        let picks = lists.all(groups.len())?;
-        let owners = picks.owners().into_iter().map(|row| groups[row as usize] as u32).collect();
-        self.add(gather(&lists.values, &picks.positions)?.as_struct().columns().to_vec(), owners)?;
+        let before = self.owners.rows();
+        for (row, &group) in groups.iter().enumerate() {
+            self.owners.push_run(group, lists.range(row).map_or(0, |rows| rows.len()));
+        }
+        let rows = match self.owners.rows() - before == lists.values.len() {
+            true => lists.values,
+            false => gather(&lists.values, &lists.all(groups.len())?.positions)?,
+        };
+        self.add(rows.as_struct().columns().to_vec())?;
         // Spilling divides groups until a giant one is alone, and then merges its states.
         let is_giant = self.total == 1 && self.size() > memory_limit() / PARKED_GROUPS_PER_LIMIT;
         if is_giant && self.summary.parks() { self.park() } else { Ok(()) }
@@ -244,6 +238,6 @@ impl Groups for Gathering {
     }
 
     fn size(&self) -> usize {
-        self.bytes + self.groups.capacity() * size_of::<u32>()
+        self.bytes + self.owners.size()
     }
 }

@@ -10,6 +10,7 @@ mod gather;
 mod histogram;
 mod java_random;
 mod moments;
+mod owners;
 mod pandas;
 mod parked;
 mod percentiles;

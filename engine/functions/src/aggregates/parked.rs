@@ -93,11 +93,11 @@ impl Parked {
 const SIGN: u64 = 1 << 63;
 
 /// Keys ascend as the values do, with NaN last.
-fn to_key(value: f64) -> u64 {
+pub fn to_key(value: f64) -> u64 {
     let bits = if value.is_nan() { f64::NAN.to_bits() & !SIGN } else { value.to_bits() };
     if bits & SIGN == 0 { bits | SIGN } else { !bits }
 }
 
-fn from_key(key: u64) -> f64 {
+pub fn from_key(key: u64) -> f64 {
     f64::from_bits(if key & SIGN == 0 { !key } else { key ^ SIGN })
 }

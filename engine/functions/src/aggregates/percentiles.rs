@@ -12,7 +12,7 @@ use fulmen_plan::kernels::{decimal, primitive_array, primitive_values};
 use fulmen_plan::{Expr, Value};
 
 use super::gather::{Gathered, Summary};
-use super::parked::Parked;
+use super::parked::{Parked, from_key, to_key};
 use super::{Calls, SUMMABLE, out_of_range, within_group};
 use crate::call::Call;
 use crate::coercion::{ANY, DOUBLE, INTEGRAL};
@@ -230,15 +230,15 @@ impl Summary for Percentile {
             let mut ranked = Vec::new();
             return percentile_results(rows.groups(), result, |group, results| {
                 ranked.clear();
-                ranked.extend_from_slice(&values[rows.range(group)]);
+                ranked.extend(values[rows.range(group)].iter().map(|&value| to_key(value)));
                 // The values before `settled` are no greater than the others, so a later rank needs only the others.
                 let mut settled = 0;
                 self.add(ranked.len() as u64, results, |rank| {
                     let rank = rank as usize;
                     let part = if rank >= settled { settled..ranked.len() } else { 0..settled };
-                    let value = *ranked[part.clone()].select_nth_unstable_by(rank - part.start, by_value).1;
+                    let key = *ranked[part.clone()].select_nth_unstable(rank - part.start).1;
                     settled = rank + 1;
-                    value
+                    from_key(key)
                 });
             });
         };

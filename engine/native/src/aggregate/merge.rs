@@ -23,6 +23,9 @@ use crate::radix::{BLOCK_ROWS, Block, PARTITION_ROWS};
 use crate::simd::{collect, min_max, positions, positions_of};
 use crate::vector::{BATCH_ROWS, Batch, Flat, Layout, Vector, complement, ranges};
 
+/// Parts that are no larger together, and have few groups, are merged by one thread.
+const LIGHT_BYTES: usize = 4 << 20;
+
 /// Rows of a part that one morsel saw first.
 #[derive(Clone)]
 pub struct Run {
@@ -61,6 +64,8 @@ impl Merger<'_> {
     pub fn merge(&self, workers: &Workers, sink: &dyn Sink) -> Flow {
         let (mut parts, mut blocks) = (take(&mut *self.epoch.parts.lock()), take(&mut *self.epoch.blocks.lock()));
         parts.sort_by_key(|part| part.morsels[0].0);
+        // Few groups may hold many values, such as those to take a percentile of.
+        let is_heavy = parts.iter().map(|part| part.batch.size()).sum::<usize>() > LIGHT_BYTES;
         let rows = parts.iter().map(|part| &part.batch).chain(blocks.iter().map(|block| &block.batch));
         let read = self.epoch.keys.iter().zip(self.is_read).filter_map(|(codec, &is_read)| is_read.then_some(codec));
         workers.map(read, rows.map(|batch| batch.rows).sum(), |codec| Ok(codec.values()))?;
@@ -86,23 +91,24 @@ impl Merger<'_> {
         if rows == 0 && blocks.is_empty() && !self.epoch.keys.is_empty() {
             return Ok(());
         }
-        if (rows <= 2 * PARTITION_ROWS && blocks.is_empty()) || self.epoch.keys.is_empty() {
+        if (rows <= 2 * PARTITION_ROWS && blocks.is_empty() && !is_heavy) || self.epoch.keys.is_empty() {
             let merged = self.merge_rows(&Run::concat(&runs)?, &[])?;
             return workers.run_rows(merged.rows, |rows| Ok(merged.slice(rows)), sink);
         }
         // Small runs share a block, unless a block that was made earlier lies between them.
         blocks.sort_by_key(|block| block.sequence);
+        let share_rows = if is_heavy { rows.div_ceil(4 * workers.threads()).min(BLOCK_ROWS) } else { BLOCK_ROWS };
         let (mut shares, mut filled, mut passed) = (Vec::<Vec<Run>>::new(), BLOCK_ROWS, 0);
         for run in runs {
             let before = replace(&mut passed, blocks.partition_point(|block| block.sequence < run.sequence));
-            if filled + run.rows.len() > BLOCK_ROWS || passed > before || shares.is_empty() {
+            if filled + run.rows.len() > share_rows || passed > before || shares.is_empty() {
                 filled = 0;
                 shares.push(Vec::new());
             }
             filled += run.rows.len();
             shares.last_mut().into_iter().for_each(|share| share.push(run.clone()));
         }
-        let mut all = workers.map(shares, rows, |runs| {
+        let mut all = workers.map(shares, if is_heavy { usize::MAX } else { rows }, |runs| {
             let mut batch = Run::concat(&runs)?;
             decode_keys(&self.epoch.keys, &mut batch.columns, |key| self.is_raw(key))?;
             Block::new(&batch, 0..self.epoch.keys.len(), runs[0].sequence)

@@ -62,7 +62,7 @@ pub fn candidates(set: &KeySet, keys: &Flat) -> Result<Vec<bool>> {
 impl KeyIndex {
     pub fn new(keys: &Flat, needs_rows: bool, workers: &Workers) -> Flow<Self> {
         let (keys, key_rows) = present(keys)?;
-        let set = Arc::new(KeySet::new(&keys));
+        let set = Arc::new(KeySet::in_shares(&keys, workers)?);
         let (numbering, numbers, count, is_unique) = if set.is_exact() {
             let ranks = set.word_ranks();
             let numbers = if needs_rows { set.ranks(&ranks, &keys) } else { Vec::new() };

@@ -1,5 +1,6 @@
 //! Which 64-bit keys a join's build side holds. Probes test this first, and scans use it as a runtime filter.
 
+use crate::pipeline::{Flow, Workers};
 use crate::simd::{collect, min_max, vectorized};
 use crate::vector::mix;
 
@@ -9,6 +10,8 @@ const SMALL_RANGE: u64 = 1 << 23;
 const BITS_PER_KEY: u64 = 256;
 /// Or this many, when the keys arrive in order, since probes then tend to as well.
 const BITS_PER_SORTED_KEY: u64 = 2048;
+const SMALLEST_SHARE: usize = 1 << 16;
+const MOST_SHARES: usize = 4;
 
 pub struct KeySet {
     min: i64,
@@ -33,19 +36,49 @@ fn bloom_bits(hash: u64) -> u64 {
 
 impl KeySet {
     pub fn new(keys: &[i64]) -> Self {
+        Self::shaped_for(keys).with(keys)
+    }
+
+    /// Each thread fills a set of its own, and those are then united.
+    pub fn in_shares(keys: &[i64], workers: &Workers) -> Flow<Self> {
+        let (empty, count) = (Self::shaped_for(keys), (keys.len() / SMALLEST_SHARE).min(workers.threads()));
+        // A sparse bitmap would cost more to copy and unite than to fill.
+        if count < 2 || empty.words.len() > keys.len() / 2 {
+            return Ok(empty.with(keys));
+        }
+        let shares = keys.chunks(keys.len().div_ceil(count.min(MOST_SHARES)));
+        let mut sets = workers
+            .map(shares, keys.len(), |share| Ok(Self { words: vec![0; empty.words.len()], ..empty }.with(share)))?;
+        let mut united = sets.pop().unwrap_or(empty);
+        sets.iter().for_each(|set| united.words.iter_mut().zip(&set.words).for_each(|(word, more)| *word |= more));
+        Ok(united)
+    }
+
+    /// An empty set with room for `keys`.
+    fn shaped_for(keys: &[i64]) -> Self {
         let (min, max) = min_max(keys, None).unwrap_or_default();
         let (span, count) = (max.abs_diff(min), keys.len() as u64);
         let is_dense = span < SMALL_RANGE.max(count * BITS_PER_KEY)
             || (span < (count * BITS_PER_SORTED_KEY).min(1 << 28) && keys.is_sorted());
         if is_dense && span < u64::from(u32::MAX) {
-            let mut words = vec![0u64; (span as usize + 1) / 64 + 1];
-            keys.iter().map(|key| key.abs_diff(min) as usize).for_each(|bit| words[bit / 64] |= 1 << (bit % 64));
-            return Self { min, span, words, form: Form::Bitmap };
+            return Self { min, span, words: vec![0; (span as usize + 1) / 64 + 1], form: Form::Bitmap };
         }
-        let mut words = vec![0; (keys.len() / 4).max(512).next_power_of_two()];
-        let shift = u64::BITS - words.len().ilog2();
-        keys.iter().map(|&key| mix(key as u64)).for_each(|hash| words[(hash >> shift) as usize] |= bloom_bits(hash));
-        Self { min, span, words, form: Form::Bloom(shift) }
+        let words = vec![0; (keys.len() / 4).max(512).next_power_of_two()];
+        Self { min, span, form: Form::Bloom(u64::BITS - words.len().ilog2()), words }
+    }
+
+    fn with(mut self, keys: &[i64]) -> Self {
+        let (min, words) = (self.min, &mut self.words[..]);
+        match self.form {
+            Form::Bitmap => {
+                keys.iter().map(|key| key.abs_diff(min) as usize).for_each(|bit| words[bit / 64] |= 1 << (bit % 64))
+            }
+            Form::Bloom(shift) => keys
+                .iter()
+                .map(|&key| mix(key as u64))
+                .for_each(|hash| words[(hash >> shift) as usize] |= bloom_bits(hash)),
+        }
+        self
     }
 
     pub fn is_exact(&self) -> bool {

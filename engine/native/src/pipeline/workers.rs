@@ -1,11 +1,13 @@
 //! A query's threads and memory.
 
+use std::cmp::Reverse;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fulmen_common::{Error, Result};
 use fulmen_exec::QueryContext;
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::threads::broadcast;
@@ -14,7 +16,7 @@ use super::{Flow, Halt, Reservation, Sink, Stopwatch, Turn};
 use crate::simd::Level;
 use crate::vector::{BATCH_ROWS, Batch, Vector, ranges};
 
-/// The rows of a materialised source that a thread takes at a time.
+/// The most rows of a materialised source that a thread takes at a time.
 const MORSEL_ROWS: usize = 8 * BATCH_ROWS;
 
 pub type Emit<'a> = &'a mut dyn FnMut(Batch) -> Flow;
@@ -150,13 +152,23 @@ impl<'a> Workers<'a> {
             ranges(morsel.len(), BATCH_ROWS)
                 .try_for_each(|rows| emit(batch(morsel.start + rows.start..morsel.start + rows.end)?))
         };
-        self.run(ranges(rows, MORSEL_ROWS), || Ok(&read), sink)
+        self.run(ranges(rows, self.morsel_batches(rows) * BATCH_ROWS), || Ok(&read), sink)
     }
 
     /// Runs a pipeline over batches of at most [`BATCH_ROWS`].
     pub fn run_batches(&self, batches: &[Batch], sink: &dyn Sink) -> Flow {
         let read = |morsel: &[Batch], emit: Emit| morsel.iter().cloned().try_for_each(emit);
-        self.run(batches.chunks(MORSEL_ROWS / BATCH_ROWS), || Ok(&read), sink)
+        let step = match batches.iter().map(|batch| batch.rows).sum() {
+            ..=BATCH_ROWS => usize::MAX,
+            _ => self.morsel_batches(batches.len() * BATCH_ROWS),
+        };
+        self.run(batches.chunks(step), || Ok(&read), sink)
+    }
+
+    /// Few rows may still make much work further on, so each thread gets some.
+    fn morsel_batches(&self, rows: usize) -> usize {
+        let morsels = if self.threads == 1 { 1 } else { 2 * self.threads };
+        rows.div_ceil(morsels * BATCH_ROWS).clamp(1, MORSEL_ROWS / BATCH_ROWS)
     }
 
     /// Joins `batches` into one, a column per thread.
@@ -173,10 +185,11 @@ impl<'a> Workers<'a> {
             own.filter(|(pieces, piece)| pieces.is_empty() || piece.len() > 0)
                 .for_each(|(pieces, piece)| pieces.push(piece));
         }
-        let (places, distinct): (Vec<_>, Vec<_>) =
-            columns.into_iter().enumerate().filter(|(at, _)| originals[*at] == *at).unzip();
-        let joined = self.map(distinct, rows, |pieces| Vector::concat(&pieces.iter().collect::<Vec<_>>()))?;
-        let column = |original: &usize| joined[places.partition_point(|place| place < original)].clone();
-        Ok(Batch::new(originals.iter().map(column).collect(), rows))
+        let mut distinct: Vec<_> = columns.into_iter().enumerate().filter(|(at, _)| originals[*at] == *at).collect();
+        // A large column that came last would leave the other threads idle.
+        distinct.sort_by_cached_key(|(_, pieces)| Reverse(pieces.iter().map(Vector::size).sum::<usize>()));
+        let join = |(at, pieces): (usize, Vec<Vector>)| Ok((at, Vector::concat(&pieces.iter().collect::<Vec<_>>())?));
+        let joined: HashMap<_, _> = self.map(distinct, rows, join)?.into_iter().collect();
+        Ok(Batch::of_originals(&originals, rows, |at| Ok(joined[&at].clone()))?)
     }
 }

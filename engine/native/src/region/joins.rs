@@ -1,5 +1,6 @@
 //! Joins, the aggregates that share their tables, and the scans that wait for their runtime filters.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use fulmen_common::{DataType, Error, Result};
@@ -17,6 +18,7 @@ use crate::spill::{Fitted, Partitions};
 use crate::vector::Batch;
 
 const SMALL_TABLE_BYTES: u64 = 16 << 20;
+const SHARED_TABLE_BYTES: u64 = 2 << 20;
 
 /// A join's build side.
 pub(super) enum Build<'a> {
@@ -43,13 +45,14 @@ fn spill_to(partitions: &Partitions) -> impl Fn(Sequenced) -> Result<()> + Sync 
     |batches| partitions.write(0, batches.into_iter().map(|(_, batch)| Ok(batch)))
 }
 
-/// Whether a plan only reads a table that is too small to share between threads, and waits for no other.
-fn is_small_scan(mut plan: &Plan) -> bool {
+/// The size of the table, if a plan only reads a small one and waits for no other.
+fn small_scan(mut plan: &Plan) -> Option<u64> {
     while let Node::Filter { input, .. } | Node::Project { input, .. } = &plan.node {
         plan = input;
     }
-    let bytes = |scan: &Scan| scan.table.files.iter().map(|file| file.size).sum::<u64>();
-    matches!(&plan.node, Node::Scan(scan) if scan.runtime_filters.is_empty() && bytes(scan) <= SMALL_TABLE_BYTES)
+    let Node::Scan(scan) = &plan.node else { return None };
+    let bytes = scan.table.files.iter().map(|file| file.size).sum();
+    (scan.runtime_filters.is_empty() && bytes <= SMALL_TABLE_BYTES).then_some(bytes)
 }
 
 impl<'a> Region<'a> {
@@ -57,15 +60,23 @@ impl<'a> Region<'a> {
     /// thread. A failure is left for the join to meet, if it ever runs.
     pub fn build_small_tables(&self, root: &'a Plan, alone: &'a Workers<'a>) -> Flow {
         let mut joins = Vec::new();
-        root.visit(&mut |plan| match &plan.node {
-            Node::Join(join) if is_small_scan(join.sides().0) => joins.push((plan, join)),
-            _ => {}
+        root.visit(&mut |plan| {
+            if let Node::Join(join) = &plan.node {
+                joins.extend(small_scan(join.sides().0).map(|bytes| (bytes, plan, join)));
+            }
         });
+        joins.sort_by_key(|&(bytes, ..)| Reverse(bytes));
+        // One that outweighs all the others is built by all threads.
+        while let [(bytes, ..), others @ ..] = &joins[..]
+            && *bytes > 2 * others.iter().map(|&(bytes, ..)| bytes).sum::<u64>() + SHARED_TABLE_BYTES
+        {
+            joins.remove(0);
+        }
         if joins.len() < 2 || self.workers.threads() == 1 {
             return Ok(());
         }
         let layouts = &self.layouts;
-        let tables = self.workers.map(joins, usize::MAX, |(plan, join)| {
+        let tables = self.workers.map(joins, usize::MAX, |(_, plan, join)| {
             let region =
                 Region::with_layouts(alone, layouts.clone(), &|_| Err(Error::internal("A scan has no input.")));
             let table = alone.stopwatch().charge(Some(plan.id), || region.build(plan, join));
