@@ -133,3 +133,43 @@ def test_numbers_in_text_files_may_have_digits_of_any_script(spark, tmp_path):
     assert texts(declared, *"abc") == [("12", "1.50", None)]
     (tmp_path / "t.xml").write_text(f"<row><a>-{twelve}</a><b>{twelve}</b></row>")
     assert rows(spark.read.xml(str(tmp_path / "t.xml"), "row", "a INT, b DOUBLE")) == [(-12, 12.0)]
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "expected"),
+    [
+        (["\u0661\u0662"], "int", ["12"]),
+        (["1.0E10"], "decimal(11,0)", ["10000000000"]),
+        (["1e3", "2"], "decimal(10,0)", ["1000", "2"]),
+        (["1e3", "1.5"], "string", ["1.5", "1e3"]),
+        (["1e40", " 1", "0x1p3"], "double", ["1.0", "1.0E40", "8.0"]),
+        (["%31"], "string", ["1"]),
+        (["%C3%A9%2%zz"], "string", ["\xc3\xa9%2%zz"]),
+        (["+12020-01-01"], "date", ["+12020-01-01"]),
+        (["2020-01-01", "2020-01-01 01%3A02%3A03.1"], "timestamp", ["2020-01-01 00:00:00", "2020-01-01 01:02:03.1"]),
+        (["01%3A02%3A03.5"], "time(6)", ["01:02:03.5"]),
+        (["01%3A02"], "string", ["01:02"]),
+    ],
+)
+def test_partition_directories_get_sparks_types(spark, tmp_path, values, kind, expected):
+    for value in values:
+        (tmp_path / f"p={value}").mkdir()
+        (tmp_path / f"p={value}" / "a.txt").write_text("a")
+    read = spark.read.text(str(tmp_path)).selectExpr("typeof(p)", "string(p)")
+    assert sorted(rows(read)) == [(kind, text) for text in expected]
+
+
+def test_a_small_decimal_names_its_partition_without_an_exponent(spark, tmp_path):
+    spark.sql("SELECT 1 AS v, 1e-7BD AS p").write.partitionBy("p").parquet(str(tmp_path / "t"))
+    assert [entry.name for entry in (tmp_path / "t").glob("p=*")] == ["p=0.0000001"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"), [("csv", "12:30"), ("json", '{"a": "12:30"}'), ("xml", "<row><a>12:30</a></row>")]
+)
+def test_times_are_inferred_where_the_session_has_them(spark, tmp_path, kind, text):
+    (tmp_path / "t").write_text(text)
+    for has_times, expected in [("false", "timestamp"), ("true", "time(6)")]:
+        spark.conf.set("spark.sql.timeType.enabled", has_times)
+        read = spark.read.load(str(tmp_path / "t"), kind, inferSchema=True, inferTimestamp=True, rowTag="row")
+        assert read.dtypes[0][1] == expected

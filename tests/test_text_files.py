@@ -192,3 +192,44 @@ def test_an_xml_row_ends_at_a_value_that_does_not_fit(spark, file):
     assert read("<r><b>k</b><a>x</a><b>&</b></r><r><a>1</a></r>") == [(None, "k", None), (None, None, None)]
     with pytest.raises(SparkException, match="FAILED_READ_FILE"):
         read('<r i="x"><a>2</a></r>')
+
+
+def test_an_ending_in_capitals_still_names_the_codec(spark, tmp_path):
+    (tmp_path / "A.CSV.GZ").write_bytes(gzip.compress(b"a,b\n"))
+    assert rows(spark.read.csv(str(tmp_path))) == [("a", "b")]
+
+
+def test_a_glob_opens_hidden_directories_but_not_work_in_progress(spark, tmp_path):
+    for name in ["_old/a", "_old/_b", "_c", "_temporary-1/d", "e"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    assert sorted(rows(spark.read.text(f"{tmp_path}/*"))) == [("_old/a",), ("e",)]
+
+
+@pytest.mark.parametrize("kind", ["csv", "json", "xml"])
+def test_the_seconds_of_an_old_zone_offset_are_written(spark, tmp_path, kind):
+    spark.conf.set("spark.sql.session.timeZone", "America/Los_Angeles")
+    spark.sql("SELECT TIMESTAMP '1880-01-01 00:00:00' AS at").write.save(str(tmp_path / "t"), kind, rowTag="row")
+    assert "1880-01-01T00:00:00.000-07:52:58" in next((tmp_path / "t").glob("part-*")).read_text()
+    read = spark.read.load(str(tmp_path / "t"), kind, "at TIMESTAMP", rowTag="row")
+    assert rows(read.selectExpr("string(at)")) == [("1880-01-01 00:00:00",)]
+
+
+@pytest.mark.parametrize("encoding", ["ISO-8859-1", "windows-1252", "UTF-16", "UTF-8"])
+def test_xml_is_read_in_the_encoding_that_it_declares(spark, tmp_path, encoding):
+    (tmp_path / "t").write_text(f"<?xml version='1.0' encoding='{encoding}'?><r><a>\xe9</a></r>", encoding)
+    assert rows(spark.read.xml(str(tmp_path), rowTag="r", encoding="US-ASCII")) == [("\xe9",)]
+
+
+def test_xml_that_is_not_utf8_must_say_so(spark, tmp_path):
+    (tmp_path / "t").write_bytes(b"<r><a>\xe9</a></r>")
+    with pytest.raises(SparkException, match="declares no other encoding"):
+        spark.read.xml(str(tmp_path), rowTag="r").collect()
+    assert rows(spark.read.xml(str(tmp_path), rowTag="r", encoding="ISO-8859-1")) == [("\xe9",)]
+
+
+@pytest.mark.parametrize(("text", "goes_on"), [("&nbsp;", True), ("&#1;", True), ("\x01", True), ("AT&T", False)])
+def test_bad_text_in_xml_spoils_only_its_row(spark, file, text, goes_on):
+    path = file(f"<x><r><a>{text}</a></r><r><b>1</b></r></x>")
+    assert rows(spark.read.xml(path, rowTag="r", schema="a string, b int")) == [(None, None)] + [(None, 1)] * goes_on
+    assert ("b" in spark.read.xml(path, rowTag="r").columns) == goes_on

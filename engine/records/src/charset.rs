@@ -28,8 +28,16 @@ impl Charset {
     /// The option `encoding` or `charset`, if there is one.
     pub fn of(options: &Options) -> Result<Option<Self>> {
         let Some(name) = options.get("encoding").or(options.get("charset")) else { return Ok(None) };
-        let allows_any = options.flag("session.javaCharsets", false)?;
-        let charset = match name.to_lowercase().as_str() {
+        Self::named(name, options.flag("session.javaCharsets", false)?).map(Some).ok_or_else(|| {
+            INVALID_CHARSET.error(format!(
+                "The encoding {name} is not one of iso-8859-1, us-ascii, utf-16, utf-16be, utf-16le, utf-32 and utf-8. \
+                 Set \"spark.sql.legacy.javaCharsets\" to \"true\" for others, such as windows-1252."
+            ))
+        })
+    }
+
+    fn named(name: &str, allows_any: bool) -> Option<Self> {
+        match name.to_lowercase().as_str() {
             "utf-8" => Some(Self::Utf8),
             "us-ascii" => Some(Self::Ascii),
             "iso-8859-1" => Some(Self::Latin1),
@@ -42,17 +50,21 @@ impl Charset {
             "ascii" => Some(Self::Ascii),
             "latin1" | "l1" | "iso8859-1" | "iso8859_1" | "iso_8859_1" | "iso_8859-1" => Some(Self::Latin1),
             label => Encoding::for_label(label.as_bytes()).filter(|known| known.is_ascii_compatible()).map(Self::Other),
-        };
-        charset.map(Some).ok_or_else(|| {
-            INVALID_CHARSET.error(format!(
-                "The encoding {name} is not one of iso-8859-1, us-ascii, utf-16, utf-16be, utf-16le, utf-32 and utf-8. \
-                 Set \"spark.sql.legacy.javaCharsets\" to \"true\" for others, such as windows-1252."
-            ))
-        })
+        }
     }
 
-    /// What the first bytes of a JSON document show, by their byte order mark or their zeros.
-    pub fn of_json(bytes: &[u8]) -> Self {
+    /// What an XML document says of itself, by its first bytes or its declaration.
+    pub fn of_xml(bytes: &[u8]) -> Result<Self> {
+        let declared = || {
+            let declaration = bytes.strip_prefix(b"<?xml")?.split(|&byte| byte == b'>').next()?;
+            str::from_utf8(declaration).ok()?.split_once("encoding")?.1.split(['"', '\'']).nth(1)
+        };
+        let Some(name) = declared() else { return Ok(Self::of_document(bytes)) };
+        Self::named(name, true).ok_or_else(|| INVALID_CHARSET.error(format!("The encoding {name} is unknown.")))
+    }
+
+    /// What the first bytes of a document show, by their byte order mark or their zeros.
+    pub fn of_document(bytes: &[u8]) -> Self {
         match bytes {
             [0, 0, ..] | [0xFF, 0xFE, 0, 0, ..] => Self::Utf32,
             [0xFE, 0xFF, ..] | [0xFF, 0xFE, ..] | [0, _, ..] => Self::Utf16,

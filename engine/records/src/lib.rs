@@ -28,7 +28,8 @@ pub use faults::{Rows, check_fields};
 pub use lines::{Chunks, LineEnd};
 pub use options::{Mode, Options};
 pub use render::BinaryStyle;
-pub use shape::{nullable_field, nullable_type};
+pub use scalars::{decimal_digits, float, integer};
+pub use shape::{nullable_field, nullable_type, wider};
 pub use strings::{Format, parse_strings};
 
 /// Turns records, given one by one, into rows.

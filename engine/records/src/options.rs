@@ -16,6 +16,7 @@ const UNSUPPORTED_MODE: Condition = Condition::new("PARSE_MODE_UNSUPPORTED", "42
 const SETTINGS: &[(&str, &str)] = &[
     (settings::CASE_SENSITIVE.key, "session.caseSensitive"),
     (settings::TIMESTAMP_TYPE.key, "session.timestampType"),
+    (settings::TIME_TYPE.key, "session.timeType"),
     (settings::TIME_PARSER_POLICY.key, "session.timeParserPolicy"),
     (settings::TIME_ZONE.key, "timeZone"),
     (settings::BINARY_STYLE.key, "session.binaryOutputStyle"),

@@ -76,7 +76,7 @@ impl Renderer {
         let policy = options.policy();
         let is_legacy = policy == Policy::Legacy;
         let pattern = |text, policy| compile(text, policy, false, options);
-        let timestamp = if is_legacy { LEGACY_TIMESTAMP_PATTERN } else { "yyyy-MM-dd'T'HH:mm:ss[.SSS][XXX]" };
+        let timestamp = if is_legacy { LEGACY_TIMESTAMP_PATTERN } else { "yyyy-MM-dd'T'HH:mm:ss[.SSS][XXXXX]" };
         let timestamp_ntz = options.get("timestampNTZFormat").unwrap_or("yyyy-MM-dd'T'HH:mm:ss[.SSS]");
         Ok(Self {
             zone: options.zone()?,

@@ -54,6 +54,7 @@ pub struct Scalars {
     timestamp: Option<Result<Pattern>>,
     timestamp_ntz: Option<Result<Pattern>>,
     time: Option<Result<Pattern>>,
+    infers_times: bool,
     /// Whether dates, and timestamps, that their pattern refuses are read as a cast would read them.
     fallback: (bool, bool),
     /// The characters that group digits and that begin a fraction.
@@ -81,6 +82,7 @@ impl Scalars {
             timestamp: pattern("timestampFormat", Some(LEGACY_TIMESTAMP_PATTERN), policy),
             timestamp_ntz: pattern("timestampNTZFormat", None, Policy::Corrected),
             time: pattern("timeFormat", None, Policy::Corrected),
+            infers_times: options.flag("session.timeType", false)?,
             fallback: (falls_back("dateFormat")?, falls_back("timestampFormat")?),
             number_style: style
                 .map(|style| (style.1, style.2))
@@ -125,13 +127,7 @@ impl Scalars {
                 let nanos = self.nano_timestamp(text, zoned, precision)?;
                 return Ok(nanos.map(|nanos| column.push_decimal(nanos)).is_some());
             }
-            T::Time(precision) => {
-                let nanos = match &self.time {
-                    Some(pattern) => usable(pattern)?.parse_time(text),
-                    None => parse::time(text),
-                };
-                nanos.map(|nanos| truncate_time(nanos, precision))
-            }
+            T::Time(precision) => self.time(text)?.map(|nanos| truncate_time(nanos, precision)),
             T::YearMonthInterval(start, end) => parse::year_month_interval(text, start, end).map(i64::from),
             T::DayTimeInterval(start, end) => parse::day_time_interval(text, start, end),
             T::CalendarInterval => {
@@ -186,6 +182,15 @@ impl Scalars {
             None => parse::timestamp_ntz(text),
         };
         Ok(parsed.filter(|(_, has_zone)| !has_zone).map(|(micros, _)| micros))
+    }
+
+    fn time(&self, text: &str) -> Result<Option<i64>> {
+        self.time.as_ref().map_or_else(|| Ok(parse::time(text)), |pattern| Ok(usable(pattern)?.parse_time(text)))
+    }
+
+    /// The type of time that the text is, if the session has such types.
+    pub fn time_type(&self, text: &str) -> Result<Option<T>> {
+        Ok(if self.infers_times { self.time(text)?.map(|_| T::Time(6)) } else { None })
     }
 
     fn nano_timestamp(&self, text: &str, zoned: bool, precision: u8) -> Result<Option<i128>> {

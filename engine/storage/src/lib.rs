@@ -7,6 +7,7 @@ mod globs;
 mod listing;
 mod orc;
 pub mod parquet;
+mod partition_types;
 mod partitions;
 pub mod scan;
 pub mod store;

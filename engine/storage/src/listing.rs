@@ -91,7 +91,7 @@ fn expand(glob: &str, store: &Store) -> Result<Option<Listing>> {
                 matches.insert(utf8(entry.map_err(|error| crate::store::access_error(glob, error))?)?);
             }
         }
-        for path in matches.iter().filter(|path| !is_hidden(file_name(path))) {
+        for path in matches.iter().filter(|path| !is_work_in_progress(file_name(path))) {
             listing.extend(list_one(path, store)?.unwrap_or_default());
         }
     } else {
@@ -101,7 +101,7 @@ fn expand(glob: &str, store: &Store) -> Result<Option<Listing>> {
             let Some(root) = ancestors(&file.path).find(is_match).map(str::to_owned) else { continue };
             if root == *file.path {
                 listing.add_named_file(file);
-            } else if !is_hidden(file_name(&root)) {
+            } else if !is_work_in_progress(file_name(&root)) {
                 listing.add_object(&root, file);
                 listing.add_root(&root);
             }
@@ -165,4 +165,9 @@ impl Listing {
 
 pub(crate) fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name.ends_with("._COPYING_")
+}
+
+/// As in Spark, a glob opens the hidden directories that it matches, but these hold what is not committed.
+fn is_work_in_progress(name: &str) -> bool {
+    name == journal::DIRECTORY || name.starts_with("_temporary")
 }

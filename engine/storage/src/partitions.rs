@@ -3,16 +3,16 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
-use chrono::{NaiveDate, NaiveDateTime};
-use fulmen_common::{Condition, DataType, ErrorKind, Field, MAX_DECIMAL_PRECISION, Result};
+use fulmen_common::{Condition, DataType, ErrorKind, Field, Result};
 use fulmen_plan::eval::Evaluator;
+use fulmen_plan::kernels::parse::with_ascii_digits;
 use fulmen_plan::scalar::{to_array, value_at};
 use fulmen_plan::{Column, DataFile, EvalMode, Expr, ExprKind, FunctionLibrary, Value};
-use percent_encoding::percent_decode_str;
 
 use crate::format::Options;
 use crate::listing::{ListedFile, list_existing};
 use crate::names_match;
+use crate::partition_types::Inference;
 use crate::store::{Store, ancestors, file_name, normalize, parent, relative};
 
 const CONFLICTING_DIRECTORIES: Condition =
@@ -48,11 +48,22 @@ fn escape(text: &str) -> String {
     })
 }
 
-/// The column and the value in a directory's name.
-fn unescape(directory: &str) -> Option<(String, Option<String>)> {
-    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+/// As in Hive, each escape is a character, not a byte of one.
+pub(crate) fn unescape(text: &str) -> String {
+    let mut pieces = text.split('%');
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |mut plain, piece| {
+        let digits = piece.get(..2).filter(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+        let code = digits.and_then(|digits| u8::from_str_radix(digits, 16).ok());
+        plain.push(code.map_or('%', char::from));
+        plain + &piece[code.map_or(0, |_| 2)..]
+    })
+}
+
+/// The column in a directory's name, and its value, still escaped.
+fn column_of(directory: &str) -> Option<(String, Option<&str>)> {
     let (name, value) = directory.split_once('=').filter(|(name, _)| !name.is_empty())?;
-    Some((decode(name), (value != NULL_DIRECTORY).then(|| decode(value))))
+    Some((unescape(name), (value != NULL_DIRECTORY).then_some(value)))
 }
 
 /// The partitions by `names` that hold files under a table's location.
@@ -61,8 +72,8 @@ pub fn find_partitions(location: &str, names: &[String], options: &Options) -> R
     let partition = |listed: &ListedFile| {
         let directories: Vec<_> = relative(parent(&listed.file.path)?, &root)?.split('/').take(names.len()).collect();
         let value = |(index, wanted): (usize, &String)| {
-            let (name, value) = unescape(directories.get(index)?)?;
-            names_match(&name, wanted, options.case_sensitive()).then_some(value)
+            let (name, value) = column_of(directories.get(index)?)?;
+            names_match(&name, wanted, options.case_sensitive()).then(|| value.map(unescape))
         };
         let values = names.iter().enumerate().map(value).collect::<Option<_>>()?;
         Some(Partition { values, location: format!("{root}/{}", directories.join("/")) })
@@ -86,6 +97,7 @@ pub(crate) struct Discovery<'a> {
 struct Location {
     base: String,
     names: Vec<String>,
+    /// Still escaped.
     values: Vec<Option<String>>,
 }
 
@@ -107,8 +119,14 @@ impl Discovery<'_> {
             .unzip();
         let mut fields = Vec::new();
         for (index, name) in first.names.iter().enumerate() {
-            let texts: Vec<_> = rows.iter().map(|row| row[index].as_deref()).collect();
-            let field = self.field(name, &texts);
+            let escaped = || rows.iter().map(|row| row[index].as_deref());
+            let field = self.field(name, escaped().flatten())?;
+            let plain = |text| match unescape(text) {
+                number if field.data_type.is_numeric() => with_ascii_digits(&number).into_owned(),
+                other => other,
+            };
+            let texts: Vec<_> = escaped().map(|text| text.map(plain)).collect();
+            let texts: Vec<_> = texts.iter().map(Option::as_deref).collect();
             for (file, value) in files.iter_mut().zip(parse_texts(&field, &texts, self.options, self.library)?) {
                 file.partition_values.push(value);
             }
@@ -121,10 +139,10 @@ impl Discovery<'_> {
         let directory = parent(file).unwrap_or(file);
         let mut location = Location { base: directory.to_owned(), names: Vec::new(), values: Vec::new() };
         for current in ancestors(directory).take_while(|current| !self.bases.contains(current)) {
-            match unescape(file_name(current)) {
+            match column_of(file_name(current)) {
                 Some((name, value)) => {
                     location.names.insert(0, name);
-                    location.values.insert(0, value);
+                    location.values.insert(0, value.map(str::to_owned));
                     location.base = parent(current).unwrap_or(current).to_owned();
                 }
                 None if location.names.is_empty() => {}
@@ -134,17 +152,17 @@ impl Discovery<'_> {
         location
     }
 
-    fn field(&self, name: &str, texts: &[Option<&str>]) -> Field {
+    fn field<'v>(&self, name: &str, escaped: impl Iterator<Item = &'v str>) -> Result<Field> {
         let case_sensitive = self.options.case_sensitive();
         if let Some(declared) = self.declared.iter().find(|field| names_match(&field.name, name, case_sensitive)) {
-            return crate::types::nullable_field(declared);
+            return Ok(crate::types::nullable_field(declared));
         }
         let inference = self.options.settings.get("spark.sql.sources.partitionColumnTypeInference.enabled");
         let data_type = match inference.is_some_and(|value| value.eq_ignore_ascii_case("false")) {
             true => DataType::String,
-            false => texts.iter().flatten().map(|text| infer_type(text)).reduce(wider).unwrap_or(DataType::Null),
+            false => Inference::new(self.options)?.column_type(escaped),
         };
-        Field::new(name, data_type, true)
+        Ok(Field::new(name, data_type, true))
     }
 }
 
@@ -210,41 +228,4 @@ fn check_agreement(first: &Location, other: &Location) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-fn infer_type(text: &str) -> DataType {
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let digits = unsigned.trim_start_matches('0').len();
-    let is_number =
-        |text: &str| text.starts_with(|c: char| c.is_ascii_digit() || c == '.') && text.parse::<f64>().is_ok();
-    if text.parse::<i32>().is_ok() {
-        DataType::Int
-    } else if text.parse::<i64>().is_ok() {
-        DataType::Long
-    } else if text.parse::<i128>().is_ok() && digits <= usize::from(MAX_DECIMAL_PRECISION) {
-        DataType::Decimal(digits as u8, 0)
-    } else if is_number(unsigned.strip_suffix(['d', 'D', 'f', 'F']).unwrap_or(unsigned))
-        || matches!(unsigned, "NaN" | "Infinity")
-    {
-        DataType::Double
-    } else if text.len() == 10 && NaiveDate::parse_from_str(text, "%Y-%m-%d").is_ok() {
-        DataType::Date
-    } else if matches!(text.len(), 19 | 21) && NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f").is_ok() {
-        DataType::Timestamp
-    } else {
-        DataType::String
-    }
-}
-
-/// A type that holds both without loss.
-fn wider(left: DataType, right: DataType) -> DataType {
-    use DataType::{Date, Decimal, Double, Int, Long, Timestamp};
-    match (left, right) {
-        (left, right) if left == right => left,
-        (Int, other @ (Long | Double | Decimal(..))) | (other @ (Long | Double | Decimal(..)), Int) => other,
-        (Long, Decimal(precision, _)) | (Decimal(precision, _), Long) => Decimal(precision.max(20), 0),
-        (Decimal(left, _), Decimal(right, _)) => Decimal(left.max(right), 0),
-        (Date, Timestamp) | (Timestamp, Date) => Timestamp,
-        _ => DataType::String,
-    }
 }

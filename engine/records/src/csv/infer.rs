@@ -112,7 +112,7 @@ impl Inference {
         let step = match known {
             T::Null | T::Int | T::Long => 0,
             T::Decimal(..) => 1,
-            T::Double => 2,
+            T::Double | T::Time(_) => 2,
             T::Date => 3,
             T::TimestampNtz => 4,
             T::Timestamp => 5,
@@ -131,6 +131,12 @@ impl Inference {
         }
         if step <= 2 && (float::<f64>(text).is_some() || self.special_floats.get(text).is_some()) {
             return Ok(T::Double);
+        }
+        if step <= 2
+            && self.prefers_date
+            && let Some(time) = self.scalars.time_type(text)?
+        {
+            return Ok(time);
         }
         if step <= 3 && self.prefers_date && self.scalars.is_formatted_date(text)? {
             return Ok(T::Date);

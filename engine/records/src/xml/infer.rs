@@ -62,6 +62,7 @@ impl Inference {
             match reader.next(&mut tree, |name| self.naming.local(name) == row_tag) {
                 Ok(true) => self.observe(Ok(&tree), text)?,
                 Ok(false) => return Ok(()),
+                Err(invalid) if reader.can_go_on(invalid) => self.observe(Err(invalid), text)?,
                 Err(invalid) => return self.observe(Err(invalid), text),
             }
         }
@@ -126,6 +127,7 @@ impl Inference {
             Some(decimal) => decimal,
             None if is_numeric && float::<f64>(text).is_some() => T::Double,
             None if boolean(text).is_some() => T::Boolean,
+            None if let Some(time) = self.scalars.time_type(text)? => time,
             None if self.scalars.is_formatted_date(text)? => T::Date,
             None => self.scalars.timestamp_type(text, &self.timestamp_type)?.unwrap_or(T::String),
         }))

@@ -29,7 +29,7 @@ impl Parser {
         Ok(Self { table, places, converter })
     }
 
-    /// Parses a file into batches. As in Spark, a corrupt record is the whole file, and bad syntax ends it.
+    /// Parses a file into batches. As in Spark, a corrupt record is the whole file, and bad markup ends it.
     pub fn parse_file(&mut self, text: &str, row_tag: &str, batch_rows: usize) -> Result<Vec<Rows>> {
         let (mut reader, mut tree, mut batches) = (Reader::new(text), Tree::default(), Vec::new());
         let (mut first_malformed, mut next) = (None, 0);
@@ -58,7 +58,7 @@ impl Parser {
             if outcome != Outcome::Converted {
                 self.mark_in_file(text, &mut first_malformed)?;
             }
-            if found.is_err() {
+            if found.is_err_and(|failure| !reader.can_go_on(failure)) {
                 break;
             }
             // Each batch would hold its own copy of the file.

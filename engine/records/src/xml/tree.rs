@@ -6,6 +6,7 @@ use std::fmt;
 use itertools::Itertools;
 
 const MAX_DEPTH: usize = 1000;
+const STRAY_AMPERSAND: &str = "an ampersand that begins no entity";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -87,7 +88,7 @@ pub fn is_in_name(character: char) -> bool {
 }
 
 /// Why a text is not XML, and where.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Invalid(&'static str, usize);
 
 impl fmt::Display for Invalid {
@@ -102,11 +103,18 @@ pub struct Reader<'a> {
     /// The names of the elements that have begun and not ended.
     open: Vec<&'a str>,
     has_top: bool,
+    /// The first bad entity or character in the text of the element that was read last.
+    flaw: Option<Invalid>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { length: text.len(), rest: text, open: Vec::new(), has_top: false }
+        Self { length: text.len(), rest: text, open: Vec::new(), has_top: false, flaw: None }
+    }
+
+    /// Whether the last failure spoiled only its own element, which has been passed.
+    pub fn can_go_on(&self, failure: Invalid) -> bool {
+        self.flaw == Some(failure)
     }
 
     fn invalid(&self, what: &'static str) -> Invalid {
@@ -142,7 +150,7 @@ impl<'a> Reader<'a> {
     /// Fills `tree` with the next element whose name `is_wanted`, or gives false at the document's end.
     pub fn next(&mut self, tree: &mut Tree<'a>, is_wanted: impl Fn(&str) -> bool) -> Result<bool, Invalid> {
         tree.nodes.clear();
-        tree.cut = 0;
+        (tree.cut, self.flaw) = (0, None);
         tree.add(Kind::Root, "", "".into(), 0);
         // The innermost open element of the tree, or the root while none has begun.
         let mut parent = 0;
@@ -166,7 +174,10 @@ impl<'a> Reader<'a> {
             } else if closes {
                 tree.nodes[parent].end = tree.nodes.len();
                 parent = tree.nodes[parent].parent;
-                if parent == 0 {
+                if let (0, Some(flaw)) = (parent, self.flaw) {
+                    *tree = Tree::default();
+                    return Err(flaw);
+                } else if parent == 0 {
                     tree.nodes[0].end = tree.nodes.len();
                     return Ok(true);
                 }
@@ -183,7 +194,10 @@ impl<'a> Reader<'a> {
             if self.open.is_empty() && !text.trim_ascii().is_empty() {
                 return Err(self.invalid("text outside of its outermost element"));
             }
-            tree.add(Kind::Text, "", self.decode(text, false)?, parent);
+            match self.decode(text, false) {
+                Err(flaw) if parent > 0 && flaw.0 != STRAY_AMPERSAND => self.flaw = self.flaw.or(Some(flaw)),
+                decoded => tree.add(Kind::Text, "", decoded?, parent),
+            }
             self.rest = rest;
         } else if self.eat("<!--") {
             tree.add(Kind::Comment, "", self.until("-->")?.into(), parent);
@@ -252,10 +266,10 @@ impl<'a> Reader<'a> {
             rest = if special == b'\r' { after.strip_prefix('\n').unwrap_or(after) } else { after };
             out.push(match special {
                 b'&' => {
-                    let reference = after.split_once(';').and_then(|(name, after)| Some((entity(name)?, after)));
-                    let (character, after) = reference.ok_or_else(|| self.invalid("an unknown entity"))?;
+                    let reference = after.split_once(';').filter(|(name, _)| name.starts_with('#') || is_name(name));
+                    let (name, after) = reference.ok_or_else(|| self.invalid(STRAY_AMPERSAND))?;
                     rest = after;
-                    character
+                    entity(name).ok_or_else(|| self.invalid("an unknown entity"))?
                 }
                 b'\r' | b'\n' | b'\t' if is_attribute => ' ',
                 b'\r' => '\n',

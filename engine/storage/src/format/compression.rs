@@ -44,6 +44,7 @@ impl Compression {
     }
 
     pub fn of_path(path: &str) -> Self {
+        let path = path.to_ascii_lowercase();
         match CODECS.iter().find(|codec| path.ends_with(codec.3)) {
             Some(codec) => codec.0,
             None if path.ends_with(".gzip") => Self::Gzip,

@@ -16,7 +16,7 @@ pub struct Json;
 
 fn with_document<R>(reading: &Reading, file: &InputFile, read: impl FnOnce(&str) -> Result<R>) -> Result<R> {
     let bytes = read_whole(file)?;
-    let charset = reading.charset.unwrap_or(Charset::of_json(&bytes));
+    let charset = reading.charset.unwrap_or(Charset::of_document(&bytes));
     if reading.is_undecoded && charset == Charset::Utf8 && str::from_utf8(&bytes).is_err() {
         return Err(not_utf8(file));
     }

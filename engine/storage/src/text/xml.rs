@@ -21,7 +21,16 @@ fn reading(fields: &[Field], wanted: &[usize], options: &Options) -> Result<Read
 }
 
 fn with_document<R>(reading: &Reading, file: &InputFile, read: impl FnOnce(&str, &str) -> Result<R>) -> Result<R> {
-    with_text(&read_whole(file)?, reading.charset.unwrap_or(Charset::Utf8), |text| {
+    let bytes = read_whole(file)?;
+    let charset = match Charset::of_xml(&bytes).map_err(|error| reading.blame(file, error))? {
+        // Spark writes such files when it is given an encoding, and cannot read them.
+        Charset::Utf8 if str::from_utf8(&bytes).is_err() => {
+            let given = reading.charset.filter(|&given| given != Charset::Utf8);
+            given.ok_or_else(|| file.error("it is not UTF-8, and declares no other encoding"))?
+        }
+        own => own,
+    };
+    with_text(&bytes, charset, |text| {
         read(text, row_tag(&reading.options)?).map_err(|error| reading.blame(file, error))
     })
 }

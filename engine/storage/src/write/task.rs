@@ -73,10 +73,11 @@ impl Task {
         library: &dyn FunctionLibrary,
     ) -> Result<Self> {
         let options = Options::new(&target.options, settings);
+        let mode = if settings.flag(&settings::ANSI) { EvalMode::Ansi } else { EvalMode::Legacy };
         let cast = |field: &Field| {
             let input = Column::new(field.name.clone(), field.data_type.clone(), true);
             let time_zone = Some(options.time_zone().into());
-            let cast = ExprKind::Cast { input: input.expr().into(), mode: EvalMode::Legacy, time_zone };
+            let cast = ExprKind::Cast { input: input.expr().into(), mode, time_zone };
             Evaluator::new(&Expr::new(cast, DataType::String, true), &[input.id], library)
         };
         let keys = target.partition_fields().iter().map(|field| SortField::new(to_arrow(&field.data_type)));
