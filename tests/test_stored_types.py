@@ -173,3 +173,12 @@ def test_times_are_inferred_where_the_session_has_them(spark, tmp_path, kind, te
         spark.conf.set("spark.sql.timeType.enabled", has_times)
         read = spark.read.load(str(tmp_path / "t"), kind, inferSchema=True, inferTimestamp=True, rowTag="row")
         assert read.dtypes[0][1] == expected
+
+
+def test_directories_that_are_no_valid_partitions_can_be_tolerated(spark, tmp_path):
+    for name in ["p=1", "p=x", "other"]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.txt").write_text(name)
+    spark.conf.set("spark.sql.sources.validatePartitionColumns", "false")
+    read = spark.read.schema("value STRING, p INT").option("ignoreInvalidPartitionPaths", True).text(str(tmp_path))
+    assert sorted(rows(read)) == [("p=1", 1), ("p=x", None)]

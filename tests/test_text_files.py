@@ -233,3 +233,11 @@ def test_bad_text_in_xml_spoils_only_its_row(spark, file, text, goes_on):
     path = file(f"<x><r><a>{text}</a></r><r><b>1</b></r></x>")
     assert rows(spark.read.xml(path, rowTag="r", schema="a string, b int")) == [(None, None)] + [(None, 1)] * goes_on
     assert ("b" in spark.read.xml(path, rowTag="r").columns) == goes_on
+
+
+def test_the_whole_lines_of_a_truncated_file_can_be_kept(spark, tmp_path):
+    (tmp_path / "t.gz").write_bytes(gzip.compress(b"1\n2\n345", compresslevel=0)[:-9])
+    read = spark.read.option("ignoreCorruptFiles", True).csv(str(tmp_path), inferSchema=True)
+    assert rows(read) == [(1,), (2,)]
+    with pytest.raises(SparkException, match=r"t\.gz"):
+        spark.read.text(str(tmp_path)).collect()

@@ -127,6 +127,12 @@ impl Chunks {
         self.has_invalid_utf8
     }
 
+    /// After a failure to read, makes the whole lines that came before it the last.
+    pub fn end_early(&mut self) {
+        self.pending.truncate(self.line_end.last_boundary(&self.pending).unwrap_or(0));
+        self.source = Box::new(io::empty());
+    }
+
     /// Appends more lines, at least as many bytes as `text` holds, so that a parser which leaves an unfinished record
     /// there takes linear time.
     pub fn read(&mut self, text: &mut String) -> io::Result<()> {

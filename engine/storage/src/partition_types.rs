@@ -1,6 +1,7 @@
 //! The type that Spark infers for a partition column from the names of its directories.
 
 use fulmen_common::{DataType, MAX_DECIMAL_PRECISION, Result, settings};
+use fulmen_plan::kernels::parse;
 use fulmen_plan::kernels::pattern::{Pattern, Policy};
 use fulmen_records::{decimal_digits, float, integer, wider};
 
@@ -16,12 +17,11 @@ pub(crate) struct Inference {
 
 impl Inference {
     pub fn new(options: &Options) -> Result<Self> {
-        let pattern = |text| Pattern::for_parsing(text, Policy::Corrected);
         let is_local = options.settings.is(&settings::TIMESTAMP_TYPE, "TIMESTAMP_NTZ");
         Ok(Self {
-            date: pattern("yyyy-MM-dd")?,
-            timestamp: pattern("yyyy-MM-dd HH:mm:ss[.S]")?,
-            time: pattern("HH:mm:ss[.SSSSSS]")?,
+            date: Pattern::for_parsing("yyyy-MM-dd", Policy::of(&options.settings))?,
+            timestamp: Pattern::for_parsing("yyyy-MM-dd HH:mm:ss[.S]", Policy::Corrected)?,
+            time: Pattern::for_parsing("HH:mm:ss[.SSSSSS]", Policy::Corrected)?,
             timestamp_type: if is_local { DataType::TimestampNtz } else { DataType::Timestamp },
         })
     }
@@ -40,7 +40,10 @@ impl Inference {
             DataType::Decimal(digits as u8, 0)
         } else if float::<f64>(escaped).is_some() {
             DataType::Double
-        } else if matches!(self.date.parse_date(escaped), Ok(Some(_))) {
+        } else if matches!(self.date.parse_date(escaped), Ok(Some(_)))
+            && parse::date(escaped).is_some()
+            && !escaped.contains(' ')
+        {
             DataType::Date
         } else if matches!(self.timestamp.parse_timestamp_ntz(&unescape(escaped)), Ok(Some(_))) {
             self.timestamp_type.clone()

@@ -110,7 +110,10 @@ impl Discovery<'_> {
             let files = listed.into_iter().filter(|listed| !listed.nested).map(|listed| listed.file);
             return Ok((Vec::new(), files.collect()));
         };
-        locations.iter().try_for_each(|location| check_agreement(first, location))?;
+        let ignores_others =
+            self.options.flag("ignoreInvalidPartitionPaths", "spark.sql.files.ignoreInvalidPartitionPaths", false)?;
+        let mut checked = locations.iter().filter(|location| !(ignores_others && location.names.is_empty()));
+        checked.try_for_each(|location| check_agreement(first, location))?;
         let (mut files, rows): (Vec<_>, Vec<_>) = listed
             .into_iter()
             .zip(&locations)
@@ -199,8 +202,9 @@ pub(crate) fn parse_texts(
     let cast = ExprKind::Cast { input: input.expr().into(), mode: EvalMode::Try, time_zone };
     let evaluator = Evaluator::new(&Expr::new(cast, field.data_type.clone(), true), &[input.id], library)?;
     let parsed = evaluator.evaluate(&[to_array(&strings, &DataType::String)?], strings.len())?;
+    let validates = options.flag("", "spark.sql.sources.validatePartitionColumns", true)?;
     let value = |(row, text): (usize, &Option<&str>)| match (value_at(&parsed, row, &field.data_type)?, text) {
-        (Value::Null, Some(text)) => Err(INVALID_VALUE.error(format!(
+        (Value::Null, Some(text)) if validates => Err(INVALID_VALUE.error(format!(
             "The value '{text}' of the partition column `{}` is not a valid {}.",
             field.name,
             field.data_type.sql()

@@ -53,12 +53,13 @@ struct Reading {
     /// Whether records do not follow lines, so that a file can only be read from its start.
     is_multi_line: bool,
     wanted: Vec<Field>,
-    ignores_corrupt_files: bool,
+    file_options: Options,
 }
 
 impl Reading {
     fn new(fields: &[Field], wanted: &[usize], options: &Options) -> Result<Self> {
-        let (ignores_corrupt_files, options) = (options.ignores_corrupt_files()?, record_options(options));
+        options.ignores_corrupt_files()?;
+        let (file_options, options) = (options.clone(), record_options(options));
         if !fields.is_empty() {
             check_fields(fields, &options)?;
         }
@@ -68,7 +69,7 @@ impl Reading {
             line_end: LineEnd::of(&options)?,
             is_multi_line: options.flag("multiLine", false)?,
             wanted: wanted.iter().map(|&index| fields[index].clone()).collect(),
-            ignores_corrupt_files,
+            file_options,
             options,
         })
     }
@@ -105,7 +106,8 @@ impl Reading {
 
     /// Names the file in an error of parsing. `ignoreCorruptFiles` must not pass over such an error.
     fn blame(&self, file: &InputFile, error: Error) -> Error {
-        if self.ignores_corrupt_files || matches!(error.condition().kind, ErrorKind::Upgrade | ErrorKind::Unsupported) {
+        let is_tolerant = matches!(self.file_options.ignores_corrupt_files(), Ok(true));
+        if is_tolerant || matches!(error.condition().kind, ErrorKind::Upgrade | ErrorKind::Unsupported) {
             return error.with_context(format!("This is in the file {}.", file.url()));
         }
         file.error(format_args!("[{}] {}", error.condition().name, error.message().trim_end_matches('.')))
@@ -119,6 +121,7 @@ impl Reading {
         let chunks = Chunks::new(source, range, self.charset.unwrap_or(Charset::Utf8), &self.line_end);
         Ok(Lines {
             file: file.clone(),
+            options: self.file_options.clone(),
             chunks,
             text: String::new(),
             start: 0,
@@ -163,6 +166,7 @@ impl Reading {
 /// The text of a range of a file.
 struct Lines {
     file: InputFile,
+    options: Options,
     chunks: Chunks,
     text: String,
     /// Where the text begins that has not been used.
@@ -180,7 +184,14 @@ impl Lines {
                 return Ok(None);
             }
             self.text.drain(..std::mem::take(&mut self.start));
-            self.chunks.read(&mut self.text).map_err(|cause| self.file.io_error(cause))?;
+            if self
+                .options
+                .tolerate(self.chunks.read(&mut self.text).map_err(|cause| self.file.io_error(cause)))?
+                .is_none()
+            {
+                self.chunks.end_early();
+                self.chunks.read(&mut self.text).map_err(|cause| self.file.io_error(cause))?;
+            }
             if self.is_undecoded && self.chunks.has_invalid_utf8() {
                 return Err(not_utf8(&self.file));
             }
