@@ -182,3 +182,14 @@ def test_directories_that_are_no_valid_partitions_can_be_tolerated(spark, tmp_pa
     spark.conf.set("spark.sql.sources.validatePartitionColumns", "false")
     read = spark.read.schema("value STRING, p INT").option("ignoreInvalidPartitionPaths", True).text(str(tmp_path))
     assert sorted(rows(read)) == [("p=1", 1), ("p=x", None)]
+
+
+def test_parquets_nanoseconds_can_be_read_as_a_count(spark, tmp_path):
+    pq.write_table(pa.table({"c": pa.array([-1], pa.timestamp("ns"))}), tmp_path / "t")
+    spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
+    assert rows(spark.read.parquet(str(tmp_path))) == [(-1,)]
+
+
+def test_orc_converts_floats_and_booleans(spark, tmp_path):
+    pyarrow.orc.write_table(pa.table({"f": pa.array([0.1], pa.float32()), "b": [True], "i": [2]}), tmp_path / "t")
+    assert rows(spark.read.schema("f DOUBLE, b INT, i BOOLEAN").orc(str(tmp_path))) == [(0.10000000149011612, 1, True)]

@@ -97,11 +97,11 @@ impl Converter {
 
 /// Whether ORC's own conversion gives what Spark's `try_cast` does.
 fn converts_as_cast(stored: &DataType, wanted: &DataType) -> bool {
-    use DataType::{Date, Double, Float, String, Timestamp};
+    use DataType::{Boolean, Date, String, Timestamp};
     match (stored, wanted) {
-        (Float, Double) => false,
+        (Boolean, _) => wanted.is_numeric(),
         (Date, String | Timestamp) => true,
-        (_, String) => stored.is_integral(),
+        (_, Boolean | String) => stored.is_integral(),
         _ => stored.is_numeric() && wanted.is_numeric(),
     }
 }

@@ -20,11 +20,8 @@ const ZONE_KEY: &str = "org.apache.spark.timeZone";
 pub(crate) const SPARK_VERSION: (&str, &str) = (VERSION_KEY, "4.3.0");
 
 /// Settings that would change what is read if they were true.
-const FIXED_SETTINGS: [&str; 3] = [
-    "spark.sql.parquet.fieldId.read.enabled",
-    "spark.sql.parquet.int96TimestampConversion",
-    "spark.sql.legacy.parquet.nanosAsLong",
-];
+const FIXED_SETTINGS: [&str; 2] =
+    ["spark.sql.parquet.fieldId.read.enabled", "spark.sql.parquet.int96TimestampConversion"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Rebase {

@@ -67,6 +67,7 @@ pub(super) fn file_fields(input: &InputFile, options: &Options) -> Result<Vec<Fi
     let mut mapping = Mapping {
         leaves: footer.metadata.file_metadata().schema_descr().columns().iter(),
         has_nanos: options.settings.flag(&NANO_TIMESTAMPS),
+        nanos_as_long: options.flag("", "spark.sql.legacy.parquet.nanosAsLong", false)?,
         binary_as_string: options.flag("", "spark.sql.parquet.binaryAsString", false)?,
         infers_ntz: options.flag("", "spark.sql.parquet.inferTimestampNTZ.enabled", true)?,
     };
@@ -94,6 +95,7 @@ struct Mapping<'a> {
     /// Those that have no type yet.
     leaves: std::slice::Iter<'a, ColumnDescPtr>,
     has_nanos: bool,
+    nanos_as_long: bool,
     binary_as_string: bool,
     infers_ntz: bool,
 }
@@ -137,6 +139,7 @@ fn spark_type(decoded: &Arrow, mapping: &mut Mapping) -> Option<DataType> {
             true => DataType::TimestampNtz,
             false => DataType::Timestamp,
         },
+        Arrow::Timestamp(TimeUnit::Nanosecond, _) if mapping.nanos_as_long => DataType::Long,
         Arrow::Timestamp(TimeUnit::Nanosecond, zone) if mapping.has_nanos => {
             DataType::NanoTimestamp { zoned: zone.is_some(), precision: 9 }
         }

@@ -27,7 +27,7 @@ use crate::spark_json::type_json;
 use crate::store::write_error;
 use crate::types::nullable_field;
 
-/// For a group of the default size or less. More would cost the writer memory, and compress no better.
+/// For a group of the default size or less. More would cost the writer memory.
 const GROUP_ROWS: usize = 1 << 18;
 /// Before encoding.
 const GROUP_BYTES: usize = 64 << 20;
