@@ -31,6 +31,11 @@ impl Inference {
         values.map(|value| self.value_type(value)).reduce(lossless).unwrap_or(DataType::Null)
     }
 
+    /// A legacy pattern ignores what follows the date.
+    fn is_date(&self, text: &str) -> bool {
+        matches!(self.date.parse_date(text), Ok(Some(_))) && parse::date(text).is_some() && !text.contains(' ')
+    }
+
     fn value_type(&self, escaped: &str) -> DataType {
         let whole_digits =
             || decimal_digits(escaped).filter(|&(_, scale)| scale <= 0).map(|(digits, scale)| digits - scale);
@@ -40,10 +45,7 @@ impl Inference {
             DataType::Decimal(digits as u8, 0)
         } else if float::<f64>(escaped).is_some() {
             DataType::Double
-        } else if matches!(self.date.parse_date(escaped), Ok(Some(_)))
-            && parse::date(escaped).is_some()
-            && !escaped.contains(' ')
-        {
+        } else if self.is_date(escaped) {
             DataType::Date
         } else if matches!(self.timestamp.parse_timestamp_ntz(&unescape(escaped)), Ok(Some(_))) {
             self.timestamp_type.clone()

@@ -67,6 +67,7 @@ impl Converter {
         }
     }
 
+    /// `array` has counts of nanoseconds.
     fn timestamps(&self, array: &ArrayRef, stored: &DataType, wanted: &DataType) -> Result<ArrayRef> {
         let is_hybrid = self.is_hybrid && is_rebased(stored);
         let micros = |nanos: i128| {

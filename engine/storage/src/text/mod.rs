@@ -177,6 +177,10 @@ struct Lines {
 }
 
 impl Lines {
+    fn read(&mut self) -> Result<()> {
+        self.chunks.read(&mut self.text).map_err(|cause| self.file.io_error(cause))
+    }
+
     /// Passes the next chunk to `parse`, which says how much of it was used. The rest begins the chunk after.
     fn next<R>(&mut self, parse: impl FnOnce(&str, bool) -> Result<(R, usize)>) -> Result<Option<R>> {
         if self.is_stalled {
@@ -184,13 +188,10 @@ impl Lines {
                 return Ok(None);
             }
             self.text.drain(..std::mem::take(&mut self.start));
-            if self
-                .options
-                .tolerate(self.chunks.read(&mut self.text).map_err(|cause| self.file.io_error(cause)))?
-                .is_none()
-            {
+            let outcome = self.read();
+            if self.options.tolerate(outcome)?.is_none() {
                 self.chunks.end_early();
-                self.chunks.read(&mut self.text).map_err(|cause| self.file.io_error(cause))?;
+                self.read()?;
             }
             if self.is_undecoded && self.chunks.has_invalid_utf8() {
                 return Err(not_utf8(&self.file));
