@@ -27,7 +27,7 @@ use fulmen_plan::DataFile;
 use fulmen_records::spark_json;
 
 pub use delta::is_delta;
-pub use partitions::{Partition, find_partitions, partition_path};
+pub use partitions::{Partition, can_partition_by, find_partitions, partition_path};
 pub use table::{TableSource, open_partitioned, open_table};
 
 const UNREADABLE_FOOTER: Condition =

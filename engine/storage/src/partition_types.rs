@@ -28,7 +28,10 @@ impl Inference {
 
     /// The values are still escaped.
     pub fn column_type<'a>(&self, values: impl Iterator<Item = &'a str>) -> DataType {
-        values.map(|value| self.value_type(value)).reduce(lossless).unwrap_or(DataType::Null)
+        // The files of a directory follow each other.
+        let mut values: Vec<_> = values.collect();
+        values.dedup();
+        values.into_iter().map(|value| self.value_type(value)).reduce(lossless).unwrap_or(DataType::Null)
     }
 
     /// A legacy pattern ignores what follows the date.

@@ -29,6 +29,11 @@ pub struct Partition {
     pub location: String,
 }
 
+pub fn can_partition_by(data_type: &DataType) -> bool {
+    use DataType::{CalendarInterval, Collated, Null, Spatial, Variant};
+    !data_type.is_nested() && !matches!(data_type, CalendarInterval | Collated(_) | Null | Spatial(_) | Variant)
+}
+
 /// The directories of a partition below its table, such as `a=1/b=x%2Fy`.
 pub fn partition_path(names: &[String], values: &[Option<String>]) -> String {
     let directory = |(name, value): (&String, &Option<String>)| match value.as_deref() {

@@ -136,13 +136,10 @@ impl Atoms {
     fn of_string(&self, text: &str) -> Result<Option<T>> {
         let decimal = if self.prefers_decimal { self.scalars.localised(text, decimal_type)? } else { None };
         match &self.timestamps {
-            Some(_)
-                if decimal.is_none()
-                    && let time @ Some(_) = self.scalars.time_type(text)? =>
-            {
-                Ok(time)
-            }
-            Some(default) if decimal.is_none() => self.scalars.timestamp_type(text, default),
+            Some(default) if decimal.is_none() => match self.scalars.time_type(text)? {
+                None => self.scalars.timestamp_type(text, default),
+                time => Ok(time),
+            },
             _ => Ok(decimal),
         }
     }

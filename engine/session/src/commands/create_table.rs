@@ -9,7 +9,7 @@ use fulmen_common::{Collation, DataType, Field, Result};
 use fulmen_plan::{Column, NamedExpr, Plan};
 use fulmen_storage::store::relative;
 use fulmen_storage::write::{Destination, SaveMode};
-use fulmen_storage::{TableSource, format};
+use fulmen_storage::{TableSource, can_partition_by, format};
 
 use super::views::check_binary_collation;
 use crate::catalog::{Context, Found, check_name, schema};
@@ -253,19 +253,8 @@ impl Context<'_> {
         if !fields.is_empty() && files.partition_by.len() == fields.len() {
             return Err(errors::ALL_PARTITION_COLUMNS.error("A table needs a column that is not a partition column."));
         }
-        let is_flat = |of: &DataType| {
-            !of.is_nested()
-                && !matches!(
-                    of,
-                    DataType::Collated(_)
-                        | DataType::Spatial(_)
-                        | DataType::Variant
-                        | DataType::CalendarInterval
-                        | DataType::Null
-                )
-        };
         if let Some(Field { name, data_type, .. }) =
-            fields.iter().find(|field| is_partition(&field.name) && !is_flat(&field.data_type))
+            fields.iter().find(|field| is_partition(&field.name) && !can_partition_by(&field.data_type))
         {
             return Err(
                 errors::PARTITION_TYPE.error(format!("`{name}`, a {}, cannot be a partition column.", data_type.sql()))

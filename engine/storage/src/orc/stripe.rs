@@ -18,8 +18,9 @@ use prost::Message;
 use super::proto::{Codec, ColumnEncoding, Encoding, Statistics, Stream, StreamKind, StripeFooter};
 use super::runs;
 
+const FIRST_GREGORIAN: i64 = rebase::FIRST_GREGORIAN_DAY as i64 * MICROS_PER_DAY;
 /// 5 to 14 October 1582, which lie between the Julian and the Gregorian calendar.
-const CALENDAR_GAP: Range<i64> = -141_437 * MICROS_PER_DAY..-141_427 * MICROS_PER_DAY;
+const CALENDAR_GAP: Range<i64> = FIRST_GREGORIAN - 10 * MICROS_PER_DAY..FIRST_GREGORIAN;
 /// 2015-01-01, from which timestamps count their seconds.
 const EPOCH_SECONDS: i64 = 1_420_070_400;
 /// Strings that are mostly different among this many get no dictionary.

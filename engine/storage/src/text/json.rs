@@ -9,7 +9,7 @@ use fulmen_plan::kernels::cursor::Cursor;
 use fulmen_records::json::{self, Inference, Parser, Source};
 use fulmen_records::{Charset, LineEnd, RowParser};
 
-use super::{Reading, as_struct, evident_schema, not_utf8, read_whole, record_options, to_batches, with_text};
+use super::{Reading, as_struct, evident_schema, not_utf8, read_whole, record_options, to_batches, without_mark};
 use crate::format::{Batches, Format, InputFile, Options, Reader, RowEncoder, Writer, row_writer};
 
 pub struct Json;
@@ -20,7 +20,7 @@ fn with_document<R>(reading: &Reading, file: &InputFile, read: impl FnOnce(&str)
     if reading.is_undecoded && charset == Charset::Utf8 && str::from_utf8(&bytes).is_err() {
         return Err(not_utf8(file));
     }
-    with_text(&bytes, charset, read)
+    read(without_mark(&charset.decode(&bytes)))
 }
 
 impl Format for Json {

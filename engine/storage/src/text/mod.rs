@@ -218,10 +218,9 @@ fn read_whole(file: &InputFile) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Decodes a whole file, and drops its byte order mark.
-fn with_text<R>(bytes: &[u8], charset: Charset, read: impl FnOnce(&str) -> Result<R>) -> Result<R> {
-    let text = charset.decode(bytes);
-    read(text.strip_prefix('\u{FEFF}').unwrap_or(&text))
+/// Drops a byte order mark.
+fn without_mark(text: &str) -> &str {
+    text.strip_prefix('\u{FEFF}').unwrap_or(text)
 }
 
 pub(crate) fn to_batches(rows: Result<Rows>) -> Vec<Result<RecordBatch>> {

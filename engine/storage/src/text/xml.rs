@@ -1,5 +1,6 @@
 //! XML files, each of which is read whole.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
@@ -9,7 +10,7 @@ use fulmen_plan::kernels::cursor::Cursor;
 use fulmen_records::Charset;
 use fulmen_records::xml::{self, Inference, Parser, row_tag};
 
-use super::{Reading, as_struct, encoded, evident_schema, read_whole, record_options, to_batches, with_text};
+use super::{Reading, as_struct, encoded, evident_schema, read_whole, record_options, to_batches, without_mark};
 use crate::format::{Batches, Format, InputFile, Options, Reader, RowEncoder, Writer, row_writer};
 
 pub struct Xml;
@@ -22,17 +23,16 @@ fn reading(fields: &[Field], wanted: &[usize], options: &Options) -> Result<Read
 
 fn with_document<R>(reading: &Reading, file: &InputFile, read: impl FnOnce(&str, &str) -> Result<R>) -> Result<R> {
     let bytes = read_whole(file)?;
-    let charset = match Charset::of_xml(&bytes).map_err(|error| reading.blame(file, error))? {
-        // Spark writes such files when it is given an encoding, and cannot read them.
-        Charset::Utf8 if str::from_utf8(&bytes).is_err() => {
+    let own = Charset::of_xml(&bytes).map_err(|error| reading.blame(file, error))?;
+    let text = match own.decode(&bytes) {
+        // Spark writes false claims of UTF-8 when it is given an encoding, and cannot read them.
+        Cow::Owned(_) if own == Charset::Utf8 => {
             let given = reading.charset.filter(|&given| given != Charset::Utf8);
-            given.ok_or_else(|| file.error("it is not UTF-8, and declares no other encoding"))?
+            given.ok_or_else(|| file.error("it is not UTF-8, and declares no other encoding"))?.decode(&bytes)
         }
-        own => own,
+        text => text,
     };
-    with_text(&bytes, charset, |text| {
-        read(text, row_tag(&reading.options)?).map_err(|error| reading.blame(file, error))
-    })
+    read(without_mark(&text), row_tag(&reading.options)?).map_err(|error| reading.blame(file, error))
 }
 
 impl Format for Xml {

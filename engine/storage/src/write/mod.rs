@@ -278,21 +278,9 @@ fn partition_positions(fields: &[Field], names: &[String], case_sensitive: bool)
         let position =
             position.ok_or_else(|| NO_SUCH_COLUMN.error(format!("There is no column `{name}` to partition by.")))?;
         match &fields[position].data_type {
-            nested
-                if nested.is_nested()
-                    || matches!(
-                        nested,
-                        DataType::Variant
-                            | DataType::Collated(_)
-                            | DataType::Spatial(_)
-                            | DataType::CalendarInterval
-                            | DataType::Null
-                    ) =>
-            {
-                Err(PARTITION_TYPE
-                    .error(format!("The partition column `{name}` cannot have the type \"{}\".", nested.sql())))
-            }
-            _ => Ok(position),
+            flat if crate::can_partition_by(flat) => Ok(position),
+            other => Err(PARTITION_TYPE
+                .error(format!("The partition column `{name}` cannot have the type \"{}\".", other.sql()))),
         }
     };
     names.iter().map(position).collect()
