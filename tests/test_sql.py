@@ -9,6 +9,7 @@ import pytest
 from conftest import raises, rows
 from pyspark.errors import (
     AnalysisException,
+    ArithmeticException,
     IllegalArgumentException,
     SparkNoSuchElementException,
     UnsupportedOperationException,
@@ -80,6 +81,17 @@ def test_a_query_sees_changes_made_after_it_was_sent(spark):
     frame = spark.sql("SELECT x FROM v")
     spark.sql("CREATE OR REPLACE TEMP VIEW v AS SELECT 2 AS x")
     assert rows(frame) == [(2,)]
+
+
+def test_a_query_that_is_planned_early_runs_as_it_is_then_asked_to(spark, tpch, capsys):
+    spark.read.parquet(str(tpch / "nation")).createOrReplaceTempView("nation")
+    pairs = "SELECT a.n_name FROM nation a JOIN nation b USING (n_regionkey) ORDER BY 1"
+    assert len(spark.sql(pairs).collect()) == 125
+    spark.sql(pairs).show(2)
+    assert capsys.readouterr().out.count("ALGERIA") == 2
+    failing = spark.sql("SELECT n_name FROM nation WHERE n_nationkey > 1 / 0")
+    with pytest.raises(ArithmeticException, match="DIVIDE_BY_ZERO"):
+        failing.collect()
 
 
 def test_views_are_created_listed_described_and_dropped(spark):

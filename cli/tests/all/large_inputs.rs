@@ -20,6 +20,9 @@ const QUERIES: &[&str] = &[
     "SELECT -rising, sum(dense) FILTER (WHERE few = 1) FROM t GROUP BY 1",
     "SELECT dense, sum(amount), max(sparse) FROM t GROUP BY 1",
     "SELECT scattered, sum(dense), count(*), max(name) FROM t GROUP BY 1",
+    "SELECT dense % 5000, id > 390000, first(id), min(name), sum(amount), count(*) FROM t GROUP BY 1, 2",
+    "SELECT CASE WHEN id % 200000 > 50 THEN (dense % 9000 + id DIV 32768 * 700) * 100003 END, first(id) FROM t GROUP BY 1",
+    "SELECT substr(name, 1, 9), count(DISTINCT few), max(sparse), sum(id) FILTER (WHERE few = 1) FROM t GROUP BY 1",
     "SELECT sparse, name, dense, sum(id) FROM t GROUP BY 1, 2, 3",
     "SELECT name, first(id), first(dense, true), last(id) FROM t GROUP BY 1",
     "SELECT amount * 1000, CAST(dense AS DOUBLE), count(*) FROM t GROUP BY 1, 2",
@@ -57,4 +60,32 @@ fn native_mode_and_spilling_agree_with_standard_mode() {
             assert_eq!(engine.run(&digest).unwrap().rows(), expected, "{}: {sql}", engine.name);
         }
     }
+}
+
+#[test]
+fn long_sorts_agree_with_standard_mode_and_keep_the_order_of_ties() {
+    const KEYS: &[&str] = &[
+        "name DESC, few",
+        "few, dense NULLS LAST",
+        "scattered DESC NULLS FIRST",
+        "(amount - 3e16BD) * 1000 * few DESC, rising",
+        "CASE few WHEN 1 THEN double('nan') WHEN 2 THEN -0D WHEN 3 THEN 0D ELSE sparse / 7D END, name",
+        "nullif(substr(concat('a common beginning ', name), 1, 3 * few), 'a c') DESC, dense",
+        "concat(repeat('x', 215 + few), name), dense",
+        "id < 9",
+    ];
+    let [standard, native] = [STANDARD, NATIVE].map(Engine::new);
+    [&standard, &native].iter().for_each(|engine| drop(engine.run(VIEW).unwrap()));
+    for keys in KEYS {
+        let sql = format!("SELECT id FROM t WHERE id < 120000 ORDER BY {keys}");
+        assert!(native.run(&sql).unwrap().rows() == standard.run(&format!("{sql}, id")).unwrap().rows(), "{keys}");
+    }
+}
+
+#[test]
+fn the_groups_of_a_few_threads_come_in_the_order_of_the_input() {
+    let engine = Engine::new(NATIVE);
+    engine.run(VIEW).unwrap();
+    let rows = engine.run("SELECT min(id) FROM t GROUP BY substr(name, 1, 9)").unwrap().rows();
+    assert!(rows.len() > 5000 && rows.iter().map(|row| row[0].parse::<i64>().unwrap()).is_sorted());
 }

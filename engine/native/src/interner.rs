@@ -38,6 +38,10 @@ struct Slot {
 const SHORT_BYTES: usize = 11;
 const LONG: u32 = 1 << 31;
 const FRESH: u32 = 1 << 31;
+/// Up to this many strings stay in the processor's cache. Beyond that, so many rows' first bytes are fetched at a time.
+const CACHED_STRINGS: usize = 1 << 12;
+const FETCHED_ROWS: usize = 128;
+const FETCHED_BYTES: usize = 40;
 
 impl Slot {
     /// What to look for. Its number is the row, and a long string has no head yet.
@@ -98,20 +102,25 @@ impl Shard {
         }
     }
 
+    /// Asks for the slots of all the rows, and then for their long strings, so that the waits overlap.
+    fn fetch(&self, rows: &[(Slot, u32)]) {
+        rows.iter().for_each(|&(_, hash)| prefetch(&self.slots[self.home(hash)]));
+        for &(wanted, hash) in rows.iter().filter(|(wanted, _)| wanted.tail & LONG != 0) {
+            if let Some(found) = self.slots[self.home(hash)..].iter().take(3).find(|slot| slot.tail == wanted.tail) {
+                let start = self.bytes.as_ptr().wrapping_add(found.head as usize);
+                prefetch(start);
+                prefetch(start.wrapping_add(FETCHED_BYTES));
+            }
+        }
+    }
+
     /// Sets the rows' numbers, and gives the slots that it filled.
-    fn insert(&mut self, rows: &[(Slot, u32)], text: &Text, numbers: &mut [i64]) -> Vec<usize> {
-        const AHEAD: usize = 16;
-        const CACHED_SLOTS: usize = 1 << 14;
+    fn insert(&mut self, rows: &[(Slot, u32)], text: &Text, is_cached: bool, numbers: &mut [i64]) -> Vec<usize> {
         self.reserve(rows.len());
-        let (mut filled, is_cached) = (Vec::new(), self.len <= CACHED_SLOTS);
+        let mut filled = Vec::new();
         for (index, &(wanted, hash)) in rows.iter().enumerate() {
-            if !is_cached && let Some(&(_, far)) = rows.get(index + AHEAD) {
-                prefetch(&self.slots[self.home(far)]);
-                let (near, hash) = rows[index + AHEAD / 2];
-                if near.tail & LONG != 0 {
-                    let found = self.slots[self.home(hash)..].iter().take(3).find(|slot| slot.tail == near.tail);
-                    found.iter().for_each(|slot| prefetch(&self.bytes[slot.head as usize]));
-                }
+            if !is_cached && index % FETCHED_ROWS == 0 {
+                self.fetch(&rows[index..rows.len().min(index + FETCHED_ROWS)]);
             }
             let (row, is_long, mut at) = (wanted.number as usize, wanted.tail & LONG != 0, self.home(hash));
             loop {
@@ -178,7 +187,7 @@ impl Interner {
                 waiting.swap_remove(waiting.iter().position(|(shard, _)| !shard.is_locked()).unwrap_or(0));
             let mut shard = shard.lock();
             let size = shard.size();
-            let filled = shard.insert(&rows, text, &mut numbers);
+            let filled = shard.insert(&rows, text, self.strings() <= CACHED_STRINGS, &mut numbers);
             self.size.fetch_add(shard.size() - size, Ordering::Relaxed);
             if filled.is_empty() {
                 continue;

@@ -33,7 +33,11 @@ impl Block {
     pub fn at_level(batch: &Batch, keys: Range<usize>, sequence: u64, level: u32) -> Result<Self> {
         // Hash tables use a hash's top bits.
         let hashes = hash_rows(&batch.columns[keys], batch.rows)?;
-        let partitions = collect(hashes.iter().map(|hash| (hash >> (16 + 8 * level)) as u8));
+        Self::of_partitions(batch, &collect(hashes.iter().map(|hash| (hash >> (16 + 8 * level)) as u8)), sequence)
+    }
+
+    /// `partitions` has one for each row.
+    pub fn of_partitions(batch: &Batch, partitions: &[u8], sequence: u64) -> Result<Self> {
         let mut next = [0u32; PARTITIONS];
         partitions.iter().for_each(|&partition| next[usize::from(partition)] += 1);
         let mut starts = vec![0];
@@ -61,7 +65,7 @@ impl Block {
     ) -> Flow {
         let rows_in = |of: &Range<usize>| blocks.iter().map(|block| block.rows(of).len()).sum::<usize>();
         let rows = rows_in(&(0..PARTITIONS));
-        let step = PARTITIONS.div_ceil((rows / PARTITION_ROWS).max(4 * workers.threads()));
+        let step = Self::partitions_per_morsel(rows, workers);
         // Partitions that a common key has swollen come first, so that other threads have work meanwhile.
         let mut morsels: Vec<_> = ranges(PARTITIONS, step).collect();
         morsels.sort_by_cached_key(|morsel| Reverse(rows_in(morsel) / (2 * rows * step / PARTITIONS).max(1)));
@@ -70,6 +74,10 @@ impl Block {
             rows => process(rows)?.pieces().try_for_each(emit),
         };
         workers.run(morsels.into_iter(), || Ok(&read), sink)
+    }
+
+    pub fn partitions_per_morsel(rows: usize, workers: &Workers) -> usize {
+        PARTITIONS.div_ceil((rows / PARTITION_ROWS).max(4 * workers.threads()))
     }
 
     fn rows(&self, partitions: &Range<usize>) -> Range<usize> {

@@ -164,6 +164,12 @@ struct Match {
     columns: Vec<ScanColumn>,
 }
 
+impl CacheView {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+}
+
 impl Query {
     pub fn fingerprint(&self) -> Fingerprint {
         self.fingerprinter().fingerprint(&self.plan)
@@ -176,7 +182,7 @@ impl Query {
     /// Puts stored rows in the place of the plan's cached parts. Without `fill`, those that are not computed yet
     /// stand there empty, which is of use only for showing the plan.
     pub(crate) fn read_caches(&mut self, fill: Option<&CancellationToken>) -> Result<()> {
-        if self.cache.entries.is_empty() {
+        if self.cache.is_empty() {
             return Ok(());
         }
         let (mut plan, mut matches) = (self.plan.take(), HashMap::<NodeId, Vec<Match>>::new());

@@ -5,6 +5,7 @@
 mod artifacts;
 mod cache;
 mod catalog;
+mod checked;
 mod commands;
 mod crowd;
 mod errors;

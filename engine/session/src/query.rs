@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::ResultSize;
 use crate::cache::CacheView;
+use crate::checked::EarlyPlan;
 use crate::threads::drive;
 
 const NO_EXECUTORS: Condition = Condition::new("NO_EXECUTORS", "57P03", ErrorKind::Execution);
@@ -38,6 +39,8 @@ pub struct Query {
     /// The count of changes to settings and views before it was analyzed.
     pub(crate) changes: u64,
     pub(crate) cache: CacheView,
+    /// Whatever changes `plan` must drop this.
+    pub(crate) early: Option<EarlyPlan>,
 }
 
 /// An optimised plan, and where it runs.
@@ -59,13 +62,14 @@ impl Query {
             stages: None,
             changes: 0,
             cache: CacheView::default(),
+            early: None,
         }
     }
 
     /// Another plan, to run as this one would.
     pub(crate) fn with_plan(&self, plan: Plan) -> Self {
         let (settings, stages, cache) = (self.settings.clone(), self.stages.clone(), self.cache.clone());
-        Self { plan, settings, stages, changes: self.changes, cache }
+        Self { plan, settings, stages, changes: self.changes, cache, early: None }
     }
 
     pub fn plan(&self) -> &Plan {
@@ -78,6 +82,7 @@ impl Query {
 
     /// Keeps only the first `rows`.
     pub fn limit(mut self, rows: u64) -> Self {
+        self.early = None;
         self.plan = match self.plan.node {
             Node::Values { columns, rows: all } => {
                 Node::Values { columns, rows: all.iter().take(rows as usize).cloned().collect() }.into()
@@ -142,7 +147,7 @@ impl Query {
         Ok(text)
     }
 
-    fn context(&self, cancel: &CancellationToken, profiled: bool) -> Arc<QueryContext> {
+    pub(crate) fn context(&self, cancel: &CancellationToken, profiled: bool) -> Arc<QueryContext> {
         Arc::new(QueryContext {
             profile: profiled.then(Arc::default),
             cancel: cancel.child_token(),
@@ -158,7 +163,10 @@ impl Query {
                 EXECUTION.key
             )));
         }
-        let plan = fulmen_planner::optimize(self.plan, context)?;
+        let plan = match self.early.and_then(|early| early.wait(&context.cancel)) {
+            Some(plan) => plan,
+            None => fulmen_planner::optimize(self.plan, context)?,
+        };
         if let Some(runner) = self.stages
             && let Some(staged) = stages::choose(&plan, &*runner, &self.settings)?
         {

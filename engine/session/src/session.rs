@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
 
 use fulmen_ast as ast;
 use fulmen_common::settings::{
@@ -15,18 +14,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Query;
 use crate::catalog::{Views, Warehouse};
+use crate::checked::CheckedQuery;
 use crate::validation::check_value;
 
 const STATIC_SQL_SETTING: Condition = Condition::new("CANNOT_MODIFY_STATIC_CONFIG", "46110", ErrorKind::Analysis);
 const STATIC_SETTING: Condition = Condition::new("CANNOT_MODIFY_CONFIG", "46110", ErrorKind::Analysis);
 
-/// An analyzed plan has fixed the current time and the list of its files, so it is reused only this soon.
-const REUSE_WINDOW: Duration = Duration::from_secs(1);
-
 pub struct Session {
     pub(crate) shared: Arc<Shared>,
     pub(crate) state: Mutex<State>,
-    checked: Mutex<Option<CheckedQuery>>,
+    pub(crate) checked: Mutex<Option<CheckedQuery>>,
     pub(crate) cache: crate::cache::Cache,
     pub(crate) held: crate::held::Held,
     pub(crate) artifacts: crate::artifacts::Artifacts,
@@ -49,12 +46,6 @@ pub(crate) struct State {
     pub views: Views,
     pub database: String,
     pub routines: crate::routines::Routines,
-}
-
-struct CheckedQuery {
-    text: String,
-    query: Query,
-    time: Instant,
 }
 
 impl Session {
@@ -138,21 +129,13 @@ impl Session {
 
     /// A query without a plan, which fixes all else that one takes from the session. Make it before analyzing.
     pub(crate) fn blank_query(&self) -> Query {
-        let changes = self.shared.changes.load(Ordering::SeqCst);
+        let changes = self.changes();
         let (settings, stages, cache) = (self.settings(), self.shared.stages.clone(), self.cache.view());
-        Query { plan: fulmen_plan::Plan::one_row(), settings, stages, changes, cache }
+        Query { plan: fulmen_plan::Plan::one_row(), settings, stages, changes, cache, early: None }
     }
 
-    /// Holds the analysis of `text` for [`Self::take_checked`]. A client sends each query twice: once to learn of
-    /// its errors, and at once again for its rows.
-    pub fn keep_checked(&self, text: String, query: Query) {
-        *self.checked.lock() = Some(CheckedQuery { text, query, time: Instant::now() });
-    }
-
-    pub fn take_checked(&self, text: &str) -> Option<Query> {
-        let checked = self.checked.lock().take_if(|checked| checked.text == text)?;
-        let unchanged = checked.query.changes == self.shared.changes.load(Ordering::SeqCst);
-        (unchanged && checked.time.elapsed() < REUSE_WINDOW).then_some(checked.query)
+    pub(crate) fn changes(&self) -> u64 {
+        self.shared.changes.load(Ordering::SeqCst)
     }
 
     pub(crate) fn note_change(&self) {

@@ -12,6 +12,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::crowd::counted;
@@ -33,8 +34,12 @@ fn engine() -> Result<&'static Runtime> {
 
 /// Runs `work` on a thread with a large stack. Tasks that it spawns go to the runtime that all queries share.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let outcome = engine()?.spawn_blocking(|| counted(work)).await;
+    let outcome = in_background(work)?.await;
     outcome.map_err(|error| error.try_into_panic().map_or_else(Error::internal, |panic| Error::from_panic(&*panic)))?
+}
+
+pub(crate) fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
+    Ok(engine()?.spawn_blocking(|| counted(work)))
 }
 
 /// Polls `source` on a thread of its own, one item ahead of the result. That ends with an error at a panic or at

@@ -49,6 +49,11 @@ impl Epoch {
         Self { number, keys, parts, blocks, raw_keys, raw_blocks, is_closed, reserved_for_groups, reserved_for_strings }
     }
 
+    /// Whether no thread has handed over any groups.
+    pub fn is_empty(&self) -> bool {
+        self.parts.lock().is_empty() && self.blocks.lock().is_empty() && self.raw_blocks.lock().is_empty()
+    }
+
     pub fn has_many_strings(&self) -> bool {
         self.keys.iter().any(|codec| codec.layout == Layout::Text && codec.interner.strings() > MANY_STRINGS)
     }
@@ -77,7 +82,7 @@ impl Grouping<'_> {
 
     pub(super) fn spill(&self, epoch: Epoch) -> Result<()> {
         let reserved = epoch.reserved();
-        let runs = epoch.parts.into_inner().into_iter().flat_map(|part| part.runs().collect_vec());
+        let runs = epoch.parts.into_inner().into_iter().flat_map(|part| part.runs(BLOCK_ROWS).collect_vec());
         let grouped = runs.map(|run| (run.sequence, run.batch.slice(run.rows), None));
         let blocks = [(epoch.blocks, None), (epoch.raw_blocks, epoch.raw_keys.get())];
         let ungrouped = blocks.into_iter().flat_map(|(blocks, raw)| {

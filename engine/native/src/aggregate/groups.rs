@@ -2,11 +2,13 @@
 //!
 //! Keys are packed into as few words as their ranges so far need. A narrow key indexes an array; others are hashed.
 
+use std::sync::Arc;
+
 use fulmen_common::Result;
 
 use super::key_column::KeyColumn;
 use crate::simd::{collect, gather, max_index, positions, vectorized};
-use crate::vector::{BATCH_ROWS, Vector, ranges};
+use crate::vector::{BATCH_ROWS, Flat, Vector, ranges};
 use crate::word_table::{ABSENT, WordTable};
 
 /// An array this small is used however few groups it holds.
@@ -68,14 +70,33 @@ impl GroupTable {
         if is_stale || (self.is_hashed() && self.suits_array()) {
             self.rebuild();
         }
-        let values =
-            encoded.iter().map(|flat| Ok((flat.ints()?, flat.valid.as_deref()))).collect::<Result<Vec<_>>>()?;
-        let (packed, mut new_rows) = (self.pack(&values, rows), Vec::new());
+        let (packed, mut new_rows) = (self.pack(&values_of(&encoded)?, rows), Vec::new());
         let groups =
             self.index.as_mut().map(|index| index.insert(&packed, self.len, &mut new_rows)).unwrap_or_default();
         self.len += new_rows.len();
         self.columns.iter_mut().zip(&encoded).try_for_each(|(column, flat)| column.hold(flat, &new_rows))?;
         Ok(groups)
+    }
+
+    /// The group of each row, or [`ABSENT`].
+    pub fn find(&self, keys: &[Vector], rows: usize) -> Result<Vec<u32>> {
+        let (encoded, mut fits): (Vec<_>, _) =
+            (keys[..self.columns.len()].iter().map(Vector::flat).collect(), vec![true; rows]);
+        let Some(index) = &self.index else { return Ok(vec![ABSENT; rows]) };
+        let values = values_of(&encoded)?;
+        self.columns
+            .iter()
+            .zip(&values)
+            .for_each(|(column, &(values, valid))| column.rule_out(values, valid, &mut fits));
+        // A value outside its column's range would spill into other fields, and past the end of an array.
+        let mut packed = self.pack(&values, rows);
+        packed.chunks_exact_mut(self.words).zip(&fits).filter(|(_, fits)| !**fits).for_each(|(key, _)| key.fill(0));
+        let mut found = match index {
+            Index::Array(slots) => gather(slots, &slots_of(&packed)),
+            Index::Hash(table) => table.find(&packed),
+        };
+        vectorized!(found.iter_mut().zip(&fits).for_each(|(group, &fits)| *group = if fits { *group } else { ABSENT }));
+        Ok(found)
     }
 
     fn suits_array(&self) -> bool {
@@ -129,7 +150,7 @@ impl GroupTable {
     }
 
     /// The words of each row's key, row after row.
-    fn pack(&self, columns: &[(&[i64], Option<&[bool]>)], rows: usize) -> Vec<u64> {
+    fn pack(&self, columns: &[Encoded], rows: usize) -> Vec<u64> {
         let mut words: Vec<_> = (0..self.words).map(|_| vec![0; rows]).collect();
         for ((column, &places), &(values, valid)) in self.columns.iter().zip(&self.places).zip(columns) {
             column.pack(values, valid, places, &mut words);
@@ -151,9 +172,27 @@ impl GroupTable {
 
     /// The groups' keys. The table starts afresh.
     pub fn take(&mut self) -> Vec<Vector> {
+        let keys = self.take_keys();
         (self.expected, self.len, self.index) = (self.len, 0, None);
+        self.columns.iter_mut().for_each(KeyColumn::restart);
+        keys
+    }
+
+    /// The groups' keys. The table can then only `find` them.
+    pub fn take_keys(&mut self) -> Vec<Vector> {
         self.columns.iter_mut().map(KeyColumn::take).collect()
     }
+}
+
+/// A key column's values, and which of them are not null.
+type Encoded<'a> = (&'a [i64], Option<&'a [bool]>);
+
+fn values_of(columns: &[Arc<Flat>]) -> Result<Vec<Encoded<'_>>> {
+    columns.iter().map(|flat| Ok((flat.ints()?, flat.valid.as_deref()))).collect()
+}
+
+fn slots_of(keys: &[u64]) -> Vec<u32> {
+    vectorized!(collect(keys.iter().map(|&key| key as u32)))
 }
 
 impl Index {
@@ -162,7 +201,7 @@ impl Index {
             Self::Hash(table) => return table.insert(keys, new_rows),
             Self::Array(slots) => slots,
         };
-        let keys = vectorized!(collect(keys.iter().map(|&key| key as u32)));
+        let keys = slots_of(keys);
         let mut found = gather(slots, &keys);
         if max_index(&found) == ABSENT as usize {
             *new_rows = vectorized!(positions(found.iter().map(|&group| group == ABSENT)));

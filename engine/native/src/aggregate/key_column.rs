@@ -1,5 +1,7 @@
 //! One encoded grouping key: the groups' values, and the bits that they take in a packed key.
 
+use std::mem::take;
+
 use fulmen_common::Result;
 
 use crate::simd::{extend, min_max, vectorized};
@@ -50,6 +52,19 @@ impl KeyColumn {
         let spare = u64::MAX.checked_shr(u64::BITS - self.bits).unwrap_or(0) - span;
         self.base = min.saturating_sub_unsigned(if previous.is_some_and(|(old, _)| min < old) { spare / 2 } else { 0 });
         Ok(true)
+    }
+
+    /// Clears the flags of the rows whose values no group can have.
+    pub fn rule_out(&self, values: &[i64], valid: Option<&[bool]>, fits: &mut [bool]) {
+        let ((min, max), nullable) = (self.range.unwrap_or((1, 0)), self.nullable);
+        let (rows, within) = (fits.iter_mut().zip(values), move |value: i64| (min <= value) & (value <= max));
+        match valid {
+            None => vectorized!(rows.for_each(move |(fits, &value)| *fits &= within(value))),
+            Some(valid) => vectorized!(
+                rows.zip(valid)
+                    .for_each(move |((fits, &value), &valid)| *fits &= if valid { within(value) } else { nullable })
+            ),
+        }
     }
 
     /// The widths of this column's fields in a packed key.
@@ -109,11 +124,14 @@ impl KeyColumn {
         self.rising.is_some_and(|(batches, _)| batches >= 3)
     }
 
-    /// The groups' keys. The column starts afresh, expecting a range as wide as the last.
+    /// The groups' keys.
     pub fn take(&mut self) -> Vector {
+        Flat::new(Values::Int(take(&mut self.held)), self.held_valid.take()).into()
+    }
+
+    /// Starts afresh, expecting a range as wide as the last.
+    pub fn restart(&mut self) {
         let span = self.range.map_or(0, |(min, max)| max.abs_diff(min));
-        let fresh = Self { bits: bits_for(span.saturating_add(span / 4)), ..Self::default() };
-        let Self { held, held_valid, .. } = std::mem::replace(self, fresh);
-        Flat::new(Values::Int(held), held_valid).into()
+        *self = Self { bits: bits_for(span.saturating_add(span / 4)), ..Self::default() };
     }
 }

@@ -41,15 +41,22 @@ impl Run {
 }
 
 impl Part {
-    pub fn runs(&self) -> impl Iterator<Item = Run> {
+    /// Each has at most `step` rows.
+    pub fn runs(&self, step: usize) -> impl Iterator<Item = Run> {
         let ends = self.morsels.iter().skip(1).map(|&(_, start)| start).chain([self.batch.rows]);
         self.morsels.iter().zip(ends).flat_map(move |(&(sequence, start), end)| {
-            ranges(end - start, BLOCK_ROWS).map(move |rows| Run {
+            ranges(end - start, step).map(move |rows| Run {
                 sequence,
                 batch: self.batch.clone(),
                 rows: start + rows.start..start + rows.end,
             })
         })
+    }
+
+    /// How many of its groups it had seen before the morsel `sequence`.
+    pub fn rows_before(&self, sequence: u64) -> usize {
+        let later = self.morsels.get(self.morsels.partition_point(|&(own, _)| own < sequence));
+        later.map_or(self.batch.rows, |&(_, start)| start)
     }
 }
 
@@ -67,19 +74,18 @@ impl Merger<'_> {
         // Few groups may hold many values, such as those to take a percentile of.
         let is_heavy = parts.iter().map(|part| part.batch.size()).sum::<usize>() > LIGHT_BYTES;
         let rows = parts.iter().map(|part| &part.batch).chain(blocks.iter().map(|block| &block.batch));
-        let read = self.epoch.keys.iter().zip(self.is_read).filter_map(|(codec, &is_read)| is_read.then_some(codec));
-        workers.map(read, rows.map(|batch| batch.rows).sum(), |codec| Ok(codec.values()))?;
+        self.take_strings(rows.map(|batch| batch.rows).sum(), workers)?;
         // Blocks from before the keys were left raw must be partitioned again.
         let has_raw_keys = self.epoch.raw_keys.get().is_some();
         let outdated =
             if has_raw_keys { replace(&mut blocks, take(&mut *self.epoch.raw_blocks.lock())) } else { vec![] };
         if let ([Part { batch, .. }], []) = (&parts[..], &blocks[..]) {
-            return workers.run_rows(batch.rows, |rows| self.finish_groups(batch.slice(rows)), sink);
+            return workers.run_rows(batch.rows, |rows| self.finish_groups(batch.slice(rows), &[]), sink);
         }
         let sole = if blocks.is_empty() { self.sole_ranges(&parts, workers)? } else { None };
         let mut runs = match sole {
             Some((column, ranges)) => self.output_sole(parts, column, ranges, workers, sink)?,
-            None => parts.into_iter().flat_map(|part| part.runs().collect::<Vec<_>>()).collect(),
+            None => parts.into_iter().flat_map(|part| part.runs(BLOCK_ROWS).collect::<Vec<_>>()).collect(),
         };
         runs.extend(outdated.into_iter().map(|block| Run {
             sequence: block.sequence,
@@ -116,6 +122,13 @@ impl Merger<'_> {
         all.extend(blocks);
         all.sort_by_key(|block| block.sequence);
         Block::run(&all, |rows| Ok(self.merge_partition(rows)?), workers, sink)
+    }
+
+    /// Gathers the strings of the keys side by side, before decoding would wait for them one by one.
+    pub(super) fn take_strings(&self, groups: usize, workers: &Workers) -> Flow {
+        let read = self.epoch.keys.iter().zip(self.is_read).filter_map(|(codec, &is_read)| is_read.then_some(codec));
+        let interned = read.filter(|codec| codec.interner.strings() > 0);
+        workers.map(interned, groups, |codec| Ok(codec.values())).map(drop)
     }
 
     fn is_raw(&self, key: usize) -> bool {
@@ -174,7 +187,7 @@ impl Merger<'_> {
     ) -> Flow<Vec<Run>> {
         let rest = Mutex::new(Vec::new());
         let read = |(index, (part, sole)): (usize, (Part, RangeInclusive<i64>)), emit: Emit| {
-            for run in part.runs() {
+            for run in part.runs(BLOCK_ROWS) {
                 for rows in ranges(run.rows.len(), BATCH_ROWS) {
                     let batch = run.batch.slice(run.rows.start + rows.start..run.rows.start + rows.end);
                     let (keys, low, high) = (batch.columns[column].flat(), *sole.start(), *sole.end());
@@ -188,7 +201,7 @@ impl Merger<'_> {
                         rest.lock().push((index, Run { sequence: run.sequence, rows: 0..shared.rows, batch: shared }));
                     }
                     if !own.is_empty() {
-                        emit(self.finish_groups(batch.select(own))?)?;
+                        emit(self.finish_groups(batch.select(own), &[])?)?;
                     }
                 }
             }
@@ -203,16 +216,24 @@ impl Merger<'_> {
         let mut table = GroupTable::new(self.epoch.keys.len(), all.rows, usize::MAX);
         let ids = (!is_keyless && all.rows > 0).then(|| table.assign(&all.columns, all.rows)).transpose()?;
         let total = if is_keyless { 1 } else { table.len() };
-        self.output(raw, &table.take(), all, Groups { ids: ids.as_deref(), rows: all.rows, total, covers_new: true })
+        self.output(raw, &table.take(), total, [(all, ids.as_deref())])
     }
 
-    /// The result for rows that are whole groups.
-    fn finish_groups(&self, batch: Batch) -> Result<Batch> {
-        let (ids, rows) = (collect(0..batch.rows as u32), batch.rows);
-        self.output(&[], &batch.columns, &batch, Groups { ids: Some(&ids), rows, total: rows, covers_new: true })
+    /// The result for rows that are each another group. `later` has further states, each with its group.
+    pub(super) fn finish_groups(&self, batch: Batch, later: &[(Batch, Vec<u32>)]) -> Result<Batch> {
+        let ids = collect(0..batch.rows as u32);
+        let later = later.iter().map(|(states, ids)| (states, Some(&ids[..])));
+        self.output(&[], &batch.columns, batch.rows, [(&batch, Some(&ids[..]))].into_iter().chain(later))
     }
 
-    fn output(&self, raw: &[Option<Vector>], keys: &[Vector], states: &Batch, groups: Groups) -> Result<Batch> {
+    /// The first of the `states` have a row for every group.
+    fn output<'s>(
+        &self,
+        raw: &[Option<Vector>],
+        keys: &[Vector],
+        total: usize,
+        states: impl IntoIterator<Item = (&'s Batch, Option<&'s [u32]>)>,
+    ) -> Result<Batch> {
         let decode = |(key, (codec, encoded)): (usize, (&KeyCodec, &Vector))| match raw.get(key) {
             Some(Some(strings)) => {
                 Ok(strings.take(&collect(encoded.flat().ints()?.iter().map(|&row| row as u32)).into()))
@@ -222,8 +243,14 @@ impl Merger<'_> {
         };
         let mut columns = self.epoch.keys.iter().zip(keys).enumerate().map(decode).collect::<Result<Vec<_>>>()?;
         let mut accumulators = self.grouping.accumulators()?;
-        self.grouping.absorb(&mut accumulators, states, groups)?;
+        for (states, ids) in states {
+            self.grouping.absorb(
+                &mut accumulators,
+                states,
+                Groups { ids, rows: states.rows, total, covers_new: true },
+            )?;
+        }
         accumulators.iter_mut().try_for_each(|accumulator| accumulator.finish().map(|all| columns.push(all)))?;
-        Ok(Batch::new(columns, groups.total))
+        Ok(Batch::new(columns, total))
     }
 }

@@ -12,6 +12,7 @@ mod groups;
 mod key_codec;
 mod key_column;
 mod library;
+mod lookup;
 mod merge;
 mod partial;
 mod pick;
@@ -28,12 +29,13 @@ use parking_lot::Mutex;
 
 use self::epoch::Epoch;
 use self::key_codec::KeyCodec;
+use self::lookup::MOST_TABLES;
 use self::merge::Merger;
 use self::partial::{CallInput, Partial};
 use crate::expr::{Expression, ExpressionList, Library};
 use crate::pipeline::{Chain, Consumer, Flow, Reservation, Sink, Turn, Workers};
 use crate::spill::{Disk, Partitions};
-use crate::vector::{Batch, Codes, Layout};
+use crate::vector::{BATCH_ROWS, Batch, Codes, Layout};
 
 /// What the threads that group rows by one set of keys share.
 struct Grouping<'a> {
@@ -137,8 +139,14 @@ impl<'a> Grouping<'a> {
             return self.merge_spilled(workers, sink);
         };
         let groups = partials.iter().map(Partial::groups).sum();
+        let merger = Merger { grouping: &self, epoch: &epoch, is_read };
+        let are_tables_whole = epoch.is_empty() && partials.iter().all(Partial::is_grouping);
+        if are_tables_whole && groups > BATCH_ROWS && (2..=MOST_TABLES).contains(&partials.len()) {
+            let parts = workers.map(partials, groups, |partial| partial.into_indexed(&self))?;
+            return merger.merge_by_lookup(&parts, workers, sink);
+        }
         workers.map(partials, groups, |mut partial| partial.leave_epoch(&self))?;
-        Merger { grouping: &self, epoch: &epoch, is_read }.merge(workers, sink)
+        merger.merge(workers, sink)
     }
 }
 

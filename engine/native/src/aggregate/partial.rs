@@ -10,6 +10,7 @@ use super::Grouping;
 use super::accumulator::{Accumulator, Groups};
 use super::epoch::Epoch;
 use super::groups::GroupTable;
+use super::lookup::IndexedPart;
 use crate::interner::Translations;
 use crate::radix::{BLOCK_ROWS, Block};
 use crate::simd::{collect, gather};
@@ -215,16 +216,31 @@ impl Partial {
         Ok(())
     }
 
+    pub fn is_grouping(&self) -> bool {
+        self.ungrouped_rows_left == 0
+    }
+
+    pub fn into_indexed(mut self, grouping: &Grouping) -> Result<IndexedPart> {
+        let (groups, keys) = (self.groups(), self.table.take_keys());
+        let batch = self.take_states(keys, groups, grouping)?;
+        Ok(IndexedPart { part: Part { batch, morsels: self.morsels }, table: self.table })
+    }
+
+    /// The `keys`, followed by each call's state.
+    fn take_states(&mut self, keys: Vec<Vector>, groups: usize, grouping: &Grouping) -> Result<Batch> {
+        let states = self.accumulators.iter_mut().map(|accumulator| accumulator.state()).collect::<Result<Vec<_>>>()?;
+        grouping.state_widths.get_or_init(|| states.iter().map(Vec::len).collect());
+        Ok(Batch::new(keys.into_iter().chain(states.into_iter().flatten()).collect(), groups))
+    }
+
     fn flush(&mut self, grouping: &Grouping) -> Result<()> {
         let groups = self.groups();
         if groups == 0 {
             return Ok(());
         }
-        let is_grouped = self.ungrouped_rows_left == 0;
+        let is_grouped = self.is_grouping();
         let keys = if is_grouped { self.table.take() } else { Batch::concat(&take(&mut self.ungrouped))?.columns };
-        let states = self.accumulators.iter_mut().map(|accumulator| accumulator.state()).collect::<Result<Vec<_>>>()?;
-        grouping.state_widths.get_or_init(|| states.iter().map(Vec::len).collect());
-        let batch = Batch::new(keys.into_iter().chain(states.into_iter().flatten()).collect(), groups);
+        let batch = self.take_states(keys, groups, grouping)?;
         // Merging or spilling copies it.
         let bytes = 2 * batch.size();
         grouping.reserve(bytes)?;

@@ -11,6 +11,7 @@ use futures::StreamExt;
 use super::index::{candidates, present};
 use super::key_set::KeySet;
 use super::keys::KeyEncoding;
+use crate::pipeline::{Flow, Workers};
 use crate::vector::{Batch, Vector};
 
 pub struct KeyFilter {
@@ -32,9 +33,9 @@ pub async fn filter_of_keys(mut batches: SendableRecordBatchStream, data_type: &
 }
 
 impl KeyFilter {
-    pub(super) fn new(encoding: KeyEncoding, values: &Vector) -> Result<Self> {
+    pub(super) fn new(encoding: KeyEncoding, values: &Vector, workers: &Workers) -> Flow<Self> {
         let keys = encoding.encode(std::slice::from_ref(values), values.len())?;
-        Ok(Self { set: Arc::new(KeySet::new(&present(&keys)?.0)), encoding })
+        Ok(Self { set: Arc::new(KeySet::in_shares(&present(&keys)?.0, workers)?), encoding })
     }
 
     /// For each row of a batch of one column, whether it may have a match.

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use fulmen_common::{DataType, Result};
 use fulmen_plan::JoinKey;
 
+use crate::expr::equal_rows;
 use crate::pipeline::{Flow, Workers};
-use crate::simd::{min_max, vectorized};
-use crate::vector::{Batch, Flat, Layout, Values, Vector, both_valid, hash_rows};
+use crate::simd::{min_max, positions_of, vectorized};
+use crate::vector::{Batch, Codes, Flat, Layout, Values, Vector, both_valid, hash_rows};
 
 pub enum KeyEncoding {
     /// The one integer column as it is.
@@ -86,4 +87,15 @@ impl KeyEncoding {
         };
         Ok(Arc::new(Flat::new(Values::Int(keys), valid)))
     }
+}
+
+/// The positions at which the `left_rows` of `left` have the same keys as the `right_rows` of `right`.
+pub fn equal_keys(left: &[Vector], left_rows: &Codes, right: &[Vector], right_rows: &Codes) -> Result<Vec<u32>> {
+    let mut all = vec![true; left_rows.len()];
+    for (left, right) in left.iter().zip(right) {
+        all.iter_mut()
+            .zip(equal_rows(&left.take(left_rows), &right.take(right_rows))?)
+            .for_each(|(all, own)| *all &= own);
+    }
+    Ok(positions_of(&all))
 }

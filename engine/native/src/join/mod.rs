@@ -26,17 +26,20 @@ pub use spilled::SpilledJoin;
 
 use self::bounds::{Bounds, BoundsIndex};
 use self::index::{KeyIndex, Rows};
-use self::keys::KeyEncoding;
+use self::keys::{KeyEncoding, equal_keys};
 use crate::expr::positions_in;
 use crate::pipeline::{Flow, Footprint, Workers};
 use crate::simd::{collect, gather, keep};
-use crate::vector::{Batch, Codes, Flat, Vector};
+use crate::vector::{BATCH_ROWS, Batch, Codes, Flat, Vector, ranges};
 
 /// A column that any join can output last: the number of each row's build row.
 pub const BUILD_ROW: ColumnId = ColumnId(u64::MAX);
 
 /// The encoded key, its slot in a hash table at its emptiest, and its place among the rows.
 pub const FOOTPRINT: Footprint = Footprint { per_row: 56 };
+
+/// From this many rows to a key on, comparing them with each other saves more comparisons than it takes.
+const LONG_RUN: usize = 3;
 
 /// Which of one side's rows are output on their own, apart from pairs.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,6 +63,8 @@ pub struct JoinTable {
     encoding: KeyEncoding,
     encoded: Arc<Flat>,
     index: KeyIndex,
+    /// Keys are hashed, but the rows that hash alike are known to have equal keys, so a probe compares only one.
+    has_pure_runs: bool,
     bounds: Option<Bounds>,
     /// Made when a probe first meets many pairs.
     bounds_index: OnceLock<Option<BoundsIndex>>,
@@ -107,6 +112,7 @@ impl JoinTable {
         }
         let by_key = !outputs_pairs && join.condition.is_none() && encoding.is_exact();
         let index = KeyIndex::new(&encoded, !by_key, workers)?;
+        let has_pure_runs = !encoding.is_exact() && has_long_pure_runs(&index.rows, &keys, workers)?;
         let flags = match build_alone {
             Alone::None => 0,
             _ if by_key => index.numbers,
@@ -126,6 +132,7 @@ impl JoinTable {
             encoding,
             encoded,
             index,
+            has_pure_runs,
             outputs_pairs,
             by_key,
             probe_alone,
@@ -150,12 +157,12 @@ impl JoinTable {
         self.index.numbers > 0 || matches!(self.probe_alone, Alone::Unmatched | Alone::Marked)
     }
 
-    pub fn filter(&self, id: FilterId) -> Result<KeyFilter> {
+    pub fn filter(&self, id: FilterId, workers: &Workers) -> Flow<KeyFilter> {
         let found = self.join_keys.iter().zip(&self.keys).find(|(key, _)| key.filter == Some(id));
         let (key, values) = found.ok_or_else(|| Error::internal("A join does not have a runtime filter."))?;
         match self.encoding {
             KeyEncoding::Plain => Ok(KeyFilter { encoding: KeyEncoding::Plain, set: self.index.set.clone() }),
-            _ => KeyFilter::new(KeyEncoding::for_filter(&key.left.data_type), values),
+            _ => KeyFilter::new(KeyEncoding::for_filter(&key.left.data_type), values, workers),
         }
     }
 
@@ -208,6 +215,28 @@ impl JoinTable {
             Ok(Batch::new(output.iter().map(column).collect::<Result<_>>()?, kept.len()))
         })
     }
+}
+
+/// Whether rows share their hashes with several others on average, and only with those that have equal `keys`.
+fn has_long_pure_runs(index: &Rows, keys: &[Vector], workers: &Workers) -> Flow<bool> {
+    let Rows::Many { starts, rows } = index else { return Ok(false) };
+    if starts.windows(2).filter(|run| run[0] < run[1]).count() * LONG_RUN > rows.len() {
+        return Ok(false);
+    }
+    let are_pure = workers.map(ranges(starts.len() - 1, BATCH_ROWS), rows.len(), |numbers| {
+        let (mut firsts, mut others) = (Vec::new(), Vec::new());
+        for run in starts[numbers.start..=numbers.end].windows(2) {
+            if let [first, rest @ ..] = &rows[run[0] as usize..run[1] as usize] {
+                others.extend_from_slice(rest);
+                firsts.resize(others.len(), *first);
+            }
+        }
+        ranges(others.len(), BATCH_ROWS).try_fold(true, |are_pure, pairs| {
+            let (firsts, others) = (firsts[pairs.clone()].to_vec().into(), others[pairs.clone()].to_vec().into());
+            Ok(are_pure && equal_keys(keys, &firsts, keys, &others)?.len() == pairs.len())
+        })
+    })?;
+    Ok(!are_pure.contains(&false))
 }
 
 fn row_numbers(rows: &[u32]) -> Vector {

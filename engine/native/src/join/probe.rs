@@ -5,10 +5,11 @@ use fulmen_plan::{Column, ColumnId};
 
 use super::bounds::{BoundsIndex, Sides};
 use super::index::{Rows, pair_runs, runs_of};
+use super::keys::equal_keys;
 use super::{Alone, BUILD_ROW, JoinTable, row_numbers};
-use crate::expr::{Expression, ExpressionList, Library, equal_rows, positions_in};
+use crate::expr::{Expression, ExpressionList, Library, positions_in};
 use crate::pipeline::{Emit, Flow, Transform};
-use crate::simd::{gather, positions_of};
+use crate::simd::gather;
 use crate::vector::{Batch, Codes, Flat, Vector};
 
 /// Sorting the build rows by their bounds pays only for a batch with this many pairs, and this many for each row.
@@ -129,10 +130,8 @@ impl<'a> Prober<'a> {
                 (*probe, *build) = (gather(probe, &kept).into(), gather(build, &kept).into());
             }
         };
-        if !self.table.encoding.is_exact() {
-            for (probe_key, build_key) in keys.iter().zip(&self.table.keys) {
-                narrow(positions_of(&equal_rows(&probe_key.take(probe), &build_key.take(build))?), probe, build);
-            }
+        if !self.table.encoding.is_exact() && !self.table.has_pure_runs {
+            narrow(equal_keys(keys, probe, &self.table.keys, build)?, probe, build);
         }
         if let Some((picker, condition)) = &mut self.condition
             && !probe.is_empty()
@@ -167,7 +166,12 @@ impl<'a> Prober<'a> {
         } else if table.by_key {
             table.index.hits(&encoded)?.iter().for_each(|&row| matched[row as usize] = true);
         } else {
-            let (hits, numbers) = table.index.find(&encoded)?;
+            let (mut hits, mut numbers) = table.index.find(&encoded)?;
+            if let (Rows::Many { starts, rows }, true) = (&table.index.rows, table.has_pure_runs) {
+                let firsts = gather(rows, &gather(starts, &numbers));
+                let kept = equal_keys(keys, &hits.clone().into(), &table.keys, &firsts.into())?;
+                (hits, numbers) = (gather(&hits, &kept), gather(&numbers, &kept));
+            }
             let is_unique = !matches!(table.index.rows, Rows::Many { .. });
             let runs = match &table.index.rows {
                 Rows::Many { starts, rows } => Some(self.runs(batch, &hits, &numbers, starts, rows)?),

@@ -7,6 +7,7 @@
 //! Threads take morsels of a source as they become free, and each pushes batches through a chain of its own.
 
 mod collect;
+mod cores;
 mod in_order;
 mod reservation;
 mod stopwatch;

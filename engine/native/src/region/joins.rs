@@ -107,8 +107,11 @@ impl<'a> Region<'a> {
         if !self.tables.borrow().contains_key(&address(plan)) && self.needs_waiting_scan(join.sides().0) {
             return Ok(None);
         }
-        let make =
-            || Flow::Ok(self.build(plan, join)?.table().map(|table| table.filter(id)).transpose()?.map(Arc::new));
+        let make = || {
+            Flow::Ok(
+                self.build(plan, join)?.table().map(|table| table.filter(id, self.workers)).transpose()?.map(Arc::new),
+            )
+        };
         let filter = self.workers.stopwatch().charge(Some(plan.id), make)?;
         self.filters.borrow_mut().extend(filter.clone().map(|filter| (id, filter)));
         Ok(filter)

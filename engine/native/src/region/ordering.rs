@@ -44,6 +44,11 @@ impl<'a> Region<'a> {
                 let Some(batches) = self.collect(input, columns, &exprs, &memory, runs.footprint(), &overflow)? else {
                     return merge(&runs);
                 };
+                if limit.is_none() && batches.iter().map(|batch| batch.rows).sum::<usize>() > sort::FEW_ROWS {
+                    // Only a few ranges at a time are copied.
+                    memory.shrink(batches.iter().map(Batch::size).sum());
+                    return sort::sort_by_ranges(batches, columns.len(), keys, self.workers, sink);
+                }
                 let mut all = self.workers.concat(batches)?;
                 let key_columns = all.columns.split_off(columns.len().min(all.columns.len()));
                 let fields = sort::fields(&key_columns, keys.iter().map(Direction::of), self.workers)?;

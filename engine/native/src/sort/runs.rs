@@ -15,7 +15,7 @@ use fulmen_plan::SortKey;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::{Direction, Field, sort_rows};
+use super::{Direction, sorted_rows};
 use crate::pipeline::{Emit, Flow, Footprint, Halt, Reservation, Sequenced, Sink, Workers};
 use crate::radix::BLOCK_ROWS;
 use crate::simd::collect;
@@ -100,8 +100,8 @@ impl<'a> Runs<'a> {
         }
         drop(segments);
         let all = alone.concat(batches.into_iter().map(|(_, batch)| batch).collect()).map_err(Halt::into_error)?;
-        let sorted =
-            all.take(order(all.columns[self.keys.clone()].iter().zip(&self.directions), all.rows, self.limit)?);
+        let keys = all.columns[self.keys.clone()].iter().zip(self.directions.iter().copied());
+        let sorted = all.take(sorted_rows(keys, all.rows, self.limit)?);
         let run = self.write(&sorted, (all.rows / PIECES_PER_RUN).clamp(FEWEST_PIECE_ROWS, BATCH_ROWS))?;
         self.runs.lock().push(run);
         Ok(())
@@ -148,12 +148,6 @@ impl<'a> Runs<'a> {
     }
 }
 
-fn order<'k>(keys: impl Iterator<Item = (&'k Vector, &'k Direction)>, rows: usize, limit: usize) -> Result<Vec<u32>> {
-    let fields: Vec<_> =
-        keys.map(|(column, direction)| Field::of(column, *direction, None)).flatten_ok().try_collect()?;
-    sort_rows(&fields, rows, limit, None).map_err(Halt::into_error)
-}
-
 impl<'a> Merge<'a> {
     fn new(runs: &'a Runs<'a>, places: &'a [i64], merged: Vec<Run>) -> Result<Self> {
         let heads = Batch::concat(&merged.iter().flat_map(|run| run.heads.iter().cloned()).collect::<Vec<_>>())?;
@@ -167,8 +161,8 @@ impl<'a> Merge<'a> {
             *segments =
                 Flat::from_ints(collect(segments.flat().ints()?.iter().map(|&id| self.places[id as usize]))).into();
         }
-        let directions = self.runs.directions.iter().chain([&Direction::ASCENDING]);
-        order(keyed.columns.iter().zip(directions), keyed.rows, keyed.rows)
+        let directions = self.runs.directions.iter().copied().chain([Direction::ASCENDING]);
+        sorted_rows(keyed.columns.iter().zip(directions), keyed.rows, keyed.rows)
     }
 
     /// Each reads at most `room` pieces.

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, GenericByteViewArray, NullArray, PrimitiveArray,
-    RecordBatch, StringViewArray,
+    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, ByteView, GenericByteViewArray, MAX_INLINE_VIEW_LEN,
+    NullArray, PrimitiveArray, RecordBatch, StringViewArray,
 };
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::{
@@ -73,9 +73,34 @@ fn nulls(flat: &Flat) -> Option<NullBuffer> {
 }
 
 fn copy_text<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Values {
-    let mut bytes = Vec::with_capacity(array.lengths().map(|length| length as usize).sum());
-    let spans = array.bytes_iter().map(|value| Span::append(&mut bytes, value)).collect();
-    Values::Text(Text { spans, bytes: Arc::new(bytes) })
+    let used = array.lengths().map(|length| length as usize).sum();
+    Values::Text(copy_stretch(array, used).unwrap_or_else(|| {
+        let mut bytes = Vec::with_capacity(used);
+        let spans = array.bytes_iter().map(|value| Span::append(&mut bytes, value)).collect();
+        Text { spans, bytes: Arc::new(bytes) }
+    }))
+}
+
+/// Takes the long values in one copy, if they lie close together in one buffer. Those that share their bytes still do.
+fn copy_stretch<T: ByteViewType>(array: &GenericByteViewArray<T>, used: usize) -> Option<Text> {
+    let [buffer] = &array.data_buffers()[..] else { return None };
+    let place = |&view: &u128| {
+        let ByteView { length, offset, .. } = view.into();
+        (length > MAX_INLINE_VIEW_LEN)
+            .then_some(Span { start: offset as usize, end: offset as usize + length as usize })
+    };
+    let extent = |(start, end): (usize, usize), span: Span| (start.min(span.start), end.max(span.end));
+    let (start, end) = array.views().iter().filter_map(place).fold((usize::MAX, 0), extent);
+    let stretch = buffer.get(start..end).filter(|stretch| stretch.len() <= used)?;
+    let short: usize =
+        array.lengths().filter(|&length| length <= MAX_INLINE_VIEW_LEN).map(|length| length as usize).sum();
+    let mut bytes = Vec::with_capacity(stretch.len() + short);
+    bytes.extend_from_slice(stretch);
+    let spans = collect(array.views().iter().map(|view| match place(view) {
+        Some(span) => Span { start: span.start - start, end: span.end - start },
+        None => Span::append(&mut bytes, &view.to_le_bytes()[size_of::<u32>()..][..*view as u32 as usize]),
+    }));
+    Some(Text { spans, bytes: Arc::new(bytes) })
 }
 
 /// Whether the values lie close together in UTF-8 text, and cut none of its characters. One check of all that text is

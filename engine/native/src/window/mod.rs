@@ -14,14 +14,12 @@ pub use spilled::{footprint, run_spilled, sort_keys, spill};
 use crate::aggregate::{Groups, accumulator};
 use crate::expr::Library;
 use crate::pipeline::{Flow, Halt, Sink, Workers};
-use crate::radix::{BLOCK_ROWS, Block, PARTITION_ROWS};
+use crate::radix::{BLOCK_ROWS, Block};
 use crate::simd::{collect, gather, positions, positions_of};
-use crate::sort::{Direction, Field, fields, rank_candidates, sort_rows};
+use crate::sort::{Direction, FEW_ROWS, Field, fields, rank_candidates, sort_rows};
 use crate::vector::{BATCH_ROWS, Batch, Codes, Flat, Layout, Vector};
 
 const SHARE_BATCHES: usize = 64;
-/// Up to this many rows are sorted together.
-const FEW_ROWS: usize = 4 * PARTITION_ROWS;
 
 fn has_kernel(call: &WindowCall) -> bool {
     match (&call.function, &call.frame) {
