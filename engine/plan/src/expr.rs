@@ -287,6 +287,21 @@ impl Expr {
         }
     }
 
+    /// The column of a chain of field accesses, and the position of each field, outermost struct first.
+    pub fn as_field(&self) -> Option<(ColumnId, Vec<usize>)> {
+        let (mut expr, mut path) = (self, Vec::new());
+        while let ExprKind::Call { function, args } = &expr.kind
+            && let [base, position] = &args[..]
+            && &*function.name == "field"
+            && matches!(base.data_type, DataType::Struct(_))
+            && let Some(&Value::Integer(position)) = position.as_literal()
+        {
+            path.insert(0, position as usize);
+            expr = base;
+        }
+        expr.as_column().filter(|_| !path.is_empty()).map(|id| (id, path))
+    }
+
     pub fn as_literal(&self) -> Option<&Value> {
         match &self.kind {
             ExprKind::Literal(value) => Some(value),

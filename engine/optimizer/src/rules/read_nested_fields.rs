@@ -4,9 +4,7 @@
 use std::sync::Arc;
 
 use fulmen_common::{DataType, Result};
-use fulmen_plan::{
-    Column, ColumnId, Expr, ExprKind, FileFormat, NamedExpr, Node, Plan, Scan, ScanColumn, Value, absent, nested,
-};
+use fulmen_plan::{Column, ColumnId, Expr, FileFormat, NamedExpr, Node, Plan, Scan, ScanColumn, absent, nested};
 
 use crate::Optimizer;
 use crate::plans::{count_nodes, keeping_output};
@@ -39,24 +37,9 @@ fn split(plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
-/// The column of a chain of field accesses, and the position of each field, outermost struct first.
-fn access(mut expr: &Expr) -> Option<(ColumnId, Vec<usize>)> {
-    let mut path = Vec::new();
-    while let ExprKind::Call { function, args } = &expr.kind
-        && let [base, position] = &args[..]
-        && &*function.name == "field"
-        && matches!(base.data_type, DataType::Struct(_))
-        && let Some(&Value::Integer(position)) = position.as_literal()
-    {
-        path.insert(0, position as usize);
-        expr = base;
-    }
-    expr.as_column().filter(|_| !path.is_empty()).map(|id| (id, path))
-}
-
 #[recursive::recursive]
 fn replace(expr: &mut Expr, find: &mut dyn FnMut(ColumnId, &[usize]) -> Option<Column>) {
-    match access(expr) {
+    match expr.as_field() {
         Some((id, path)) => {
             if let Some(column) = find(id, &path).filter(|column| column.data_type == expr.data_type) {
                 *expr = column.expr();
@@ -73,7 +56,7 @@ fn provide(plan: &mut Plan, id: ColumnId, path: &[usize]) -> Option<Column> {
         Node::Scan(scan) => add_to_scan(scan, id, path),
         Node::Project { input, exprs } => {
             let (source, outer) = exprs.iter().find(|named| named.column.id == id).and_then(|named| {
-                named.expr.as_column().map(|source| (source, Vec::new())).or_else(|| access(&named.expr))
+                named.expr.as_column().map(|source| (source, Vec::new())).or_else(|| named.expr.as_field())
             })?;
             let column = provide(input, source, &[&outer, path].concat())?;
             if !exprs.iter().any(|named| named.column.id == column.id) {

@@ -12,8 +12,10 @@ use super::integers;
 use crate::OrFulmen;
 use crate::kernels::view_of;
 
-const MAX_ENTRIES: usize = 256;
-const SLOT_BITS: u32 = 11;
+const MAX_ENTRIES: usize = 2048;
+const SLOT_BITS: u32 = 13;
+/// A dictionary is given up if none of this many first values is a repeat.
+const TRIAL_ROWS: usize = 256;
 /// A dictionary is kept only with at least this many rows to an entry.
 const ROWS_PER_ENTRY: usize = 4;
 const VIEW_BYTES: usize = size_of::<u128>();
@@ -23,7 +25,7 @@ pub(super) fn put(column: &ArrayRef, compress: bool, out: &mut Vec<u8>) -> Resul
         Some(strings) => (strings.views(), strings.data_buffers()),
         None => (column.as_binary_view().views(), column.as_binary_view().data_buffers()),
     };
-    let dictionary = dictionary(views);
+    let dictionary = dictionary(views, buffers);
     out.push(dictionary.is_some().into());
     let Some((entries, codes)) = dictionary else { return put_values(views, buffers, compress, out) };
     integers::put_all(&codes, out);
@@ -31,27 +33,36 @@ pub(super) fn put(column: &ArrayRef, compress: bool, out: &mut Vec<u8>) -> Resul
     put_values(&entries, buffers, compress, out)
 }
 
-/// Equal views show equal bytes, so no bytes are compared. Long values are found equal only if they share their bytes,
-/// as those that come from a file's dictionary or a join's table do.
-fn dictionary(views: &[u128]) -> Option<(Vec<u128>, Vec<u8>)> {
+/// No bytes are compared. Long values are found equal only if they share their bytes, as those that come from a file's
+/// dictionary or a join's table do.
+fn dictionary(views: &[u128], buffers: &[Buffer]) -> Option<(Vec<u128>, Vec<u16>)> {
+    // Batches that were joined list one buffer under many indices.
+    let identity = |view: u128| match ByteView::from(view) {
+        ByteView { length: ..=MAX_INLINE_VIEW_LEN, .. } => view,
+        ByteView { length, buffer_index, offset, .. } => {
+            ((buffers[buffer_index as usize].as_ptr().addr() + offset as usize) as u128) << 64 | u128::from(length)
+        }
+    };
     let most = (views.len() / ROWS_PER_ENTRY).min(MAX_ENTRIES);
     // One more than an entry's code.
     let mut slots = [0_u16; 1 << SLOT_BITS];
-    let (mut entries, mut codes) = (Vec::with_capacity(most), Vec::with_capacity(views.len()));
+    let (mut entries, mut identities, mut codes) = (Vec::new(), Vec::new(), Vec::with_capacity(views.len()));
     for &view in views {
-        let mixed = (view as u64 ^ ((view >> 64) as u64).rotate_left(9)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let own = identity(view);
+        let mixed = (own as u64 ^ ((own >> 64) as u64).rotate_left(9)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let mut slot = (mixed >> (u64::BITS - SLOT_BITS)) as usize;
-        while slots[slot] != 0 && entries[usize::from(slots[slot]) - 1] != view {
+        while slots[slot] != 0 && identities[usize::from(slots[slot]) - 1] != own {
             slot = (slot + 1) % slots.len();
         }
         if slots[slot] == 0 {
-            if entries.len() == most {
+            if entries.len() == most || (entries.len() == TRIAL_ROWS && codes.len() == TRIAL_ROWS) {
                 return None;
             }
             entries.push(view);
+            identities.push(own);
             slots[slot] = entries.len() as u16;
         }
-        codes.push((slots[slot] - 1) as u8);
+        codes.push(slots[slot] - 1);
     }
     Some((entries, codes))
 }
@@ -78,7 +89,7 @@ fn put_values(views: &[u128], buffers: &[Buffer], compress: bool, out: &mut Vec<
 }
 
 pub(super) fn get(input: &mut Input, rows: usize, nulls: Option<NullBuffer>, data_type: &DataType) -> Result<ArrayRef> {
-    let codes = input.flag()?.then(|| integers::get(input, rows, |code| code as u8)).transpose()?;
+    let codes = input.flag()?.then(|| integers::get(input, rows, |code| code as u16)).transpose()?;
     let count = if codes.is_some() { input.length()? } else { rows };
     let lengths = integers::get(input, count, |length| length as u32)?;
     let bytes = input.compressible()?;
@@ -101,9 +112,7 @@ pub(super) fn get(input: &mut Input, rows: usize, nulls: Option<NullBuffer>, dat
     };
     let mut views: Vec<u128> = lengths.iter().map(view).collect();
     if let Some(codes) = codes {
-        let mut entries = [0; MAX_ENTRIES];
-        entries.iter_mut().zip(views).for_each(|(entry, view)| *entry = view);
-        views = codes.iter().map(|&code| entries[usize::from(code)]).collect();
+        views = codes.iter().map(|&code| views.get(usize::from(code)).copied().unwrap_or(0)).collect();
     }
     let any_long = lengths.iter().any(|&length| length > MAX_INLINE_VIEW_LEN);
     let buffers = if any_long { vec![Buffer::from_vec(bytes)] } else { Vec::new() };

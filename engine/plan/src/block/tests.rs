@@ -71,3 +71,16 @@ fn damage_fails_the_checksum_and_a_short_block_is_an_error() {
         assert!(place + 4 >= block.len() || decode(&block[..place], batch.schema_ref()).is_err());
     }
 }
+
+#[test]
+fn long_strings_of_one_dictionary_are_stored_once_however_they_were_joined() {
+    let entries = sample(600, 20).column(9).clone();
+    let codes = |part: i64| (0..1000).map(move |row| hash_long(row, part as i32).rem_euclid(600));
+    let parts = (0..6).map(|part| arrow::compute::take(&entries, &Int32Array::from_iter_values(codes(part)), None));
+    let parts: Vec<_> = parts.map(Result::unwrap).collect();
+    let joined = arrow::compute::concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>()).unwrap();
+    let batch = RecordBatch::try_from_iter([("column", joined)]).unwrap();
+    let block = encoded(&batch, false);
+    assert!(block.len() < 600 * 50 + 6000 * 2);
+    assert_eq!(decode(&block, batch.schema_ref()).unwrap(), batch);
+}

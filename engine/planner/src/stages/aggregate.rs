@@ -52,12 +52,14 @@ impl Cutter {
                 let partial =
                     |input: Plan| Node::Aggregate(Aggregate { input: input.into(), keys, calls, by_build_row });
                 input = Fragment { rows, ..input.map(|input| self.node(partial(input), rows)) };
-            } else if aggregate.keys.iter().any(|key| key.expr.as_column().is_none()) {
-                // The keys are computed once, and travel instead of what they are computed from.
+            } else if let mut exprs = split_fields(&mut aggregate.calls, &input.plan.output())
+                && (!exprs.is_empty() || aggregate.keys.iter().any(|key| key.expr.as_column().is_none()))
+            {
+                // Keys and fields are computed once, and travel instead of what they are computed from.
                 let mut arguments = ColumnSet::new();
-                let exprs = aggregate.calls.iter().flat_map(AggregateCall::expressions);
-                exprs.for_each(|expr| expr.add_columns_to(&mut arguments));
-                let mut exprs = split_keys(&mut aggregate.keys);
+                let read = aggregate.calls.iter().flat_map(AggregateCall::expressions);
+                read.for_each(|expr| expr.add_columns_to(&mut arguments));
+                exprs.extend(split_keys(&mut aggregate.keys));
                 exprs.extend(input.columns(&arguments).iter().map(NamedExpr::pass_through));
                 let rows = input.rows;
                 input = input.map(|input| self.node(Node::Project { input: input.into(), exprs }, rows));
@@ -157,4 +159,20 @@ pub(super) fn split_keys(keys: &mut [NamedExpr]) -> Vec<NamedExpr> {
         NamedExpr { expr: std::mem::replace(&mut key.expr, column.expr()), column }
     });
     keys.collect()
+}
+
+/// Has the calls read new columns for the fields that they take of the `input`'s structs, and returns their definitions.
+fn split_fields(calls: &mut [AggregateCall], input: &[Column]) -> Vec<NamedExpr> {
+    #[recursive::recursive]
+    fn split(expr: &mut Expr, input: &[Column], fields: &mut Vec<NamedExpr>) {
+        if expr.as_field().is_none_or(|(id, _)| input.iter().all(|column| column.id != id)) {
+            return expr.children_mut().into_iter().for_each(|child| split(child, input, fields));
+        }
+        let place = fields.iter().position(|field| field.expr == *expr).unwrap_or(fields.len());
+        fields.extend((place == fields.len()).then(|| NamedExpr::new("field", expr.clone())));
+        *expr = fields[place].column.expr();
+    }
+    let mut fields = Vec::new();
+    calls.iter_mut().flat_map(AggregateCall::expressions_mut).for_each(|expr| split(expr, input, &mut fields));
+    fields
 }
