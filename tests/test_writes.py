@@ -262,3 +262,9 @@ def test_a_write_and_a_read_without_a_format_take_the_default_one(spark, tmp_pat
     spark.range(3).write.save(str(tmp_path / "rows"))
     assert list((tmp_path / "rows").glob("*.json"))
     assert sorted(row.id for row in spark.read.load(str(tmp_path / "rows")).collect()) == [0, 1, 2]
+
+
+def test_directories_are_named_as_partition_by_spells_the_column(spark, tmp_path):
+    spark.sql("SELECT 1 AS id, 2 AS day").write.partitionBy("Day").parquet(str(tmp_path / "out"))
+    assert (tmp_path / "out" / "Day=2").is_dir()
+    assert spark.read.parquet(str(tmp_path / "out")).columns == ["id", "Day"]

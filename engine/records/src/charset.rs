@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{UTF_16BE, UTF_16LE};
 use fulmen_common::ErrorKind::IllegalArgument;
 use fulmen_common::{Condition, Error, Result};
 
 use crate::Options;
+use crate::legacy_charset::LegacyCharset;
 
 const INVALID_CHARSET: Condition = Condition::new("INVALID_PARAMETER_VALUE.CHARSET", "22023", IllegalArgument);
 
@@ -20,8 +21,7 @@ pub enum Charset {
     Utf16Be,
     Utf16Le,
     Utf32,
-    /// One that needs `spark.sql.legacy.javaCharsets`.
-    Other(&'static Encoding),
+    Other(LegacyCharset),
 }
 
 impl Charset {
@@ -47,9 +47,9 @@ impl Charset {
             "utf-32" => Some(Self::Utf32),
             _ if !allows_any => None,
             "utf8" => Some(Self::Utf8),
-            "ascii" => Some(Self::Ascii),
-            "latin1" | "l1" | "iso8859-1" | "iso8859_1" | "iso_8859_1" | "iso_8859-1" => Some(Self::Latin1),
-            label => Encoding::for_label(label.as_bytes()).filter(|known| known.is_ascii_compatible()).map(Self::Other),
+            "ascii" | "ansi_x3.4-1968" => Some(Self::Ascii),
+            "latin1" | "iso8859_1" | "iso_8859_1" => Some(Self::Latin1),
+            other => LegacyCharset::named(other).map(Self::Other),
         }
     }
 
@@ -96,7 +96,7 @@ impl Charset {
                 let text: String = characters.map(|character| character.unwrap_or('\u{FFFD}')).collect();
                 text.strip_prefix('\u{FEFF}').map(str::to_owned).unwrap_or(text).into()
             }
-            Self::Other(encoding) => encoding.decode_without_bom_handling(bytes).0,
+            Self::Other(legacy) => legacy.decode(bytes),
         }
     }
 
@@ -121,15 +121,7 @@ impl Charset {
             Self::Utf16 | Self::Utf16Be => out.extend(text.encode_utf16().flat_map(u16::to_be_bytes)),
             Self::Utf16Le => out.extend(text.encode_utf16().flat_map(u16::to_le_bytes)),
             Self::Utf32 => out.extend(text.chars().flat_map(|character| u32::from(character).to_be_bytes())),
-            Self::Other(encoding) => {
-                let (mut encoder, mut rest) = (encoding.new_encoder(), text.as_str());
-                while !rest.is_empty() {
-                    out.reserve(2 * rest.len() + 8);
-                    let (outcome, read) = encoder.encode_from_utf8_to_vec_without_replacement(rest, out, false);
-                    out.extend(matches!(outcome, encoding_rs::EncoderResult::Unmappable(_)).then_some(b'?'));
-                    rest = &rest[read..];
-                }
-            }
+            Self::Other(legacy) => _ = legacy.encode(&text, out),
         }
         Ok(())
     }

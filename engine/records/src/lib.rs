@@ -9,6 +9,7 @@ mod column;
 pub mod csv;
 mod faults;
 pub mod json;
+mod legacy_charset;
 mod lines;
 mod options;
 mod render;
@@ -25,6 +26,7 @@ use fulmen_common::Result;
 
 pub use charset::Charset;
 pub use faults::{Rows, check_fields};
+pub use legacy_charset::LegacyCharset;
 pub use lines::{Chunks, LineEnd};
 pub use options::{Mode, Options};
 pub use render::BinaryStyle;

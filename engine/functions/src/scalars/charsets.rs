@@ -1,10 +1,11 @@
 //! Strings as bytes in a character set, and back; and the checks of UTF-8.
 
-use encoding_rs::{EncoderResult, Encoding};
+use encoding_rs::Encoding;
 use fulmen_common::ErrorKind::{IllegalArgument, Runtime};
 use fulmen_common::{Condition, DataType as T, Error, Result, settings};
 use fulmen_plan::kernels::Bytes;
 use fulmen_plan::{Expr, ExprKind};
+use fulmen_records::LegacyCharset;
 use itertools::Itertools;
 
 use crate::call::Behaviour::{self, Failing, Partial};
@@ -26,7 +27,7 @@ enum Charset {
         little_endian: Option<bool>,
     },
     Utf32,
-    Other(&'static Encoding),
+    Other(LegacyCharset),
 }
 
 const STANDARD_CHARSETS: [(&str, Charset); 7] = [
@@ -114,15 +115,16 @@ impl Charset {
             "UTF8" => "UTF-8",
             "UTF16" => "UTF-16",
             "UTF32" | "UTF32BE" => "UTF-32",
-            "ASCII" => "US-ASCII",
+            "ASCII" | "ANSIX3.41968" => "US-ASCII",
             "LATIN1" | "ISO88591" => "ISO-8859-1",
             _ => name,
         };
-        match (standard(alias), Encoding::for_label_no_replacement(name.as_bytes()).filter(|_| allows_any)) {
+        match (standard(alias), LegacyCharset::named(name).filter(|_| allows_any)) {
             (Some((_, charset)), _) => Ok(*charset),
-            // The web's encodings give some names, such as ISO-8859-9, the meaning of others.
-            (_, Some(encoding)) if encoding.name().eq_ignore_ascii_case(name) => Ok(Self::Other(encoding)),
-            (_, Some(_)) => Err(Error::unsupported(format_args!("the character set {name}"))),
+            (_, Some(legacy)) => Ok(Self::Other(legacy)),
+            _ if allows_any && Encoding::for_label(name.as_bytes()).is_some() => {
+                Err(Error::unsupported(format_args!("the character set {name}")))
+            }
             _ => {
                 let known = STANDARD_CHARSETS.iter().map(|(known, _)| known).join(", ");
                 Err(INVALID_CHARSET.error(format!("The character set '{name}' is not one of {known}.")))
@@ -146,22 +148,7 @@ impl Charset {
                 output.extend(mark.into_iter().chain(text.encode_utf16()).flat_map(bytes));
             }
             Self::Utf32 => output.extend(text.chars().flat_map(|character| u32::from(character).to_be_bytes())),
-            Self::Other(encoding) => {
-                let (mut encoder, mut rest) = (encoding.new_encoder(), text);
-                loop {
-                    output.reserve(rest.len() + 16);
-                    let (outcome, read) = encoder.encode_from_utf8_to_vec_without_replacement(rest, output, true);
-                    rest = &rest[read..];
-                    match outcome {
-                        EncoderResult::InputEmpty => break,
-                        EncoderResult::OutputFull => {}
-                        EncoderResult::Unmappable(_) => {
-                            is_exact = false;
-                            output.push(b'?');
-                        }
-                    }
-                }
-            }
+            Self::Other(legacy) => is_exact = legacy.encode(text, output),
         }
         is_exact
     }
@@ -175,7 +162,11 @@ impl Charset {
         };
         match (self, bytes) {
             (Self::Utf8, _) => through(encoding_rs::UTF_8, bytes),
-            (Self::Other(encoding), _) => through(encoding, bytes),
+            (Self::Other(legacy), _) => {
+                let text = legacy.decode(bytes);
+                output.push_str(&text);
+                !text.contains(char::REPLACEMENT_CHARACTER)
+            }
             (Self::Utf16 { little_endian: None }, [0xff, 0xfe, rest @ ..])
             | (Self::Utf16 { little_endian: Some(true) }, rest) => through(encoding_rs::UTF_16LE, rest),
             (Self::Utf16 { little_endian: None }, [0xfe, 0xff, rest @ ..]) | (Self::Utf16 { .. }, rest) => {

@@ -4,6 +4,7 @@ mod copy;
 mod infer;
 mod lexer;
 mod path;
+mod plain;
 mod read;
 mod salvage;
 mod stream;
@@ -11,7 +12,7 @@ mod variant;
 mod write;
 
 pub use infer::{Inference, schema_of};
-pub use path::{Path, array_length, extract_each, object_keys, tuple};
+pub use path::{Path, Paths, array_length, object_keys, tuple};
 pub use read::{Parser, Source};
 pub use variant::to_variant;
 pub use write::Writer;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::copy::{Target, copy};
 use super::lexer::{Lexed, Lexer, Syntax, Token};
+use super::plain::FieldFinder;
 
 /// The most steps that paths take together.
 const SHARED_STEPS: usize = 16;
@@ -40,24 +41,48 @@ impl Path {
         Some(Self(steps))
     }
 
-    /// Replaces `out` by what the path matches, and says whether that is anything.
-    pub fn extract(&self, json: &str, out: &mut String) -> bool {
-        let mut lexer = Lexer::new(json, &Syntax::HIVE);
-        out.clear();
-        let Ok(Some(token)) = lexer.root() else { return false };
-        Walk { lexer, out, target: Target::Bytes }.visit(token, &self.0, Style::Raw).unwrap_or(false)
+    /// The names of its steps, if all are fields.
+    fn names(&self) -> Option<Vec<&str>> {
+        self.0.iter().map(|step| if let Step::Field(name) = step { Some(name.as_str()) } else { None }).collect()
     }
 }
 
-/// As [`Path::extract`] for up to 64 paths, in one pass. The result has a bit for each path that matches.
-pub fn extract_each(paths: &[Path], json: &str, outs: &mut [String]) -> u64 {
-    let mut lexer = Lexer::new(json, &Syntax::HIVE);
-    outs.iter_mut().for_each(String::clear);
-    let Ok(Some(token)) = lexer.root() else { return 0 };
-    visit_each(&mut lexer, token, paths, (0..paths.len()).fold(0, |all, at| all | 1 << at), 0, outs).unwrap_or(0)
+/// Up to 64 paths, which are followed in one pass.
+pub struct Paths {
+    paths: Vec<Path>,
+    finder: Option<FieldFinder>,
 }
 
-fn bits(mut set: u64) -> impl Iterator<Item = usize> {
+impl Paths {
+    pub fn new(paths: Vec<Path>) -> Self {
+        Self { finder: paths.iter().map(Path::names).collect::<Option<Vec<_>>>().map(FieldFinder::new), paths }
+    }
+
+    /// Replaces each of `outs` by what its path matches. The result has a bit for each path that matches anything.
+    pub fn extract(&self, json: &str, outs: &mut [String]) -> u64 {
+        outs.iter_mut().for_each(String::clear);
+        self.extract_plain(json, outs).unwrap_or_else(|| self.extract_any(json, outs).unwrap_or(0))
+    }
+
+    fn extract_plain(&self, json: &str, outs: &mut [String]) -> Option<u64> {
+        let mut starts = [0; u64::BITS as usize];
+        let found = self.finder.as_ref()?.find(json, &mut starts)?;
+        let write = |at: usize| {
+            let mut lexer = Lexer::new(&json[usize::from(starts[at])..], &Syntax::HIVE);
+            let token = lexer.value()?;
+            Walk { lexer, out: &mut outs[at], target: Target::Bytes }.visit(token, &[], Style::Raw).map(drop)
+        };
+        Some(bits(found).try_for_each(write).map_or(0, |()| found))
+    }
+
+    fn extract_any(&self, json: &str, outs: &mut [String]) -> Lexed<u64> {
+        let mut lexer = Lexer::new(json, &Syntax::HIVE);
+        let Some(token) = lexer.root()? else { return Ok(0) };
+        visit_each(&mut lexer, token, &self.paths, (0..self.paths.len()).fold(0, |all, at| all | 1 << at), 0, outs)
+    }
+}
+
+pub(super) fn bits(mut set: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lowest = (set != 0).then(|| set.trailing_zeros() as usize);
         set &= set.wrapping_sub(1);
@@ -260,4 +285,63 @@ pub fn tuple<'a>(json: &'a str, names: &[Option<&str>], values: &mut [Option<Cow
         places.for_each(|(_, value)| *value = Some(text.clone()));
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    fn value(random: &mut StdRng, depth: usize) -> String {
+        const SCALARS: [&str; 12] = [
+            "null",
+            "true",
+            "false",
+            "0",
+            "-0",
+            "-12",
+            "123456789012345678",
+            "1.50",
+            "2E+3",
+            "\"\"",
+            "\"é, {x}\"",
+            "\"a\"",
+        ];
+        let kind = if depth == 0 { 0 } else { random.random_range(0..4) };
+        let space = ["", "", " "].choose(random).unwrap();
+        let members = 0..random.random_range(0..5);
+        let mut joined = |member: &dyn Fn(&mut StdRng) -> String| {
+            members.clone().map(|_| member(random)).collect::<Vec<_>>().join(&format!(",{space}"))
+        };
+        let field = |random: &mut StdRng| {
+            format!("\"{}\":{space}{}", ["a", "b", "ab", ""].choose(random).unwrap(), value(random, depth - 1))
+        };
+        match kind {
+            0 => SCALARS.choose(random).unwrap().to_string(),
+            1 => format!("[{}]", joined(&|random| value(random, depth - 1))),
+            _ => format!("{{{}}}", joined(&field)),
+        }
+    }
+
+    #[test]
+    fn the_finder_agrees_with_the_lexer_wherever_it_answers() {
+        const DAMAGE: [&str; 16] = ["", "\"", "'", "\\", ",", ":", "{", "}", "[", "]", " ", "0", "-", ".", "e", "\0"];
+        let paths = ["$", "$.a", "$.a", "$.a.b", "$.ab.a.a", "$['b']"].map(|path| Path::parse(path).unwrap());
+        let (paths, mut random, mut answers) = (Paths::new(paths.into()), StdRng::seed_from_u64(7), 0);
+        for round in 0..40_000 {
+            let mut json = value(&mut random, 4);
+            if round % 2 == 0 {
+                let start = json.floor_char_boundary(random.random_range(0..=json.len()));
+                let end = json.floor_char_boundary(start + random.random_range(0..2));
+                json.replace_range(start..end, DAMAGE.choose(&mut random).unwrap());
+            }
+            let (mut own, mut expected) = (vec![String::new(); 6], vec![String::new(); 6]);
+            if let Some(found) = paths.extract_plain(&json, &mut own) {
+                assert_eq!((Some(found), &own), (paths.extract_any(&json, &mut expected).ok(), &expected), "{json}");
+                answers += 1;
+            }
+        }
+        assert!(answers > 10_000);
+    }
 }

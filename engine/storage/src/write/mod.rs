@@ -65,6 +65,18 @@ impl Destination {
         if root == "/" { Err(Error::unsupported("writing a table to the root directory")) } else { Ok(root) }
     }
 
+    /// Directories are named as `partition_by` spells their columns.
+    fn with_partitions_as_spelled(&self, plan: &Plan, settings: &Settings) -> Self {
+        let (mut fields, case_sensitive) =
+            (self.fields_of(plan), Options::new(&self.options, settings).case_sensitive());
+        for field in &mut fields {
+            if let Some(name) = self.partition_by.iter().find(|name| names_match(&field.name, name, case_sensitive)) {
+                field.name = name.as_str().into();
+            }
+        }
+        Self { fields: Some(fields), ..self.clone() }
+    }
+
     pub(crate) fn fields_of(&self, plan: &Plan) -> Vec<Field> {
         let field = |(index, column): (usize, &Column)| match self.fields.as_ref().and_then(|fields| fields.get(index))
         {
@@ -110,6 +122,7 @@ pub fn write(
     if delta::is_delta(&to.format) {
         return delta::write(plan, to, settings, library, run);
     }
+    let to = &to.with_partitions_as_spelled(&plan, settings);
     let job = Job::new(plan, to, settings, false)?;
     match to.mode {
         SaveMode::ErrorIfExists if job.store.exists(&job.target.root)? => return Err(job.already_exists()),

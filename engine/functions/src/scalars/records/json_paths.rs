@@ -16,10 +16,10 @@ use crate::registry::{MANY, Registry};
 
 pub fn register(registry: &mut Registry) {
     registry.function("get_json_object", (&[TEXT, TEXT], T::String), Partial, |call| {
-        let (mut paths, mut found) = (call.prepared(1), String::new());
+        let (mut paths, mut found) = (call.prepared(1), [String::new()]);
         call.try_write(|(text, path): (&str, &str), out| {
-            let path = paths.get(path, || Ok(json::Path::parse(path)))?;
-            Ok(path.as_ref().is_some_and(|path| path.extract(text, &mut found)).then(|| out.push_str(&found)))
+            let path = paths.get(path, || Ok(json::Path::parse(path).map(|path| json::Paths::new(vec![path]))))?;
+            Ok(path.as_ref().is_some_and(|path| path.extract(text, &mut found) != 0).then(|| out.push_str(&found[0])))
         })
     });
     registry.kernel("get_json_objects", extract_each);
@@ -79,9 +79,9 @@ fn extract_each(call: &Invocation) -> Result<ArrayRef> {
         places.push((path.is_some().then_some(paths.len()), Writer::new(call.rows)));
         paths.extend(path);
     }
-    let mut outs = vec![String::new(); paths.len()];
+    let (mut outs, paths) = (vec![String::new(); paths.len()], json::Paths::new(paths));
     for row in 0..call.rows {
-        let found = texts.get(row).map_or(0, |text| json::extract_each(&paths, text, &mut outs));
+        let found = texts.get(row).map_or(0, |text| paths.extract(text, &mut outs));
         for (place, writer) in &mut places {
             let text = place.filter(|place| found >> place & 1 == 1).map(|place| &outs[place]);
             text.iter().for_each(|text| writer.bytes.push_str(text));
