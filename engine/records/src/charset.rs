@@ -1,8 +1,8 @@
-//! The character sets of text files.
+//! The character sets of text files, and of the functions `encode` and `decode`.
 
 use std::borrow::Cow;
 
-use encoding_rs::{UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 use fulmen_common::ErrorKind::IllegalArgument;
 use fulmen_common::{Condition, Error, Result};
 
@@ -24,32 +24,46 @@ pub enum Charset {
     Other(LegacyCharset),
 }
 
+const STANDARD: [(&str, Charset); 7] = [
+    ("UTF-8", Charset::Utf8),
+    ("US-ASCII", Charset::Ascii),
+    ("ISO-8859-1", Charset::Latin1),
+    ("UTF-16", Charset::Utf16),
+    ("UTF-16BE", Charset::Utf16Be),
+    ("UTF-16LE", Charset::Utf16Le),
+    ("UTF-32", Charset::Utf32),
+];
+
 impl Charset {
     /// The option `encoding` or `charset`, if there is one.
     pub fn of(options: &Options) -> Result<Option<Self>> {
         let Some(name) = options.get("encoding").or(options.get("charset")) else { return Ok(None) };
-        Self::named(name, options.flag("session.javaCharsets", false)?).map(Some).ok_or_else(|| {
-            INVALID_CHARSET.error(format!(
-                "The encoding {name} is not one of iso-8859-1, us-ascii, utf-16, utf-16be, utf-16le, utf-32 and utf-8. \
-                 Set \"spark.sql.legacy.javaCharsets\" to \"true\" for others, such as windows-1252."
-            ))
-        })
+        Self::named(name, options.flag("session.javaCharsets", false)?).map(Some)
     }
 
-    fn named(name: &str, allows_any: bool) -> Option<Self> {
-        match name.to_lowercase().as_str() {
-            "utf-8" => Some(Self::Utf8),
-            "us-ascii" => Some(Self::Ascii),
-            "iso-8859-1" => Some(Self::Latin1),
-            "utf-16" => Some(Self::Utf16),
-            "utf-16be" => Some(Self::Utf16Be),
-            "utf-16le" => Some(Self::Utf16Le),
-            "utf-32" => Some(Self::Utf32),
-            _ if !allows_any => None,
-            "utf8" => Some(Self::Utf8),
-            "ascii" | "ansi_x3.4-1968" => Some(Self::Ascii),
-            "latin1" | "iso8859_1" | "iso_8859_1" => Some(Self::Latin1),
-            other => LegacyCharset::named(other).map(Self::Other),
+    /// Aliases and further sets are known only if it `allows_any`.
+    pub fn named(name: &str, allows_any: bool) -> Result<Self> {
+        let alias = match name.to_ascii_uppercase().replace(['-', '_'], "").as_str() {
+            _ if !allows_any => name,
+            "UTF8" => "UTF-8",
+            "UTF16" => "UTF-16",
+            "UTF32" | "UTF32BE" => "UTF-32",
+            "ASCII" | "ANSIX3.41968" => "US-ASCII",
+            "LATIN1" | "ISO88591" => "ISO-8859-1",
+            _ => name,
+        };
+        match (STANDARD.iter().find(|(known, _)| known.eq_ignore_ascii_case(alias)), LegacyCharset::named(name)) {
+            (Some((_, charset)), _) => Ok(*charset),
+            _ if !allows_any => Err(INVALID_CHARSET.error(format!(
+                "The character set '{name}' is not one of {}. Set \"spark.sql.legacy.javaCharsets\" to \"true\" for \
+                 others, such as windows-1252.",
+                STANDARD.map(|(known, _)| known).join(", ")
+            ))),
+            (_, Some(legacy)) => Ok(Self::Other(legacy)),
+            _ if Encoding::for_label(name.as_bytes()).is_some() => {
+                Err(Error::unsupported(format_args!("the character set {name}")))
+            }
+            _ => Err(INVALID_CHARSET.error(format!("The character set '{name}' is unknown."))),
         }
     }
 
@@ -59,8 +73,7 @@ impl Charset {
             let declaration = bytes.strip_prefix(b"<?xml")?.split(|&byte| byte == b'>').next()?;
             str::from_utf8(declaration).ok()?.split_once("encoding")?.1.split(['"', '\'']).nth(1)
         };
-        let Some(name) = declared() else { return Ok(Self::of_document(bytes)) };
-        Self::named(name, true).ok_or_else(|| INVALID_CHARSET.error(format!("The encoding {name} is unknown.")))
+        declared().map_or(Ok(Self::of_document(bytes)), |name| Self::named(name, true))
     }
 
     /// What the first bytes of a document show, by their byte order mark or their zeros.
@@ -80,27 +93,40 @@ impl Charset {
 
     /// Bytes that are not valid become U+FFFD.
     pub fn decode(self, bytes: &[u8]) -> Cow<'_, str> {
-        match self {
-            Self::Utf8 => {
-                simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed)
+        self.decode_checked(bytes).0
+    }
+
+    /// Also says whether all bytes were valid.
+    pub fn decode_checked(self, bytes: &[u8]) -> (Cow<'_, str>, bool) {
+        let through = |encoding: &'static Encoding, bytes| {
+            let (text, had_errors) = encoding.decode_without_bom_handling(bytes);
+            (text, !had_errors)
+        };
+        match (self, bytes) {
+            (Self::Utf8, _) => match simdutf8::basic::from_utf8(bytes) {
+                Ok(text) => (text.into(), true),
+                Err(_) => (String::from_utf8_lossy(bytes), false),
+            },
+            (Self::Ascii, _) => text_of(bytes.iter().map(|&byte| byte.is_ascii().then_some(byte.into()))),
+            (Self::Latin1, _) => (encoding_rs::mem::decode_latin1(bytes), true),
+            (Self::Utf16, [0xFF, 0xFE, rest @ ..]) | (Self::Utf16Le, rest) => through(UTF_16LE, rest),
+            (Self::Utf16, [0xFE, 0xFF, rest @ ..]) | (Self::Utf16 | Self::Utf16Be, rest) => through(UTF_16BE, rest),
+            (Self::Utf32, _) => {
+                let (read, rest): (fn([u8; 4]) -> u32, _) = match bytes {
+                    [0xFF, 0xFE, 0, 0, rest @ ..] => (u32::from_le_bytes, rest),
+                    [0, 0, 0xFE, 0xFF, rest @ ..] | rest => (u32::from_be_bytes, rest),
+                };
+                text_of(rest.chunks(4).map(|unit| char::from_u32(read(unit.try_into().ok()?))))
             }
-            Self::Ascii => bytes.iter().map(|&byte| if byte.is_ascii() { byte.into() } else { '\u{FFFD}' }).collect(),
-            Self::Latin1 => encoding_rs::mem::decode_latin1(bytes),
-            Self::Utf16 => UTF_16BE.decode(bytes).0,
-            Self::Utf16Be => UTF_16BE.decode_without_bom_handling(bytes).0,
-            Self::Utf16Le => UTF_16LE.decode_without_bom_handling(bytes).0,
-            Self::Utf32 => {
-                let unit = if bytes.starts_with(&[0xFF, 0xFE]) { u32::from_le_bytes } else { u32::from_be_bytes };
-                let characters =
-                    bytes.chunks(4).map(|bytes| bytes.try_into().ok().and_then(|it| char::from_u32(unit(it))));
-                let text: String = characters.map(|character| character.unwrap_or('\u{FFFD}')).collect();
-                text.strip_prefix('\u{FEFF}').map(str::to_owned).unwrap_or(text).into()
+            (Self::Other(legacy), _) => {
+                let text = legacy.decode(bytes);
+                let is_valid = !text.contains(char::REPLACEMENT_CHARACTER);
+                (text, is_valid)
             }
-            Self::Other(legacy) => legacy.decode(bytes),
         }
     }
 
-    /// What a file begins with.
+    /// What a file or a value begins with.
     pub fn byte_order_mark(self) -> Vec<u8> {
         if self == Self::Utf16 { vec![0xFE, 0xFF] } else { Vec::new() }
     }
@@ -113,16 +139,30 @@ impl Charset {
         }
         let mut text = String::new();
         write(&mut text)?;
-        let below = |limit: u32| text.chars().map(move |it| if u32::from(it) < limit { it as u8 } else { b'?' });
+        self.encode_checked(&text, out);
+        Ok(())
+    }
+
+    /// Appends `text`, and says whether the set has all its characters.
+    pub fn encode_checked(self, text: &str, out: &mut Vec<u8>) -> bool {
+        let mut below = |limit: u32| {
+            out.extend(text.chars().map(|it| if u32::from(it) < limit { it as u8 } else { b'?' }));
+            text.chars().all(|it| u32::from(it) < limit)
+        };
         match self {
+            Self::Ascii => return below(0x80),
+            Self::Latin1 => return below(0x100),
+            Self::Other(legacy) => return legacy.encode(text, out),
             Self::Utf8 => out.extend_from_slice(text.as_bytes()),
-            Self::Ascii => out.extend(below(0x80)),
-            Self::Latin1 => out.extend(below(0x100)),
             Self::Utf16 | Self::Utf16Be => out.extend(text.encode_utf16().flat_map(u16::to_be_bytes)),
             Self::Utf16Le => out.extend(text.encode_utf16().flat_map(u16::to_le_bytes)),
             Self::Utf32 => out.extend(text.chars().flat_map(|character| u32::from(character).to_be_bytes())),
-            Self::Other(legacy) => _ = legacy.encode(&text, out),
         }
-        Ok(())
+        true
     }
+}
+
+fn text_of(characters: impl Iterator<Item = Option<char>> + Clone) -> (Cow<'static, str>, bool) {
+    let text = characters.clone().map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
+    (text, characters.into_iter().all(|character| character.is_some()))
 }

@@ -26,7 +26,6 @@ use fulmen_common::Result;
 
 pub use charset::Charset;
 pub use faults::{Rows, check_fields};
-pub use legacy_charset::LegacyCharset;
 pub use lines::{Chunks, LineEnd};
 pub use options::{Mode, Options};
 pub use render::BinaryStyle;
