@@ -1,4 +1,4 @@
-//! The whole of each server binary. It becomes the `fulmen` beside it, which goes by the name that it was called by,
+//! Each server binary becomes the `fulmen` beside it, which goes by the name that it was called by,
 //! so the engine is linked, shipped and paged in once.
 
 use std::os::unix::process::CommandExt;

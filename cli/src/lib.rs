@@ -125,7 +125,6 @@ pub fn main() -> ExitCode {
         Some("fulmen-controlplane") => block_on(controlplane::ControlPlane::parse().run()),
         Some("fulmen-driver") => block_on(serve::Driver::parse().run()),
         Some("fulmen-executor") => block_on(executor::Executor::parse().run()),
-        Some(fulmen_controlplane::agent::SUPERVISOR) => return fulmen_controlplane::agent::supervise(),
         _ => Fulmen::parse().command.run(),
     })
 }

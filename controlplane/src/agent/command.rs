@@ -19,7 +19,7 @@ use super::inspect::{Jars, feature_of_script};
 use super::process::Task;
 use super::relay::Relay;
 use super::staging::{PROFILE_FOLDER, Staging};
-use super::supervisor::SUPERVISOR;
+use super::supervisor;
 use crate::nodes::{NO_SPARK_HOME, RUN_ON, connect, driver_at, warehouse_uri};
 
 /// All that processes get of the agent's environment, besides its settings for logs and traces.
@@ -64,8 +64,8 @@ impl Task {
         let temporary = folder.join("tmp");
         std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&temporary)?;
         let mut staging = Staging::new(self, folder)?;
-        let mut command = Command::new(std::env::current_exe()?);
-        command.arg0(SUPERVISOR).arg(folder).current_dir(&staging.work);
+        let mut command = Command::from(supervisor::command(folder)?);
+        command.current_dir(&staging.work);
         self.set_environment(command.env_clear().env("TMPDIR", temporary));
         let (mut relay, mut lacks) = (None, None);
         match (self.process.role(), &self.setup.program) {

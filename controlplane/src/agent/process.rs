@@ -77,7 +77,9 @@ impl Task {
         let child = command.stdin(Stdio::piped()).stdout(announcements).stderr(writer).spawn();
         // It holds the pipe open.
         drop(command);
-        let mut child = child.context("the process cannot be started")?;
+        let mut child = child.context(
+            "fulmen-controlplane, which supervises the process, cannot be started from the folder of fulmen",
+        )?;
         self.agent.report(&self.process.id, |report| report.ready = is_job);
         let output = self.forward_output(pipe::Receiver::from_owned_fd(reader.into())?);
         let (status, last_words) = tokio::join!(self.watch(&mut child, wishes), output);

@@ -10,6 +10,7 @@
 use std::collections::HashSet;
 use std::io::Read;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -20,17 +21,28 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpid, getsid, setsid};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
-/// `fulmen` is the supervisor when it is called by this name, with the arguments `FOLDER NAME [ARGUMENT]..`. It then
-/// runs `fulmen` again, called `NAME`.
+/// `fulmen-controlplane`, which loads far sooner than `fulmen`, is the supervisor when it is called by this name, with
+/// the arguments `FOLDER NAME [ARGUMENT]..`. It then runs the `fulmen` beside it, called `NAME`.
 pub const SUPERVISOR: &str = "fulmen-supervisor";
 
 static AGENT_IS_GONE: AtomicBool = AtomicBool::new(false);
+
+/// Takes `NAME` and the rest as further arguments. `folder` is removed if the agent dies.
+pub(super) fn command(folder: &Path) -> std::io::Result<Command> {
+    let mut command = beside("fulmen-controlplane")?;
+    command.arg0(SUPERVISOR).arg(folder);
+    Ok(command)
+}
+
+fn beside(program: &str) -> std::io::Result<Command> {
+    Ok(Command::new(std::env::current_exe()?.with_file_name(program)))
+}
 
 /// Ends with the node's status, or with 128 plus the signal that ended it.
 pub fn supervise() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
     let (Some(folder), Some(name)) = (arguments.next(), arguments.next()) else { return ExitCode::FAILURE };
-    let started = std::env::current_exe().and_then(|program| start(Command::new(program).arg0(name).args(arguments)));
+    let started = beside("fulmen").and_then(|mut command| start(command.arg0(name).args(arguments)));
     let node = match started {
         Ok(node) => node,
         Err(error) => {
