@@ -90,6 +90,16 @@ def exchange(worker: "subprocess.Popen[str]", request: object, seconds: float) -
     return Result(**json.loads(line))
 
 
+def start_seconds(python: str, setup: dict[str, Any]) -> float:
+    """How long a running Python takes to load a peer and list the tables, as the faster of two tries."""
+
+    def once() -> float:
+        with process_group([python, str(WORKER)]) as worker:
+            return exchange(worker, setup, START_SECONDS).seconds
+
+    return min(once(), once())
+
+
 def run_queries(
     python: str, setup: dict[str, Any], queries: dict[str, str], runs: int, timeout: float
 ) -> Iterator[tuple[str, Result]]:

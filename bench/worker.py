@@ -1,7 +1,7 @@
 """Runs queries on one engine, in a process of its own.
 
 Any interpreter that has the engine can run this file, so it imports nothing through its package. It reads a JSON line
-of set-up and then one for each query, and answers each with a JSON line.
+of set-up and then one for each query, and answers each with a JSON line that has the seconds it took.
 """
 
 import importlib
@@ -135,9 +135,10 @@ def main() -> None:
     os.dup2(2, 1)
     os.environ["PYSPARK_PYTHON"] = sys.executable
     setup = json.loads(sys.stdin.readline())
+    start = time.perf_counter()
     run = ENGINES[setup["engine"]](setup)
     run(WARM_UP)
-    answers.write("{}\n")
+    answers.write(json.dumps({"seconds": time.perf_counter() - start}) + "\n")
     for line in sys.stdin:
         sql = json.loads(line)
         try:

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from bench import engines, report
 from bench.__main__ import BINARY, ROOT
@@ -33,18 +34,22 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def measure(column: str, python: str, folder: Path, arguments: argparse.Namespace) -> Iterator[tuple[str, Result]]:
+def setup_of(column: str, folder: Path) -> dict[str, Any]:
     engine = "fulmen" if column in INTERFACES else column
     suite = "frames" if column in ("frames", "polars") else "sql"
-    texts = sql.queries_for(engine)
-    cases = {name: name if suite == "frames" else texts[name] for name in arguments.only}
-    setup = {"engine": engine, "suite": suite, "tables": engines.tables_in(folder)}
+    return {"engine": engine, "suite": suite, "tables": engines.tables_in(folder)}
+
+
+def measure(column: str, python: str, folder: Path, arguments: argparse.Namespace) -> Iterator[tuple[str, Result]]:
+    setup = setup_of(column, folder)
+    texts = sql.queries_for(setup["engine"])
+    cases = {name: name if setup["suite"] == "frames" else texts[name] for name in arguments.only}
     with contextlib.ExitStack() as stack:
         if column in commands.RUNNERS:
             run = stack.enter_context(commands.RUNNERS[column](BINARY, folder))
             yield from ((name, commands.fastest(run, text, arguments.runs)) for name, text in cases.items())
             return
-        if engine == "fulmen":
+        if column in INTERFACES:
             options = ["--executors=2", "--conf=spark.fulmen.execution=staged"] if column == "staged" else []
             setup["url"] = stack.enter_context(engines.fulmen_server(BINARY, options))
         yield from engines.run_queries(python, setup, cases, arguments.runs, arguments.timeout)
@@ -52,10 +57,8 @@ def measure(column: str, python: str, folder: Path, arguments: argparse.Namespac
 
 def measure_in_turn(pythons: dict[str, str], folder: Path, arguments: argparse.Namespace) -> report.Results:
     """All engines run a case before any runs the next, so that a change in the host's speed meets them alike."""
-    # Engines keep their catalogs in the working folder.
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        columns = [measure(column, python, folder, arguments) for column, python in pythons.items()]
-        by_case = list(zip(*columns, strict=True))
+    columns = [measure(column, python, folder, arguments) for column, python in pythons.items()]
+    by_case = list(zip(*columns, strict=True))
     return {column: dict(results) for column, results in zip(pythons, zip(*by_case, strict=True), strict=True)}
 
 
@@ -64,13 +67,18 @@ def main() -> int:
     installed = ((peer, sys.executable) for peer in PEERS if engines.is_installed(peer, sys.executable))
     peers = dict(installed if arguments.peers is None else arguments.peers)
     by_scale: dict[float, report.Results] = {}
+    starts: dict[str, float] = {}
     is_wrong = False
     for scale in arguments.scales:
         folder = (arguments.data / f"breadth-{scale:g}").resolve()
         data.make(BINARY, folder, scale)
         print(f"Running at scale {scale:g}", file=sys.stderr)
         pythons = dict.fromkeys(arguments.through, sys.executable) | peers
-        results = by_scale[scale] = measure_in_turn(pythons, folder, arguments)
+        # Engines keep their catalogs in the working folder.
+        with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+            results = by_scale[scale] = measure_in_turn(pythons, folder, arguments)
+            if not starts and commands.RUNNERS.keys() & arguments.through:
+                starts = {peer: engines.start_seconds(python, setup_of(peer, folder)) for peer, python in peers.items()}
         problems = report.problems(results, [peer for peer in engines.PEERS if peer in peers])
         print(f"\nScale {scale:g}\n\n{report.table(results, problems)}\n", flush=True)
         for (column, case), problem in problems.items():
@@ -78,6 +86,10 @@ def main() -> int:
         is_wrong |= any(column in INTERFACES for column, _ in problems)
     for column in arguments.through:
         print(f"\nGoals, through {column}", *goals.assess(by_scale, column), sep="\n")
+        if column in commands.RUNNERS:
+            added = ", ".join(f"{peer} {seconds:.3f} s" for peer, seconds in starts.items())
+            print(f"\nGoals, through {column}, if the peers must start too ({added})")
+            print(*goals.assess(goals.with_starts(by_scale, starts), column), sep="\n")
     return int(is_wrong)
 
 

@@ -1,14 +1,23 @@
 """Holds the times of one of Fulmen's interfaces against the goals."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from statistics import geometric_mean
 
+from bench.engines import Result
 from bench.report import Results
 
 # No case may take more than this factor of the peer's time, plus these seconds.
 BOUNDS = {"spark": (1, 0.0), "sail": (1, 0.0), "duckdb": (2, 0.03)}
 GROWTH_MARGIN = 1.2
+
+
+def with_starts(by_scale: dict[float, Results], starts: dict[str, float]) -> dict[float, Results]:
+    def started(column: str, cases: dict[str, Result]) -> dict[str, Result]:
+        return {case: replace(result, seconds=result.seconds + starts.get(column, 0)) for case, result in cases.items()}
+
+    return {scale: {name: started(name, results[name]) for name in results} for scale, results in by_scale.items()}
 
 
 def pairs(results: Results, column: str, others: Results, other: str) -> dict[str, tuple[float, float]]:
