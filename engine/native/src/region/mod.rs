@@ -27,7 +27,7 @@ use crate::pipeline::{
 };
 use crate::simd::collect;
 use crate::spill::{Disk, Piece, read_joined};
-use crate::vector::{Batch, Flat};
+use crate::vector::{Batch, Flat, Vector};
 
 /// Opens the stream of a [`Node::Input`].
 pub type OpenInput<'a> = &'a dyn Fn(usize) -> Result<(SendableRecordBatchStream, Handle)>;
@@ -169,7 +169,7 @@ impl<'a> Region<'a> {
                 Elements::new(collections, self.1, self.2)?.try_for_each(|piece| {
                     let (rows, own) = piece?;
                     let mut output = batch.take(rows);
-                    output.columns.extend(own.iter().map(|array| Flat::from_arrow(array).into()));
+                    output.columns.extend(own.iter().map(Vector::from_arrow));
                     emit(output)
                 })
             }

@@ -236,8 +236,11 @@ impl<'a> TableScan<'a> {
             self.rows_read.fetch_add(length, Ordering::Relaxed);
             for rows in ranges(length, BATCH_ROWS) {
                 emit(filters.apply(rows.len(), &mut |column, chosen| {
-                    let all: Vector = Flat::from_arrow(&batch.column(column).slice(rows.start, rows.len())).into();
-                    Ok(chosen.map(|chosen| all.base.gather(chosen).into()).unwrap_or(all))
+                    let all = batch.column(column).slice(rows.start, rows.len());
+                    Ok(chosen.map_or_else(
+                        || Vector::from_arrow(&all),
+                        |chosen| Flat::from_arrow(&all).gather(chosen).into(),
+                    ))
                 })?)?;
             }
         }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, ByteView, GenericByteViewArray, MAX_INLINE_VIEW_LEN,
-    NullArray, PrimitiveArray, RecordBatch, StringViewArray,
+    NullArray, PrimitiveArray, RecordBatch, StringViewArray, UInt32Array,
 };
 use arrow::buffer::{Buffer, NullBuffer};
+use arrow::compute::take;
 use arrow::datatypes::{
     ArrowPrimitiveType, ByteViewType, DataType as Arrow, Date32Type, Decimal128Type, DurationMicrosecondType,
     Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type, IntervalUnit, IntervalYearMonthType,
@@ -15,12 +16,15 @@ use arrow::datatypes::{
 };
 use bytes::Bytes;
 use fulmen_common::{Error, Result};
-use fulmen_plan::kernels::view_of;
-use fulmen_plan::new_batch;
+use fulmen_plan::kernels::{Repeats, view_of};
+use fulmen_plan::{OrFulmen, new_batch};
 use simdutf8::basic::from_utf8;
 
 use super::{BATCH_ROWS, Batch, Flat, Span, Text, Values, Vector, ranges};
 use crate::simd::collect;
+
+/// Fewer rows would hardly pay for a dictionary, which is kept without being counted if it is tiny.
+const FEWEST_CODED_ROWS: usize = BATCH_ROWS / 4;
 
 /// Calls `$action::<T>(..)` for the Arrow types that are held as 64-bit integers.
 macro_rules! match_integers {
@@ -199,7 +203,24 @@ impl Flat {
 }
 
 impl Vector {
+    /// Strings that repeat become codes, so that operators work on each of them once.
+    pub fn from_arrow(array: &ArrayRef) -> Self {
+        let coded = |Repeats { firsts, codes }| {
+            let entries = take(array, &UInt32Array::from(firsts), None).ok()?;
+            Some(Self::coded(Flat::from_arrow(&entries).into_shared(), codes))
+        };
+        let repeats = (array.len() >= FEWEST_CODED_ROWS).then(|| Repeats::of(array)).flatten();
+        repeats.and_then(coded).unwrap_or_else(|| Flat::from_arrow(array).into())
+    }
+
     pub fn to_arrow(&self, data_type: &Arrow) -> Result<ArrayRef> {
+        // An entry that is not UTF-8 matters only if a row has it.
+        if let (Some(dictionary), Some(codes)) = (self.dictionary(), &self.codes)
+            && dictionary.len() * 2 <= codes.len()
+            && let Ok(entries) = dictionary.to_arrow(data_type)
+        {
+            return take(&entries, &UInt32Array::from(codes.to_vec()), None).or_fulmen();
+        }
         self.flat().to_arrow(data_type)
     }
 
@@ -215,7 +236,7 @@ impl Vector {
 
 impl Batch {
     pub fn from_arrow<'a>(arrays: impl IntoIterator<Item = &'a ArrayRef>, rows: usize) -> Self {
-        Self::new(arrays.into_iter().map(|array| Flat::from_arrow(array).into()).collect(), rows)
+        Self::new(arrays.into_iter().map(Vector::from_arrow).collect(), rows)
     }
 
     /// Consecutive slices of at most [`BATCH_ROWS`].

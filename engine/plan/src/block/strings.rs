@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN};
+use arrow::array::{ArrayRef, BinaryViewArray, ByteView, MAX_INLINE_VIEW_LEN};
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::DataType;
 use fulmen_common::Result;
@@ -10,61 +10,17 @@ use fulmen_common::Result;
 use super::bytes::{Input, malformed, put_compressible, put_length};
 use super::integers;
 use crate::OrFulmen;
-use crate::kernels::view_of;
+use crate::kernels::{Repeats, view_of, views_of};
 
-const MAX_ENTRIES: usize = 2048;
-const SLOT_BITS: u32 = 13;
-/// A dictionary is given up if none of this many first values is a repeat.
-const TRIAL_ROWS: usize = 256;
-/// A dictionary is kept only with at least this many rows to an entry.
-const ROWS_PER_ENTRY: usize = 4;
 const VIEW_BYTES: usize = size_of::<u128>();
 
 pub(super) fn put(column: &ArrayRef, compress: bool, out: &mut Vec<u8>) -> Result<()> {
-    let (views, buffers): (&[u128], &[Buffer]) = match column.as_string_view_opt() {
-        Some(strings) => (strings.views(), strings.data_buffers()),
-        None => (column.as_binary_view().views(), column.as_binary_view().data_buffers()),
-    };
-    let dictionary = dictionary(views, buffers);
-    out.push(dictionary.is_some().into());
-    let Some((entries, codes)) = dictionary else { return put_values(views, buffers, compress, out) };
+    let ((views, buffers), repeats) = (views_of(column).ok_or_else(malformed)?, Repeats::of(column));
+    out.push(repeats.is_some().into());
+    let Some(Repeats { firsts, codes }) = repeats else { return put_values(views, buffers, compress, out) };
     integers::put_all(&codes, out);
-    put_length(entries.len(), out)?;
-    put_values(&entries, buffers, compress, out)
-}
-
-/// No bytes are compared. Long values are found equal only if they share their bytes, as those that come from a file's
-/// dictionary or a join's table do.
-fn dictionary(views: &[u128], buffers: &[Buffer]) -> Option<(Vec<u128>, Vec<u16>)> {
-    // Batches that were joined list one buffer under many indices.
-    let identity = |view: u128| match ByteView::from(view) {
-        ByteView { length: ..=MAX_INLINE_VIEW_LEN, .. } => view,
-        ByteView { length, buffer_index, offset, .. } => {
-            ((buffers[buffer_index as usize].as_ptr().addr() + offset as usize) as u128) << 64 | u128::from(length)
-        }
-    };
-    let most = (views.len() / ROWS_PER_ENTRY).min(MAX_ENTRIES);
-    // One more than an entry's code.
-    let mut slots = [0_u16; 1 << SLOT_BITS];
-    let (mut entries, mut identities, mut codes) = (Vec::new(), Vec::new(), Vec::with_capacity(views.len()));
-    for &view in views {
-        let own = identity(view);
-        let mixed = (own as u64 ^ ((own >> 64) as u64).rotate_left(9)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut slot = (mixed >> (u64::BITS - SLOT_BITS)) as usize;
-        while slots[slot] != 0 && identities[usize::from(slots[slot]) - 1] != own {
-            slot = (slot + 1) % slots.len();
-        }
-        if slots[slot] == 0 {
-            if entries.len() == most || (entries.len() == TRIAL_ROWS && codes.len() == TRIAL_ROWS) {
-                return None;
-            }
-            entries.push(view);
-            identities.push(own);
-            slots[slot] = entries.len() as u16;
-        }
-        codes.push(slots[slot] - 1);
-    }
-    Some((entries, codes))
+    put_length(firsts.len(), out)?;
+    put_values(&firsts.iter().map(|&row| views[row as usize]).collect::<Vec<_>>(), buffers, compress, out)
 }
 
 fn put_values(views: &[u128], buffers: &[Buffer], compress: bool, out: &mut Vec<u8>) -> Result<()> {

@@ -15,6 +15,7 @@ mod like;
 pub mod parse;
 pub mod pattern;
 pub mod rebase;
+mod repeats;
 mod slide;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,7 @@ pub use compare::{compare, compare_values, normalize_f32, normalize_f64, normali
 pub use digits::Digits;
 pub use errors::sum_overflow;
 pub use like::LikePattern;
+pub use repeats::{Repeats, views_of};
 pub use slide::slide;
 pub use views::{Bytes, Slicer, Writer, view_of};
 pub use zone::Zone;
