@@ -3,6 +3,8 @@
 import re
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from conftest import Server, rows
 from pyspark import StorageLevel
@@ -62,6 +64,15 @@ def test_local_data_is_split_only_when_it_is_distributed(spark):
     five = spark.createDataFrame([(n,) for n in range(5)])
     assert partitions(five) == {0: [0, 1, 2, 3, 4]}
     assert partitions(five.sample(1.0)) == {0: [0, 1], 1: [2, 3, 4]}
+
+
+def test_a_row_group_is_in_the_partition_that_holds_its_middle(spark, tmp_path):
+    path = str(tmp_path / "groups.parquet")
+    pq.write_table(pa.table({"id": range(5000)}), path, row_group_size=1000, compression="none", use_dictionary=False)
+    for most_bytes, starts in [(10_000, [0, 1000, 2000, 4000]), (18_000, [0, 2000, 4000])]:
+        spark.conf.set("spark.sql.files.maxPartitionBytes", most_bytes)
+        found = partitions(spark.read.parquet(path))
+        assert {number: ids[0] for number, ids in found.items()} == dict(enumerate(starts))
 
 
 def test_samples(spark):

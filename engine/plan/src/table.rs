@@ -52,7 +52,7 @@ pub struct DataFile {
     pub version: Option<Arc<str>>,
     /// A value for each field after the table's `data_fields`.
     pub partition_values: Vec<Value>,
-    /// When set, only the row groups, stripes or records whose first byte lies in this range are read.
+    /// When set, only the row groups whose middle lies in this range are read, or the stripes or records that start in it.
     pub range: Option<Range<u64>>,
 }
 

@@ -201,7 +201,7 @@ impl Narrower<'_> {
     }
 }
 
-/// Lays the files end to end and takes a stretch of bytes. A row group belongs to the stretch of its first byte.
+/// Lays the files end to end and takes a stretch of bytes.
 fn narrow_table(scan: &Scan, share: Share) -> Table {
     let (from, to) = share.bounds(stored_bytes(scan).into());
     let (from, to) = (from as u64, to as u64);

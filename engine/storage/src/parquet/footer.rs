@@ -128,9 +128,11 @@ impl Footer {
         }
     }
 
-    /// The offset that [`DataFile::range`] is compared with.
-    pub fn row_group_start(&self, index: usize) -> u64 {
-        self.metadata.row_group(index).columns().first().map_or(0, |chunk| chunk.byte_range().0)
+    /// The offset that [`DataFile::range`] is compared with, as in Spark.
+    pub fn row_group_middle(&self, index: usize) -> u64 {
+        let mut chunks = self.metadata.row_group(index).columns().iter().map(|chunk| chunk.byte_range()).peekable();
+        let start = chunks.peek().map_or(0, |&(start, _)| start);
+        start.saturating_add(chunks.fold(0, |sum: u64, (_, length)| sum.saturating_add(length)) / 2)
     }
 }
 

@@ -60,11 +60,13 @@ pub(crate) fn row_groups(scan: &Scan, files: &[usize], store: &Store, options: &
     for (&file, footer) in files.iter().zip(footers) {
         let Some(footer) = footer else { continue };
         let (range, calendars) = (scan.table.files[file].range.as_ref(), footer.calendars.or(defaults));
+        // A corrupt row group must be in some range, whose reader reports it.
+        let last_byte = scan.table.files[file].size.saturating_sub(1);
         for (index, metadata) in footer.metadata.row_groups().iter().enumerate() {
             let rows = metadata.num_rows() as usize;
             let group = RowGroupRef { file, index, rows, footer: footer.clone(), calendars };
             if group.rows > 0
-                && range.is_none_or(|range| range.contains(&footer.row_group_start(index)))
+                && range.is_none_or(|range| range.contains(&footer.row_group_middle(index).min(last_byte)))
                 && scan.filters.iter().all(|filter| Pruner { scan, group: &group }.may_be(true, filter))
             {
                 groups.push(group);

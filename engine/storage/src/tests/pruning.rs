@@ -80,7 +80,7 @@ fn byte_ranges_share_out_the_row_groups() {
     let second =
         crate::parquet::footer(&Store::new(&Options::default()).input(&table.files[0]).unwrap(), &Options::default())
             .unwrap()
-            .row_group_start(1);
+            .row_group_middle(1);
     table.files[0].range = Some(0..second);
     assert_eq!(read(&table).unwrap(), ["0"]);
     table.files[0].range = Some(second..u64::MAX);
