@@ -27,6 +27,12 @@ const QUERIES: &[&str] = &[
     "SELECT name, first(id), first(dense, true), last(id) FROM t GROUP BY 1",
     "SELECT amount * 1000, CAST(dense AS DOUBLE), count(*) FROM t GROUP BY 1, 2",
     "SELECT few, count(DISTINCT name), sum(DISTINCT sparse), count(*) FROM t GROUP BY 1",
+    "SELECT nullif(name, 'name 7'), few % 3, dense % 2, sum(id) FROM t GROUP BY ROLLUP (1, 2, 3)",
+    "SELECT name, sum(n), count(*) FROM (
+        SELECT nullif(name, 'name 7') AS name, count(*) AS n FROM t WHERE few < 3 GROUP BY 1, few
+        UNION ALL SELECT nullif(name, 'name 8'), id FROM t WHERE few = 4
+        UNION ALL SELECT concat(name, '1'), count(*) FROM t WHERE few > 8 GROUP BY 1) GROUP BY 1",
+    "SELECT concat('a long beginning ', scattered), name, count(*) FROM t GROUP BY 1, 2",
     "SELECT a.id, b.id FROM t a JOIN t b ON a.sparse = b.sparse AND a.few < b.few",
     "SELECT a.id, b.name FROM t a FULL JOIN (SELECT * FROM t WHERE few < 9) b ON a.scattered = b.scattered",
     "SELECT a.id, b.id FROM t a LEFT JOIN t b ON a.name = b.name AND a.few = b.few + 1",

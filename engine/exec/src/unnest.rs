@@ -66,28 +66,36 @@ impl Elements {
     }
 
     fn next_piece(&mut self) -> Result<(Vec<u32>, Vec<ArrayRef>)> {
-        let (mut rows, mut elements, mut positions) = (Vec::new(), Vec::new(), Vec::new());
-        let mut present = arrow::array::NullBufferBuilder::new(BATCH_ROWS);
-        while self.next_row < self.collections.len() && rows.len() < BATCH_ROWS {
+        let (mut rows, mut elements) = (Vec::with_capacity(BATCH_ROWS), Vec::with_capacity(BATCH_ROWS));
+        let (mut present, nulls) = (arrow::array::NullBufferBuilder::new(BATCH_ROWS), self.collections.nulls());
+        while self.next_row + 1 < self.offsets.len() && rows.len() < BATCH_ROWS {
             let (row, start) = (self.next_row, self.offsets[self.next_row] as usize);
-            let length = if self.collections.is_valid(row) { self.offsets[row + 1] as usize - start } else { 0 };
+            let is_valid = nulls.is_none_or(|nulls| nulls.is_valid(row));
+            let length = if is_valid { self.offsets[row + 1] as usize - start } else { 0 };
             let taken = self.next_position..length.min(self.next_position + BATCH_ROWS - rows.len());
-            if length == 0 && self.outer {
-                elements.push(0);
-                positions.push(0);
-                present.append_null();
+            for position in taken.clone() {
+                elements.push((start + position) as u32);
+                rows.push(row as u32);
             }
-            elements.extend(taken.clone().map(|position| (start + position) as u32));
-            positions.extend(taken.clone().map(|position| position as i32));
-            present.append_n_non_nulls(taken.len());
-            rows.resize(elements.len(), row as u32);
+            if length == 0 && self.outer {
+                present.append_n_non_nulls(rows.len() - present.len());
+                present.append_null();
+                elements.push(0);
+                rows.push(row as u32);
+            }
             (self.next_row, self.next_position) = if taken.end == length { (row + 1, 0) } else { (row, taken.end) };
         }
+        present.append_n_non_nulls(rows.len() - present.len());
         let present = present.finish();
-        let elements = UInt32Array::new(elements.into(), present.clone());
-        let positions = self.position.then(|| Ok(Arc::new(Int32Array::new(positions.into(), present)) as ArrayRef));
+        let positions = self.position.then(|| {
+            let position = |(&element, &row): (&u32, &u32)| element as i32 - self.offsets[row as usize];
+            Ok(Arc::new(Int32Array::new(elements.iter().zip(&rows).map(position).collect(), present.clone()))
+                as ArrayRef)
+        });
+        let elements = UInt32Array::new(elements.into(), present);
         let values = self.values.iter().map(|values| take(values, &elements, None));
-        Ok((rows, positions.into_iter().chain(values).collect::<Result<_, _>>().or_fulmen()?))
+        let columns = positions.into_iter().chain(values).collect::<Result<_, _>>().or_fulmen()?;
+        Ok((rows, columns))
     }
 }
 

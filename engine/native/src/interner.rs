@@ -16,7 +16,9 @@ pub struct Interner {
     size: AtomicUsize,
 }
 
+/// Aligned so that one thread's lock does not share a cache line with another's shard.
 #[derive(Default)]
+#[repr(align(64))]
 struct Shard {
     slots: Vec<Slot>,
     len: usize,
@@ -188,7 +190,9 @@ impl Interner {
             let mut shard = shard.lock();
             let size = shard.size();
             let filled = shard.insert(&rows, text, self.strings() <= CACHED_STRINGS, &mut numbers);
-            self.size.fetch_add(shard.size() - size, Ordering::Relaxed);
+            if shard.size() > size {
+                self.size.fetch_add(shard.size() - size, Ordering::Relaxed);
+            }
             if filled.is_empty() {
                 continue;
             }

@@ -1,4 +1,4 @@
-//! Spark's hashes of rows: Murmur3, which also decides the partition of each shuffled row, and xxHash64.
+//! Spark's hashes of rows: Murmur3, which also decides the partitions of `repartition`, and xxHash64.
 
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array};
 use arrow::compute::take;

@@ -14,6 +14,7 @@ mod partitioning;
 mod reader;
 mod segment;
 mod spool;
+mod spread;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -8,6 +8,8 @@ use fulmen_plan::kernels::primitive_values;
 use fulmen_plan::{Column, Expr, FunctionLibrary, SortKey, hash};
 use serde::{Deserialize, Serialize};
 
+use crate::spread::Spread;
+
 /// A task's sample has from this many keys to twice as many.
 const SAMPLE_KEYS: usize = 1000;
 
@@ -17,7 +19,7 @@ pub enum Partitioning {
     Single,
     /// As `Single`, and the output has a sample of the keys for [`crate::range_bounds`].
     Sampled { keys: Vec<SortKey> },
-    /// By Spark's Murmur3 of the keys, so a row lands in the partition where Spark puts it.
+    /// Rows with equal keys land in one partition.
     Hash { keys: Vec<Expr>, partitions: u32 },
     /// In the order of the keys. Each partition but the last ends with its bound.
     Range { keys: Vec<SortKey>, bounds: Vec<Key> },
@@ -73,7 +75,7 @@ impl Partitioner {
             Self::Sampled(keys, sample) => sample.add(keys, batch).map(|()| Vec::new()),
             Self::Hash { keys, partitions } => {
                 let keys = keys.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
-                let hashes = hash::hash_columns(&keys, batch.num_rows())?;
+                let hashes = hash::hash_with::<Spread>(&keys, batch.num_rows())?;
                 Ok(hashes.into_iter().map(|hash| hash::partition(hash, *partitions) as u32).collect())
             }
             Self::Range(keys, bounds) => keys.assign(batch, bounds),

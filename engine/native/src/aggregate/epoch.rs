@@ -32,6 +32,8 @@ pub struct Epoch {
     /// Of two epochs with groups from one morsel, the one with the lower number has the earlier rows.
     pub number: u64,
     pub keys: Vec<KeyCodec>,
+    /// Counted only if a key is a string.
+    pub encoded_rows: AtomicUsize,
     pub parts: Mutex<Vec<Part>>,
     pub blocks: Mutex<Vec<Block>>,
     /// The keys with too many strings to number them all at once, and the blocks that hold those keys as they came.
@@ -45,8 +47,19 @@ pub struct Epoch {
 impl Epoch {
     pub fn new(number: u64, keys: Vec<KeyCodec>) -> Self {
         let (parts, blocks, is_closed, reserved_for_groups, reserved_for_strings) = Default::default();
-        let (raw_keys, raw_blocks) = Default::default();
-        Self { number, keys, parts, blocks, raw_keys, raw_blocks, is_closed, reserved_for_groups, reserved_for_strings }
+        let (encoded_rows, raw_keys, raw_blocks) = Default::default();
+        Self {
+            number,
+            keys,
+            encoded_rows,
+            parts,
+            blocks,
+            raw_keys,
+            raw_blocks,
+            is_closed,
+            reserved_for_groups,
+            reserved_for_strings,
+        }
     }
 
     /// Whether no thread has handed over any groups.
@@ -54,18 +67,30 @@ impl Epoch {
         self.parts.lock().is_empty() && self.blocks.lock().is_empty() && self.raw_blocks.lock().is_empty()
     }
 
+    /// Whether a key has `many` strings, or repeats them so seldom that it will.
+    fn expects(&self, codec: &KeyCodec, many: usize) -> bool {
+        let (strings, rows) = (codec.interner.strings(), self.encoded_rows.load(Ordering::Relaxed));
+        let will_have = || strings > MANY_STRINGS / 16 && all_values(strings, rows) > (2 * MANY_STRINGS) as f64;
+        codec.layout == Layout::Text && (strings > many || will_have())
+    }
+
     pub fn has_many_strings(&self) -> bool {
-        self.keys.iter().any(|codec| codec.layout == Layout::Text && codec.interner.strings() > MANY_STRINGS)
+        self.raw_keys.get().is_some() || self.keys.iter().any(|codec| self.expects(codec, MANY_STRINGS))
     }
 
     pub fn choose_raw_keys(&self) {
-        let is_raw = |codec: &KeyCodec| codec.layout == Layout::Text && codec.interner.strings() > MANY_STRINGS / 4;
-        self.raw_keys.get_or_init(|| self.keys.iter().map(is_raw).collect());
+        self.raw_keys.get_or_init(|| self.keys.iter().map(|codec| self.expects(codec, MANY_STRINGS / 4)).collect());
     }
 
     pub fn reserved(&self) -> usize {
         self.reserved_for_groups.load(Ordering::Relaxed) + self.reserved_for_strings.load(Ordering::Relaxed)
     }
+}
+
+/// How many values there are in all, if `rows` had `distinct` ones: the birthday problem, backwards.
+pub fn all_values(distinct: usize, rows: usize) -> f64 {
+    let (distinct, rows) = (distinct as f64, rows as f64);
+    if rows > 2.0 * distinct { distinct } else { rows * rows / (2.0 * (rows - distinct).max(1.0)) }
 }
 
 /// Decodes the keys at the places that are `chosen`.

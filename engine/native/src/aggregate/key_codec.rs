@@ -2,29 +2,66 @@
 
 use std::sync::{Arc, OnceLock};
 
-use fulmen_common::Result;
+use fulmen_common::{Error, Result};
 use hashbrown::HashTable;
+use itertools::Itertools;
 
 use crate::interner::{Interner, Translations};
-use crate::simd::collect;
-use crate::vector::{Flat, Layout, Values, Vector, float_from_order, float_order, hash_bytes, is_same};
+use crate::simd::{collect, vectorized};
+use crate::vector::{
+    BATCH_ROWS, Flat, Layout, Values, Vector, float_from_order, float_order, hash_bytes, is_same, ranges,
+};
 
 pub struct KeyCodec {
     pub layout: Layout,
     /// For strings and wide decimals.
     pub interner: Interner,
+    /// The strings of an earlier aggregate, if the first keys were codes into those. Their codes are their numbers.
+    adopted: OnceLock<Option<Arc<Flat>>>,
+    /// Made once other strings come too.
+    renumbering: OnceLock<Result<Renumbering>>,
     /// What the interner held when decoding began.
     values: OnceLock<Arc<Flat>>,
 }
 
+/// Between the codes of the adopted strings and the numbers that the interner gave them, before any others.
+struct Renumbering {
+    numbers: Vec<u32>,
+    codes: Vec<u32>,
+}
+
 impl KeyCodec {
     pub fn new(layout: Layout, threads: usize) -> Self {
-        Self { layout, interner: Interner::new(threads), values: OnceLock::new() }
+        let (adopted, renumbering, values) = Default::default();
+        Self { layout, interner: Interner::new(threads), adopted, renumbering, values }
+    }
+
+    fn number_strings(&self, keys: &Vector, translations: &mut Translations) -> Result<Vec<i64>> {
+        let adopted = self.adopted.get_or_init(|| keys.dictionary().filter(|base| base.is_interned).cloned());
+        let Some(adopted) = adopted else { return translations.numbers(keys, &self.interner) };
+        if let Some(codes) = keys.codes.as_ref().filter(|_| Arc::ptr_eq(adopted, &keys.base)) {
+            return Ok(vectorized!(collect(codes.iter().map(|&code| code.into()))));
+        }
+        let codes = &self.renumbering.get_or_init(|| self.intern(adopted)).as_ref().map_err(Error::clone)?.codes;
+        let mut numbers = translations.numbers(keys, &self.interner)?;
+        numbers
+            .iter_mut()
+            .for_each(|number| *number = codes.get(*number as usize).map_or(*number, |&code| code.into()));
+        Ok(numbers)
+    }
+
+    fn intern(&self, adopted: &Flat) -> Result<Renumbering> {
+        let (mut numbers, mut codes) = (Vec::with_capacity(adopted.len()), vec![0; adopted.len()]);
+        for rows in ranges(adopted.len(), BATCH_ROWS) {
+            numbers.extend(self.interner.numbers(&adopted.slice(rows))?.into_iter().map(|number| number as u32));
+        }
+        numbers.iter().zip(0..).for_each(|(&number, code)| codes[number as usize] = code);
+        Ok(Renumbering { numbers, codes })
     }
 
     pub fn encode(&self, keys: &Vector, translations: &mut Translations) -> Result<Vector> {
         Ok(match self.layout {
-            Layout::Text => Flat::from_ints(translations.numbers(keys, &self.interner)?).into(),
+            Layout::Text => Flat::from_ints(self.number_strings(keys, translations)?).into(),
             Layout::Wide => {
                 let flat = keys.flat();
                 let bytes = collect(flat.wides()?.iter().map(|value| value.to_le_bytes()));
@@ -42,7 +79,16 @@ impl KeyCodec {
 
     /// The interned values. Nothing may be encoded after this.
     pub fn values(&self) -> Arc<Flat> {
-        self.values.get_or_init(|| self.interner.take().into_shared()).clone()
+        let take = || match (self.adopted.get(), self.renumbering.get()) {
+            (_, Some(Ok(Renumbering { numbers, .. }))) => {
+                let all = self.interner.take();
+                all.gather(&numbers.iter().copied().chain(numbers.len() as u32..all.len() as u32).collect_vec())
+                    .into_interned()
+            }
+            (Some(Some(adopted)), _) => adopted.clone(),
+            _ => self.interner.take().into_interned(),
+        };
+        self.values.get_or_init(take).clone()
     }
 
     /// Some values that are null where the keys are, which saves gathering strings that nothing reads.

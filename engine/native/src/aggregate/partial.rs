@@ -8,7 +8,7 @@ use fulmen_common::Result;
 
 use super::Grouping;
 use super::accumulator::{Accumulator, Groups};
-use super::epoch::Epoch;
+use super::epoch::{Epoch, all_values};
 use super::groups::GroupTable;
 use super::lookup::IndexedPart;
 use crate::interner::Translations;
@@ -95,6 +95,9 @@ impl Partial {
             self.epoch.choose_raw_keys();
             self.is_raw = true;
         }
+        if !self.is_raw && grouping.keys.contains(&Layout::Text) {
+            self.epoch.encoded_rows.fetch_add(keys.rows, Ordering::Relaxed);
+        }
         let raw = self.epoch.raw_keys.get().filter(|_| self.is_raw);
         for (key, (column, translations)) in keys.columns.iter_mut().zip(&mut self.translations).enumerate() {
             let is_raw = raw.is_some_and(|raw| raw[key]);
@@ -174,8 +177,7 @@ impl Partial {
     /// Gives up a hash table whose groups will not be met often enough to pay for merging them afterwards.
     fn judge(&mut self, grouping: &Grouping) -> Result<()> {
         let (groups, rows) = (self.groups() as f64, self.rows as f64);
-        // The birthday problem, backwards.
-        let all_groups = if rows > 2.0 * groups { groups } else { rows * rows / (2.0 * (rows - groups).max(1.0)) };
+        let all_groups = all_values(self.groups(), self.rows);
         let rows_per_thread =
             grouping.estimated_rows.map_or(f64::MAX, |all| (all / grouping.threads as f64).max(4.0 * rows));
         self.next_trial *= 2;

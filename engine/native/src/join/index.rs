@@ -11,9 +11,12 @@ use fulmen_common::Result;
 
 use super::key_set::KeySet;
 use crate::pipeline::{Flow, Workers};
-use crate::simd::{collect, gather, keep, positions_of};
+use crate::simd::{collect, gather, keep, positions, positions_of, vectorized};
 use crate::vector::{BATCH_ROWS, Flat};
 use crate::word_table::{ABSENT, WordTable};
+
+/// The fewest key numbers for which a thread lists the rows.
+const SMALLEST_STRETCH: usize = 1 << 16;
 
 pub struct KeyIndex {
     pub set: Arc<KeySet>,
@@ -73,7 +76,7 @@ impl KeyIndex {
             let is_unique = numbers.is_sorted_by(|before, after| before < after);
             (Numbering::Table(table), numbers, keys.len(), is_unique)
         };
-        let rows = if needs_rows { Rows::new(&numbers, key_rows, count, is_unique) } else { Rows::Unneeded };
+        let rows = if needs_rows { Rows::new(&numbers, key_rows, count, is_unique, workers)? } else { Rows::Unneeded };
         Ok(Self { set, numbering, numbers: count, rows })
     }
 
@@ -112,24 +115,59 @@ impl KeyIndex {
 }
 
 impl Rows {
-    fn new(numbers: &[u32], key_rows: Option<Vec<u32>>, count: usize, is_unique: bool) -> Self {
+    fn new(
+        numbers: &[u32],
+        key_rows: Option<Vec<u32>>,
+        count: usize,
+        is_unique: bool,
+        workers: &Workers,
+    ) -> Flow<Self> {
         if is_unique && numbers.is_sorted() {
-            return key_rows.map_or(Self::Same, Self::One);
+            return Ok(key_rows.map_or(Self::Same, Self::One));
         }
-        let key_rows = key_rows.unwrap_or_else(|| collect(0..numbers.len() as u32));
         let mut rows = vec![0; numbers.len()];
+        let row_of = |place: u32| key_rows.as_ref().map_or(place, |rows| rows[place as usize]);
         if is_unique {
-            numbers.iter().zip(key_rows).for_each(|(&number, row)| rows[number as usize] = row);
-            return Self::One(rows);
+            numbers.iter().zip(0..).for_each(|(&number, place)| rows[number as usize] = row_of(place));
+            return Ok(Self::One(rows));
         }
+        // Each thread reads all the numbers, and sorts those of one stretch by counting.
+        let stretch = count.div_ceil((count / SMALLEST_STRETCH).clamp(1, workers.threads()));
         let mut starts = vec![0u32; count + 1];
-        numbers.iter().for_each(|&number| starts[number as usize] += 1);
-        (1..=count).for_each(|number| starts[number] += starts[number - 1]);
-        for (&number, &row) in numbers.iter().zip(&key_rows).rev() {
-            starts[number as usize] -= 1;
-            rows[starts[number as usize] as usize] = row;
+        let sizes = workers.map(starts[..count].chunks_mut(stretch).enumerate(), count, |(index, ends)| {
+            each_backwards(numbers, index * stretch, ends, |end, _| *end += 1);
+            (1..ends.len()).for_each(|number| ends[number] += ends[number - 1]);
+            Ok(ends[ends.len() - 1] as usize)
+        })?;
+        let (mut rest, mut before) = (&mut rows[..], 0);
+        let shares = sizes.into_iter().map(|size| {
+            let share;
+            (share, rest) = std::mem::take(&mut rest).split_at_mut(size);
+            before += size;
+            (share, (before - size) as u32)
+        });
+        let shares = starts[..count].chunks_mut(stretch).zip(shares).enumerate();
+        workers.map(shares, count, |(index, (starts, (rows, before)))| {
+            each_backwards(numbers, index * stretch, starts, |start, place| {
+                *start -= 1;
+                rows[*start as usize] = row_of(place);
+            });
+            starts.iter_mut().for_each(|start| *start += before);
+            Ok(())
+        })?;
+        starts[count] = numbers.len() as u32;
+        Ok(Self::Many { starts, rows })
+    }
+}
+
+/// Visits the counter and the place of each of the `numbers` that has a counter, of which the first is for `first`.
+fn each_backwards(numbers: &[u32], first: usize, counters: &mut [u32], mut visit: impl FnMut(&mut u32, u32)) {
+    let (first, count) = (first as u32, counters.len() as u32);
+    for (batch, numbers) in numbers.chunks(BATCH_ROWS).enumerate().rev() {
+        let own = vectorized!(positions(numbers.iter().map(move |number| number.wrapping_sub(first) < count)));
+        for &row in own.iter().rev() {
+            visit(&mut counters[(numbers[row as usize] - first) as usize], (batch * BATCH_ROWS) as u32 + row);
         }
-        Self::Many { starts, rows }
     }
 }
 

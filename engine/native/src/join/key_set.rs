@@ -1,8 +1,8 @@
 //! Which 64-bit keys a join's build side holds. Probes test this first, and scans use it as a runtime filter.
 
 use crate::pipeline::{Flow, Workers};
-use crate::simd::{collect, min_max, vectorized};
-use crate::vector::mix;
+use crate::simd::{collect, min_max, prefetch, vectorized};
+use crate::vector::{BATCH_ROWS, mix};
 
 /// A bitmap this small is used however few keys it holds.
 const SMALL_RANGE: u64 = 1 << 23;
@@ -12,6 +12,9 @@ const BITS_PER_KEY: u64 = 256;
 const BITS_PER_SORTED_KEY: u64 = 2048;
 const SMALLEST_SHARE: usize = 1 << 16;
 const MOST_SHARES: usize = 4;
+/// The words of a larger Bloom filter are fetched this many keys ahead.
+const CACHED_WORDS: usize = 1 << 16;
+const AHEAD: usize = 48;
 
 pub struct KeySet {
     min: i64,
@@ -32,6 +35,19 @@ enum Form {
 #[inline(always)]
 fn bloom_bits(hash: u64) -> u64 {
     1 << (hash >> 8 & 63) | 1 << (hash >> 14 & 63) | 1 << (hash >> 20 & 63)
+}
+
+fn hashes_of(keys: &[i64]) -> Vec<u64> {
+    collect(keys.iter().map(|&key| mix(key as u64)))
+}
+
+/// The word and the bits of each hash, which has asked for the words of those that follow.
+#[inline(always)]
+fn fetched(hashes: &[u64], words: *const u64, shift: u32) -> impl ExactSizeIterator<Item = (usize, u64)> {
+    hashes.iter().enumerate().map(move |(row, &hash)| {
+        hashes.get(row + AHEAD).iter().for_each(|&ahead| prefetch(words.wrapping_add((ahead >> shift) as usize)));
+        ((hash >> shift) as usize, bloom_bits(hash))
+    })
 }
 
 impl KeySet {
@@ -73,10 +89,12 @@ impl KeySet {
             Form::Bitmap => {
                 keys.iter().map(|key| key.abs_diff(min) as usize).for_each(|bit| words[bit / 64] |= 1 << (bit % 64))
             }
-            Form::Bloom(shift) => keys
-                .iter()
-                .map(|&key| mix(key as u64))
-                .for_each(|hash| words[(hash >> shift) as usize] |= bloom_bits(hash)),
+            Form::Bloom(shift) => {
+                let start = words.as_ptr();
+                for keys in keys.chunks(BATCH_ROWS) {
+                    fetched(&hashes_of(keys), start, shift).for_each(|(word, bits)| words[word] |= bits);
+                }
+            }
         }
         self
     }
@@ -98,6 +116,9 @@ impl KeySet {
                 // SAFETY: the bitmap has a bit for `beyond`.
                 (unsafe { *words.get_unchecked((bit / 64) as usize) }) >> (bit % 64) & 1 != 0
             }))),
+            Form::Bloom(shift) if words.len() > CACHED_WORDS => {
+                collect(fetched(&hashes_of(keys), words.as_ptr(), shift).map(|(word, bits)| bits & !words[word] == 0))
+            }
             Form::Bloom(shift) => vectorized!(collect(keys.iter().map(move |&key| {
                 let hash = mix(key as u64);
                 // SAFETY: the shift leaves as many bits as index the words.
@@ -171,9 +192,11 @@ mod tests {
 
     #[test]
     fn a_bloom_filter_keeps_every_key_and_drops_most_others() {
-        let keys: Vec<i64> = (0..5000).map(|key| key << 40).chain([i64::MIN, i64::MAX]).collect();
-        let set = KeySet::new(&keys);
-        assert!(set.test(&keys).iter().all(|&kept| kept));
-        assert!(set.test(&(1..5000).collect::<Vec<_>>()).iter().filter(|&&kept| kept).count() < 150);
+        for count in [5000, 8 * CACHED_WORDS as i64] {
+            let keys: Vec<i64> = (0..count).map(|key| key << 40).chain([i64::MIN, i64::MAX]).collect();
+            let set = KeySet::new(&keys);
+            assert!(set.test(&keys).iter().all(|&kept| kept));
+            assert!(set.test(&(1..5000).collect::<Vec<_>>()).iter().filter(|&&kept| kept).count() < 150);
+        }
     }
 }

@@ -106,8 +106,12 @@ struct Link<'a, T> {
 impl<T: Transform> Consumer for Link<'_, T> {
     #[recursive::recursive]
     fn push(&mut self, batch: Batch, turn: &Turn) -> Flow {
+        let mut is_first = true;
         let outcome = self.transform.apply(batch, &mut |batch| {
-            turn.check()?;
+            // The check takes a lock that all threads share, and one was made for the input.
+            if !std::mem::take(&mut is_first) {
+                turn.check()?;
+            }
             if batch.rows == 0 { Ok(()) } else { self.next.push(batch, turn) }
         });
         // The morsel ends here, so the rest of the chain gets no other flush.

@@ -18,6 +18,8 @@ pub struct Flat {
     pub valid: Option<Vec<bool>>,
     /// Many batches point here, so work done per value is worth remembering.
     pub shared: bool,
+    /// The first value is null, and the others are distinct strings.
+    pub is_interned: bool,
     /// Of shared strings, once rows have needed many of them.
     pub(super) hashes: OnceLock<Vec<u64>>,
 }
@@ -145,7 +147,7 @@ impl Values {
 impl Flat {
     pub fn new(values: Values, valid: Option<Vec<bool>>) -> Self {
         let valid = valid.filter(|valid| !vectorized!(valid.iter().fold(true, |all, &valid| all & valid)));
-        Self { values, valid, shared: false, hashes: OnceLock::new() }
+        Self { values, valid, shared: false, is_interned: false, hashes: OnceLock::new() }
     }
 
     pub fn from_ints(values: Vec<i64>) -> Self {
@@ -166,6 +168,10 @@ impl Flat {
 
     pub fn into_shared(self) -> Arc<Self> {
         Arc::new(Self { shared: true, ..self })
+    }
+
+    pub fn into_interned(self) -> Arc<Self> {
+        Self { is_interned: true, ..self }.into_shared()
     }
 
     pub fn len(&self) -> usize {

@@ -22,7 +22,7 @@ const FEWEST_TRIAL_ROWS: u64 = 1 << 13;
 const MOST_TRIAL_ROWS: u64 = 1 << 18;
 const MAX_GROUPS_PER_TRIAL_ROW: f64 = 0.6;
 /// For all the rows, as far as the trial lets one predict that.
-const MAX_PREDICTED_GROUPS_PER_ROW: f64 = 0.2;
+const MAX_PREDICTED_GROUPS_PER_ROW: f64 = 0.3;
 /// A trial counts the groups of one row, of two, and of more, each in a partition.
 const GROUP_SIZES: u32 = 3;
 
