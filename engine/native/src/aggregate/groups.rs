@@ -204,18 +204,22 @@ impl Index {
         let keys = slots_of(keys);
         let mut found = gather(slots, &keys);
         if max_index(&found) == ABSENT as usize {
-            *new_rows = vectorized!(positions(found.iter().map(|&group| group == ABSENT)));
-            // Of the rows that found no group, only the first with each key makes one.
+            // Of the rows that found no group, only the first with each key makes one. Neighbours often share a key,
+            // and would wait for each other here.
+            let absent = vectorized!(positions(found.iter().map(|&group| group == ABSENT)));
+            let wanted = gather(&keys, &absent);
+            let changes = vectorized!(positions(wanted[1..].iter().zip(&wanted).map(|(key, before)| key != before)));
+            new_rows.resize(changes.len() + 1, 0);
             let mut added = 0;
-            for index in 0..new_rows.len() {
-                let row = new_rows[index];
-                let slot = &mut slots[keys[row as usize] as usize];
+            for place in [0].into_iter().chain(changes.iter().map(|&change| change as usize + 1)) {
+                let slot = &mut slots[wanted[place] as usize];
                 let is_new = *slot == ABSENT;
                 *slot = std::hint::select_unpredictable(is_new, (groups + added) as u32, *slot);
-                (found[row as usize], new_rows[added]) = (*slot, row);
+                new_rows[added] = absent[place];
                 added += usize::from(is_new);
             }
             new_rows.truncate(added);
+            absent.iter().zip(gather(slots, &wanted)).for_each(|(&row, group)| found[row as usize] = group);
         }
         found
     }
