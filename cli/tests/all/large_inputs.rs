@@ -33,6 +33,8 @@ const QUERIES: &[&str] = &[
         UNION ALL SELECT nullif(name, 'name 8'), id FROM t WHERE few = 4
         UNION ALL SELECT concat(name, '1'), count(*) FROM t WHERE few > 8 GROUP BY 1) GROUP BY 1",
     "SELECT concat('a long beginning ', scattered), name, count(*) FROM t GROUP BY 1, 2",
+    "SELECT nullif(string(id % 250000 * (id % 50)), '0'), string(id % 300000), few % 2, sum(id) FROM t GROUP BY 1, 2, 3",
+    "SELECT nullif(string(sparse), '0'), count(*), max(name) FROM t GROUP BY 1",
     "SELECT a.id, b.id FROM t a JOIN t b ON a.sparse = b.sparse AND a.few < b.few",
     "SELECT a.id, b.name FROM t a FULL JOIN (SELECT * FROM t WHERE few < 9) b ON a.scattered = b.scattered",
     "SELECT a.id, b.id FROM t a LEFT JOIN t b ON a.name = b.name AND a.few = b.few + 1",

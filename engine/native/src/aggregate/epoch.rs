@@ -70,7 +70,7 @@ impl Epoch {
     /// Whether a key has `many` strings, or repeats them so seldom that it will.
     fn expects(&self, codec: &KeyCodec, many: usize) -> bool {
         let (strings, rows) = (codec.interner.strings(), self.encoded_rows.load(Ordering::Relaxed));
-        let will_have = || strings > MANY_STRINGS / 16 && all_values(strings, rows) > (2 * MANY_STRINGS) as f64;
+        let will_have = || strings > MANY_STRINGS / 32 && all_values(strings, rows) > (2 * MANY_STRINGS) as f64;
         codec.layout == Layout::Text && (strings > many || will_have())
     }
 

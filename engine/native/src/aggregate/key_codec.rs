@@ -123,14 +123,14 @@ impl KeyCodec {
 }
 
 /// For each of a few strings, the first row that has an equal one. Unlike an interner, this copies none.
-pub fn first_equal_rows(strings: &Flat) -> Result<Vec<i64>> {
+pub fn first_equal_rows(strings: &Flat) -> Result<Vec<u32>> {
     let (text, mut first_null) = (strings.text()?, None);
     let (hashes, mut firsts) = (collect(text.iter().map(hash_bytes)), HashTable::<u32>::with_capacity(strings.len()));
     Ok(collect(hashes.iter().enumerate().map(|(row, &hash)| {
         if !strings.is_valid(row) {
-            return *first_null.get_or_insert(row as i64);
+            return *first_null.get_or_insert(row as u32);
         }
         let is_equal = |&first: &u32| is_same(text.get(first as usize), text.get(row));
-        (*firsts.entry(hash, is_equal, |&first| hashes[first as usize]).or_insert(row as u32).get()).into()
+        *firsts.entry(hash, is_equal, |&first| hashes[first as usize]).or_insert(row as u32).get()
     })))
 }

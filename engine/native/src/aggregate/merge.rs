@@ -20,8 +20,8 @@ use super::partial::Part;
 
 use crate::pipeline::{Emit, Flow, Sink, Workers};
 use crate::radix::{BLOCK_ROWS, Block, PARTITION_ROWS};
-use crate::simd::{collect, min_max, positions, positions_of};
-use crate::vector::{BATCH_ROWS, Batch, Flat, Layout, Vector, complement, ranges};
+use crate::simd::{collect, gather, min_max, positions, positions_of, vectorized};
+use crate::vector::{BATCH_ROWS, Batch, Codes, Flat, Layout, Vector, complement, ranges};
 
 /// Parts that are no larger together, and have few groups, are merged by one thread.
 const LIGHT_BYTES: usize = 4 << 20;
@@ -98,7 +98,7 @@ impl Merger<'_> {
             return Ok(());
         }
         if (rows <= 2 * PARTITION_ROWS && blocks.is_empty() && !is_heavy) || self.epoch.keys.is_empty() {
-            let merged = self.merge_rows(&Run::concat(&runs)?, &[])?;
+            let merged = self.merge_rows(&Run::concat(&runs)?)?;
             return workers.run_rows(merged.rows, |rows| Ok(merged.slice(rows)), sink);
         }
         // Small runs share a block, unless a block that was made earlier lies between them.
@@ -135,14 +135,40 @@ impl Merger<'_> {
         self.epoch.raw_keys.get().is_some_and(|raw| raw[key])
     }
 
-    /// A raw key is encoded as the partition's first row that has it.
-    fn merge_partition(&self, mut rows: Batch) -> Result<Batch> {
-        let mut raw = vec![None; self.epoch.keys.len()];
-        for key in (0..raw.len()).filter(|&key| self.is_raw(key)) {
-            let encoded = Flat::from_ints(first_equal_rows(&rows.columns[key].flat())?);
-            raw[key] = Some(replace(&mut rows.columns[key], encoded.into()));
+    fn merge_partition(&self, rows: Batch) -> Result<Batch> {
+        let Some(raw) = (0..self.epoch.keys.len()).find(|&key| self.is_raw(key)) else { return self.merge_rows(&rows) };
+        let mut firsts = first_equal_rows(&rows.columns[raw].flat())?;
+        if self.epoch.keys.len() > 1 {
+            self.split_by_other_keys(&rows, raw, &mut firsts)?;
         }
-        self.merge_rows(&rows, &raw)
+        let leaders = vectorized!(positions(firsts.iter().zip(0..rows.rows as u32).map(|(&first, row)| first == row)));
+        let mut numbers = vec![0; rows.rows];
+        leaders.iter().zip(0..).for_each(|(&row, number)| numbers[row as usize] = number);
+        let (ids, groups) = (gather(&numbers, &firsts), rows.take(leaders));
+        self.output(|key| self.is_raw(key), &groups.columns, groups.rows, [(&rows, Some(&ids[..]))])
+    }
+
+    /// Turns the first row with each row's value of the key `known` into the first with all its keys. A raw key hardly
+    /// repeats, and only the rows in which it does are looked at.
+    fn split_by_other_keys(&self, rows: &Batch, known: usize, firsts: &mut [u32]) -> Result<()> {
+        let mut repeats = collect(firsts.iter().zip(0..rows.rows as u32).map(|(&first, row)| first != row));
+        gather(firsts, &positions_of(&repeats)).into_iter().for_each(|first| repeats[first as usize] = true);
+        let chosen: Codes = positions_of(&repeats).into();
+        if chosen.is_empty() {
+            return Ok(());
+        }
+        let numbers = |rows: Vec<u32>| Flat::from_ints(collect(rows.iter().map(|&row| row.into()))).into();
+        let encode = |key: usize| match rows.columns[key].take(&chosen) {
+            _ if key == known => Ok(numbers(gather(firsts, &chosen))),
+            strings if self.is_raw(key) => first_equal_rows(&strings.flat()).map(numbers),
+            encoded => Ok(encoded),
+        };
+        let keys: Vec<_> = (0..self.epoch.keys.len()).map(encode).try_collect()?;
+        let ids = GroupTable::new(keys.len(), chosen.len(), usize::MAX).assign(&keys, chosen.len())?;
+        let mut leaders = vec![0; chosen.len()];
+        ids.iter().zip(chosen.iter()).rev().for_each(|(&id, &row)| leaders[id as usize] = row);
+        ids.iter().zip(chosen.iter()).for_each(|(&id, &row)| firsts[row as usize] = leaders[id as usize]);
+        Ok(())
     }
 
     /// A key column, and for each part the values of it that no other part has, if those cover most rows.
@@ -211,35 +237,33 @@ impl Merger<'_> {
         Ok(rest.into_inner().into_iter().sorted_by_key(|(part, _)| *part).map(|(_, run)| run).collect())
     }
 
-    fn merge_rows(&self, all: &Batch, raw: &[Option<Vector>]) -> Result<Batch> {
+    fn merge_rows(&self, all: &Batch) -> Result<Batch> {
         let is_keyless = self.epoch.keys.is_empty();
         let mut table = GroupTable::new(self.epoch.keys.len(), all.rows, usize::MAX);
         let ids = (!is_keyless && all.rows > 0).then(|| table.assign(&all.columns, all.rows)).transpose()?;
         let total = if is_keyless { 1 } else { table.len() };
-        self.output(raw, &table.take(), total, [(all, ids.as_deref())])
+        self.output(|_| false, &table.take(), total, [(all, ids.as_deref())])
     }
 
     /// The result for rows that are each another group. `later` has further states, each with its group.
     pub(super) fn finish_groups(&self, batch: Batch, later: &[(Batch, Vec<u32>)]) -> Result<Batch> {
         let ids = collect(0..batch.rows as u32);
         let later = later.iter().map(|(states, ids)| (states, Some(&ids[..])));
-        self.output(&[], &batch.columns, batch.rows, [(&batch, Some(&ids[..]))].into_iter().chain(later))
+        self.output(|_| false, &batch.columns, batch.rows, [(&batch, Some(&ids[..]))].into_iter().chain(later))
     }
 
     /// The first of the `states` have a row for every group.
     fn output<'s>(
         &self,
-        raw: &[Option<Vector>],
+        is_raw: impl Fn(usize) -> bool,
         keys: &[Vector],
         total: usize,
         states: impl IntoIterator<Item = (&'s Batch, Option<&'s [u32]>)>,
     ) -> Result<Batch> {
-        let decode = |(key, (codec, encoded)): (usize, (&KeyCodec, &Vector))| match raw.get(key) {
-            Some(Some(strings)) => {
-                Ok(strings.take(&collect(encoded.flat().ints()?.iter().map(|&row| row as u32)).into()))
-            }
-            _ if self.is_read[key] => codec.decode(encoded),
-            _ => codec.stand_ins(encoded),
+        let decode = |(key, (codec, encoded)): (usize, (&KeyCodec, &Vector))| match self.is_read[key] {
+            _ if is_raw(key) => Ok(encoded.clone()),
+            true => codec.decode(encoded),
+            false => codec.stand_ins(encoded),
         };
         let mut columns = self.epoch.keys.iter().zip(keys).enumerate().map(decode).collect::<Result<Vec<_>>>()?;
         let mut accumulators = self.grouping.accumulators()?;

@@ -24,7 +24,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use accumulator::{Accumulator, Groups, accumulator};
 use fulmen_common::Result;
-use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnId, Expr, NamedExpr, NodeId};
+use fulmen_plan::{Aggregate, AggregateCall, AggregateFunction, ColumnId, Expr, NamedExpr, NodeId, Plan};
 use parking_lot::Mutex;
 
 use self::epoch::Epoch;
@@ -43,6 +43,8 @@ struct Grouping<'a> {
     threads: usize,
     /// Of the input.
     estimated_rows: Option<f64>,
+    /// The optimizer expects few rows to a group.
+    seems_futile: bool,
     calls: &'a [AggregateCall],
     library: Library,
     /// A call's result depends on the order of rows other than each group's first.
@@ -79,6 +81,7 @@ impl<'a> Grouping<'a> {
             keys,
             threads: workers.threads(),
             estimated_rows,
+            seems_futile: false,
             calls,
             library: workers.context.library,
             has_first: calls.iter().any(|call| matches!(call.function, AggregateFunction::First { .. })),
@@ -186,20 +189,21 @@ pub struct Aggregation<'a> {
 impl<'a> Aggregation<'a> {
     /// Groups `node`'s calls by `named`, which need not be its own keys.
     pub fn new(
-        id: NodeId,
+        plan: &Plan,
         node: &'a Aggregate,
         named: &'a [NamedExpr],
         layout: &'a [ColumnId],
         workers: &Workers<'a>,
     ) -> Self {
-        let (keys, rows) = (|| named.iter().map(|key| &key.expr), node.input.estimated_rows);
+        let (id, keys, rows) = (plan.id, || named.iter().map(|key| &key.expr), node.input.estimated_rows);
+        let seems_futile = plan.estimated_rows.zip(rows).is_some_and(|(groups, rows)| groups > 0.9 * rows);
         let distinct = node.calls.iter().enumerate().filter(|(_, call)| call.distinct);
         let distinct =
             distinct.map(|(index, call)| (index, Grouping::new(id, keys().chain(&call.args), &[], rows, workers)));
         Self {
             keys: named,
             layout,
-            main: Grouping::new(id, keys(), &node.calls, rows, workers),
+            main: Grouping { seems_futile, ..Grouping::new(id, keys(), &node.calls, rows, workers) },
             distinct: distinct.collect(),
         }
     }

@@ -20,6 +20,8 @@ use crate::vector::{Batch, Codes, Layout, Vector};
 const MOST_HASHED_GROUPS: f64 = 3e6;
 /// At this many groups, and each time they double, a hash table must show that it is worth keeping.
 const TRIAL_GROUPS: usize = 1 << 15;
+/// Keys may come round again after this many, so it takes an estimate to give up so soon.
+const EARLY_TRIAL_GROUPS: usize = 7 << 10;
 /// If it hardly reduced its rows, this many are passed on ungrouped before the next try.
 const UNGROUPED_ROWS: usize = 64 * TRIAL_GROUPS;
 /// Fewer groups than this are not worth handing over early.
@@ -70,7 +72,11 @@ impl Partial {
             accumulators: grouping.accumulators()?,
             morsels: Vec::new(),
             rows: 0,
-            next_trial: TRIAL_GROUPS,
+            next_trial: if grouping.seems_futile && !grouping.is_order_sensitive {
+                EARLY_TRIAL_GROUPS
+            } else {
+                TRIAL_GROUPS
+            },
             ungrouped: Vec::new(),
             ungrouped_rows_left: 0,
             is_raw: false,

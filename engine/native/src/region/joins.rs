@@ -236,7 +236,7 @@ impl<'a> Region<'a> {
                 }
             }
             let input = self.ids(&aggregate.input);
-            let aggregation = Aggregation::new(plan.id, aggregate, &aggregate.keys, input, self.workers);
+            let aggregation = Aggregation::new(plan, aggregate, &aggregate.keys, input, self.workers);
             self.produce(&aggregate.input, &aggregation)?;
             aggregation.finish(self.ids(plan), self.workers, sink)
         })
@@ -255,7 +255,7 @@ impl<'a> Region<'a> {
         let by_row = [NamedExpr::pass_through(&row)];
         let output: Vec<_> = self.layouts.of(joined.plan).columns.iter().cloned().chain([row]).collect();
         let ids: Vec<_> = output.iter().map(|column| column.id).collect();
-        let aggregation = Aggregation::new(plan.id, aggregate, &by_row, &ids, self.workers);
+        let aggregation = Aggregation::new(plan, aggregate, &by_row, &ids, self.workers);
         let join = |sink: &dyn Sink| self.join(joined.plan, joined.join, &output, sink);
         self.workers.stopwatch().measure(joined.plan.id, &aggregation, join)?;
         let look_up = |groups: Batch| {
