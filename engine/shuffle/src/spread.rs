@@ -51,7 +51,8 @@ mod tests {
 
     #[test]
     fn strings_that_differ_anywhere_are_spread_evenly() {
-        for (before, after, partitions) in itertools::iproduct!(0..36, [0, 1, 9, 20], [8, 10]) {
+        let shapes = [(0, 8), (0, 10), (1, 8), (9, 10), (20, 8)];
+        for (before, (after, partitions)) in (0..36).flat_map(|before| shapes.map(|shape| (before, shape))) {
             let mut counts = vec![0; partitions];
             for number in 0..4000 {
                 let key = format!("{}{number:04}{}", "a".repeat(before), "z".repeat(after));

@@ -143,9 +143,9 @@ impl Sizing {
         wanted.min(self.max_partitions) as u32
     }
 
-    /// Ranges cost another pass over the rows, so one task sorts up to a full share.
+    /// Ranges cost another pass over the rows, so one task sorts up to a quarter of a full share.
     pub fn sort_partitions(&self, bytes: f64) -> usize {
-        if bytes <= *self.reader_bytes.end() { 1 } else { self.readers(bytes).min(self.max_partitions) }
+        if bytes <= self.reader_bytes.end() / 4.0 { 1 } else { self.readers(bytes).min(self.max_partitions) }
     }
 
     /// Whether to broadcast a side of `bytes`. Every core waits for its table, and would share the work of a shuffle.
