@@ -127,7 +127,8 @@ impl Scalars {
                 let nanos = self.nano_timestamp(text, zoned, precision)?;
                 return Ok(nanos.map(|nanos| column.push_decimal(nanos)).is_some());
             }
-            T::Time(precision) => self.time(text)?.map(|nanos| truncate_time(nanos, precision)),
+            // Spark keeps the digits beyond the type's.
+            T::Time(_) => self.time(text)?,
             T::YearMonthInterval(start, end) => parse::year_month_interval(text, start, end).map(i64::from),
             T::DayTimeInterval(start, end) => parse::day_time_interval(text, start, end),
             T::CalendarInterval => {

@@ -1,4 +1,4 @@
-//! Functions of the type `TIME`.
+//! Functions of the type `TIME`. As in Spark, a value that was parsed or computed may hold more digits than its type.
 
 use fulmen_common::ErrorKind::{Analysis, DateTime, IllegalArgument};
 use fulmen_common::{Condition, DataType as T, DayTimeField, Result, settings};
@@ -62,7 +62,7 @@ pub fn register(registry: &mut Registry) {
     registry.kernel("to_time", |call| {
         let checked = |nanos: Option<i64>, text: &str| {
             let error = || CANNOT_PARSE.error(format!("'{text}' is not a time. `try_to_time` gives NULL instead."));
-            call.mode.require(nanos.map(|nanos| truncate_time(nanos, 6)), error)
+            call.mode.require(nanos, error)
         };
         if call.args.len() == 1 {
             return call.try_map(|text: &str| checked(parse::time(text), text));
@@ -102,10 +102,11 @@ pub fn register(registry: &mut Registry) {
 
     registry.kernel("subtract_times", |call| call.map(|(end, start): (i64, i64)| (end - start) / 1000));
     registry.kernel("time_add_interval", |call| {
+        let precision = if let T::Time(precision) = *call.result { precision } else { 9 };
         call.try_map(|(nanos, micros): (i64, i64)| {
             let sum = micros.checked_mul(1000).and_then(|added| added.checked_add(nanos));
             let error = || DATETIME_OVERFLOW.error("The sum of the time and the interval is not within the day.");
-            call.mode.require(sum.filter(|sum| (0..MICROS_PER_DAY * 1000).contains(sum)), error)
+            call.mode.require(sum.filter(is_within_day).map(|sum| truncate_time(sum, precision)), error)
         })
     });
     registry.kernel("time_seconds", |call| {
@@ -119,7 +120,7 @@ fn counts(registry: &mut Registry) {
     registry.rule("time_to_seconds", 1..=1, |call| {
         finish(typed(call, &[TIME], &[0])?, "time_to_seconds", T::Decimal(14, 6), Total)
     });
-    registry.kernel("time_to_seconds", |call| call.map(|nanos: i64| i128::from(nanos / 1000)));
+    registry.kernel("time_to_seconds", |call| call.map(|nanos: i64| decimal::divide_rounding(nanos.into(), 1000)));
     for (name, unit) in [("time_to_millis", 1_000_000), ("time_to_micros", 1000)] {
         registry.rule(name, 1..=1, move |call| finish(typed(call, &[TIME], &[0])?, name, T::Long, Total));
         registry.kernel(name, move |call| call.map(|nanos: i64| nanos / unit));
@@ -129,17 +130,31 @@ fn counts(registry: &mut Registry) {
     {
         registry.rule(name, 1..=1, move |call| {
             let mut call = typed(call, std::slice::from_ref(&param), &[])?;
-            call.convert(0, &T::Decimal(38, digits));
-            finish(call, "time_from_nanos", MICRO_TIME, Failing)
+            match call.data_type(0) {
+                T::Decimal(..) => {}
+                T::Float | T::Double => call.convert(0, &T::Double),
+                _ => call.convert(0, &T::Decimal(20, 0)),
+            }
+            finish(call, name, MICRO_TIME, Failing)
+        });
+        registry.kernel(name, move |call| {
+            let checked = |nanos: Option<i128>| {
+                let error = || FIELD_OUT_OF_BOUNDS.error("A time is whole nanoseconds, from 0 to less than 24 hours.");
+                call.mode.require(nanos.and_then(|nanos| i64::try_from(nanos).ok()).filter(is_within_day), error)
+            };
+            let T::Decimal(_, scale) = call.types[0] else {
+                return call.try_map(|seconds: f64| checked(seconds.is_finite().then_some((seconds * 1e9) as i128)));
+            };
+            let shift = digits - i32::from(scale);
+            call.try_map(|count: i128| {
+                checked(decimal::shift(count, shift).filter(|&nanos| decimal::shift(nanos, -shift) == Some(count)))
+            })
         });
     }
-    registry.kernel("time_from_nanos", |call| {
-        call.try_map(|nanos: i128| {
-            let valid = i64::try_from(nanos).ok().filter(|nanos| (0..MICROS_PER_DAY * 1000).contains(nanos));
-            let error = || FIELD_OUT_OF_BOUNDS.error("A time is from 0 to less than 24 hours after midnight.");
-            call.mode.require(valid.map(|nanos| truncate_time(nanos, 6)), error)
-        })
-    });
+}
+
+fn is_within_day(nanos: &i64) -> bool {
+    (0..MICROS_PER_DAY * 1000).contains(nanos)
 }
 
 fn nanos_in(unit: &str) -> Result<i64> {
