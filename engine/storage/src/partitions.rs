@@ -129,7 +129,9 @@ impl Discovery<'_> {
         for (index, name) in first.names.iter().enumerate() {
             let escaped = || rows.iter().map(|row| row[index].as_deref());
             let field = self.field(name, escaped().flatten())?;
-            let plain = |text| match unescape(text) {
+            let plain = |text: &str| match unescape(text) {
+                // Spark leaves these escaped.
+                _ if field.data_type == DataType::Binary => text.to_owned(),
                 number if field.data_type.is_numeric() => with_ascii_digits(&number).into_owned(),
                 other => other,
             };

@@ -49,6 +49,13 @@ fn directory_names_become_typed_columns() {
 }
 
 #[test]
+fn a_binary_partition_value_stays_escaped() {
+    let declared = vec![Field::new("n", DataType::Long, true), Field::new("p", DataType::Binary, true)];
+    let folder = tree(&["p=a%2F/f"]);
+    assert_eq!(read(&open_with(folder.path(), &[], Some(declared)).unwrap()).unwrap(), ["0 X'61253246'"]);
+}
+
+#[test]
 fn only_directories_below_the_base_are_columns() {
     let folder = tree(&["t/a=01/b=2/f"]);
     let (base, inner) = (folder.path().join("t"), folder.path().join("t/a=01"));
