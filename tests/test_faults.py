@@ -6,7 +6,7 @@ import socket
 import time
 
 import pytest
-from conftest import DEADLINE, Process, Server, eventually, run_fulmen
+from conftest import BIN, DEADLINE, Process, Server, eventually, run_fulmen
 from executors import Manual, shuffle_files
 from pyspark.errors import PySparkException
 from pyspark.sql.connect.functions import udf
@@ -196,6 +196,18 @@ def test_an_executor_joins_a_restarted_driver(manual, start):
     assert driver.wait_for("Listening on")
     executor.stop()
     assert (executor.process.returncode, list(executor.folder.iterdir())) == (0, [])
+
+
+def test_an_executor_built_from_other_sources_is_refused(manual, start, tmp_path):
+    version = run_fulmen("--version").stdout.split()[1]
+    other = version.split("+")[0] + "+00000000"
+    program = (BIN / "fulmen").read_bytes().replace(version.encode(), other.encode())
+    for name, content in [("fulmen", program), ("fulmen-executor", (BIN / "fulmen-executor").read_bytes())]:
+        (tmp_path / name).write_bytes(content)
+        (tmp_path / name).chmod(0o700)
+    executor = start(Process, tmp_path / "fulmen-executor", "--driver", manual.driver.scheduler)
+    assert executor.wait_for("it runs version (.+), not (.+).").groups() == (version, other)
+    assert executor.process.wait(DEADLINE) != 0
 
 
 def test_an_executor_without_a_driver_exits(start, tmp_path):

@@ -11,7 +11,7 @@ use crate::lifetime::{Lifeline, announce};
 #[derive(Parser)]
 #[command(
     name = "fulmen-controlplane",
-    version,
+    version = crate::VERSION,
     after_help = "\
 Examples:
   fulmen-controlplane

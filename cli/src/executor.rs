@@ -18,7 +18,7 @@ use crate::options::{Conf, limit_memory};
 #[derive(Parser)]
 #[command(
     name = "fulmen-executor",
-    version,
+    version = crate::VERSION,
     after_help = "\
 Examples:
   fulmen-executor --driver 127.0.0.1:15003
@@ -103,6 +103,6 @@ impl Executor {
             }
             shutdown.cancel();
         });
-        Ok(fulmen_executor::run(config).await?)
+        Ok(fulmen_executor::run(config, crate::VERSION).await?)
     }
 }

@@ -31,11 +31,14 @@ static ALLOCATOR: fulmen_native::Allocator = fulmen_native::Allocator;
 /// Deep plans and types are encoded and dropped recursively. Untouched pages take no memory.
 const STACK_BYTES: usize = 64 << 20;
 
+/// The package's version, with a checksum of the engine's sources.
+const VERSION: &str = env!("FULMEN_VERSION");
+
 /// Spark SQL and PySpark without a JVM
 #[derive(Parser)]
 #[command(
     name = "fulmen",
-    version,
+    version = VERSION,
     after_help = "\
 Examples:
   fulmen datagen tpch --scale 1 --out data/tpch

@@ -51,7 +51,7 @@ pub struct Serve {
 #[derive(Parser)]
 #[command(
     name = "fulmen-driver",
-    version,
+    version = crate::VERSION,
     after_help = "\
 Examples:
   fulmen-driver
@@ -131,7 +131,7 @@ impl ServerOptions {
 }
 
 pub async fn start_cluster(config: ClusterConfig) -> Result<Arc<Cluster>> {
-    let cluster = Cluster::start(config).await?;
+    let cluster = Cluster::start(config, crate::VERSION).await?;
     announce(format_args!("Executors register at {}", cluster.address()));
     Ok(cluster)
 }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use fulmen_common::{Error, Result};
 use fulmen_net::INVALID_ADDRESS;
-use fulmen_proto::cluster::{Hello, VERSION};
+use fulmen_proto::cluster::Hello;
 use fulmen_shuffle::{Store, flight_service};
 
 pub use config::ExecutorConfig;
@@ -25,7 +25,7 @@ use worker::Worker;
 
 /// Serves until it is told to stop, or fails when the driver has been out of reach for too long. Tasks run on
 /// threads of their own; the caller's runtime does only network traffic.
-pub async fn run(config: ExecutorConfig) -> Result<()> {
+pub async fn run(config: ExecutorConfig, version: &str) -> Result<()> {
     let driver = config.peers.endpoint(&config.driver)?;
     let listener = config.peers.listen(config.bind).await?;
     let (host, port) = (advertised_host(&config, listener.address())?, listener.address().port());
@@ -35,7 +35,7 @@ pub async fn run(config: ExecutorConfig) -> Result<()> {
 
     let store = Arc::new(Store::create(&config.work_dir.clone().unwrap_or_else(std::env::temp_dir))?);
     let worker = Arc::new(Worker::new(&config, address, store.clone())?);
-    let (version, cores) = (VERSION.to_owned(), worker.cores as u32);
+    let (version, cores) = (version.to_owned(), worker.cores as u32);
     let hello = Hello { version, host, port: port.into(), cores, name, attachment: String::new() };
     let server = (config.peers.server())
         .add_service(service::service(worker.clone(), config.shutdown.clone()))

@@ -3,7 +3,4 @@
 /// Between a driver and its executors.
 pub mod cluster {
     tonic::include_proto!("fulmen.cluster");
-
-    /// The version in a [`Hello`].
-    pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

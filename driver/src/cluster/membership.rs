@@ -9,7 +9,7 @@ use fulmen_net::{MAX_MESSAGE_BYTES, root_cause};
 use fulmen_proto::cluster::driver_message::Kind as Reply;
 use fulmen_proto::cluster::executor_message::Kind;
 use fulmen_proto::cluster::membership_server::{Membership, MembershipServer};
-use fulmen_proto::cluster::{DriverMessage, ExecutorMessage, Hello, Signal, VERSION, Welcome};
+use fulmen_proto::cluster::{DriverMessage, ExecutorMessage, Hello, Signal, Welcome};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
@@ -22,12 +22,14 @@ use super::scheduler::Scheduler;
 /// How often a draining executor is checked for whether it may go.
 const DRAIN_PERIOD: Duration = Duration::from_millis(100);
 
-pub(super) fn service(scheduler: Arc<Scheduler>) -> MembershipServer<impl Membership> {
-    MembershipServer::new(Service { scheduler, joined: AtomicU64::new(0) }).max_decoding_message_size(MAX_MESSAGE_BYTES)
+pub(super) fn service(scheduler: Arc<Scheduler>, version: &'static str) -> MembershipServer<impl Membership> {
+    MembershipServer::new(Service { scheduler, version, joined: AtomicU64::new(0) })
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 struct Service {
     scheduler: Arc<Scheduler>,
+    version: &'static str,
     joined: AtomicU64,
 }
 
@@ -54,8 +56,11 @@ impl Membership for Service {
 impl Service {
     /// An executor that joins again has lost its files, so it gets a new id.
     async fn identify(&self, hello: Hello) -> Result<Identity, Status> {
-        if hello.version != VERSION {
-            return Err(Status::failed_precondition(format!("it runs version {VERSION}, not {}", hello.version)));
+        if hello.version != self.version {
+            return Err(Status::failed_precondition(format!(
+                "it runs version {}, not {}",
+                self.version, hello.version
+            )));
         }
         let port = u16::try_from(hello.port).ok().filter(|_| hello.cores > 0);
         let port = port.ok_or_else(|| Status::failed_precondition("an executor needs a port and at least one core"))?;

@@ -61,8 +61,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Listens for executors.
-    pub async fn start(config: ClusterConfig) -> Result<Arc<Self>> {
+    /// Listens for executors of this `version`.
+    pub async fn start(config: ClusterConfig, version: &'static str) -> Result<Arc<Self>> {
         let runtime = Builder::new_multi_thread()
             .worker_threads(2)
             .thread_name("scheduler")
@@ -75,7 +75,7 @@ impl Cluster {
             let address = listener.address();
             let scheduler = Scheduler::start(config).await?;
             let router = (scheduler.peers.server())
-                .add_service(membership::service(scheduler.clone()))
+                .add_service(membership::service(scheduler.clone(), version))
                 .add_service(status::service(scheduler.clone()))
                 .add_service(stores::service(scheduler.ledger.clone()))
                 .add_service(fulmen_telemetry::health());
