@@ -90,7 +90,9 @@ pub fn update<A: Algorithm>(hashes: &mut [A::Hash], column: &dyn Array) -> Resul
         Arrow::Int8 => each_value(hashes, column, |value: i8, seed| A::int(value.into(), seed))?,
         Arrow::Int16 => each_value(hashes, column, |value: i16, seed| A::int(value.into(), seed))?,
         Arrow::Int32 | Arrow::Date32 | Arrow::Interval(IntervalUnit::YearMonth) => each_value(hashes, column, A::int)?,
-        Arrow::Int64 | Arrow::Timestamp(..) | Arrow::Duration(_) => each_value(hashes, column, A::long)?,
+        Arrow::Int64 | Arrow::Timestamp(..) | Arrow::Time64(_) | Arrow::Duration(_) => {
+            each_value(hashes, column, A::long)?
+        }
         Arrow::Float32 => {
             each_value(hashes, column, |value, seed| A::int(normalize_f32(value).to_bits() as i32, seed))?
         }

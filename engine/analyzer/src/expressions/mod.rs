@@ -325,10 +325,14 @@ pub(crate) fn is_orderable(data_type: &DataType) -> bool {
     })
 }
 
-pub(crate) fn sort_key(expr: Expr, order: &ast::SortOrder) -> Result<SortKey> {
-    if !is_orderable(&expr.data_type) {
-        let error = errors::ORDERING_TYPE.error(format!("Values of the type {} have no order.", expr.data_type.sql()));
-        return Err(errors::locate(&order.expr.origin, error));
+pub(crate) fn check_orderable(data_type: &DataType) -> Result<()> {
+    if is_orderable(data_type) {
+        return Ok(());
     }
+    Err(errors::ORDERING_TYPE.error(format!("Values of the type {} have no order.", data_type.sql())))
+}
+
+pub(crate) fn sort_key(expr: Expr, order: &ast::SortOrder) -> Result<SortKey> {
+    check_orderable(&expr.data_type).map_err(|error| errors::locate(&order.expr.origin, error))?;
     Ok(SortKey { expr, descending: order.descending, nulls_first: order.nulls_first })
 }

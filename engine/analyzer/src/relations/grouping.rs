@@ -259,11 +259,12 @@ impl Analyzer<'_> {
         groupings: Vec<(Column, Set)>,
     ) -> Result<Plan> {
         let Groups { mut keys, sets, .. } = groups;
-        for key in &mut keys {
-            if holds_variant(&key.expr.data_type) {
-                check_groupable(&key.expr)?;
+        let distinct = calls.iter_mut().filter(|call| call.distinct).flat_map(|call| &mut call.args);
+        for key in keys.iter_mut().map(|key| &mut key.expr).chain(distinct) {
+            if holds_variant(&key.data_type) {
+                check_groupable(key)?;
             }
-            key.expr = self.typer.with_sorted_maps(key.expr.clone());
+            *key = self.typer.with_sorted_maps(key.clone());
         }
         let exprs =
             keys.iter_mut().map(|key| &mut key.expr).chain(calls.iter_mut().flat_map(AggregateCall::expressions_mut));

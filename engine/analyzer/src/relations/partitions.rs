@@ -12,11 +12,12 @@ use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
 use crate::expressions::{Binder, Clause, sort_key};
 use crate::plans::extend;
-use crate::scope::Bound;
+use crate::scope::{Bound, holds, holds_variant};
 
 const INVALID_FRACTION: Condition = Condition::new("INVALID_SAMPLE_FRACTION", "22003", IllegalArgument);
 const INVALID_HINT: Condition = Condition::new("INVALID_HINT_PARAMETER", "22023", Analysis);
 const INVALID_ID: Condition = Condition::new("DATATYPE_MISMATCH.UNEXPECTED_INPUT_TYPE", "42K09", Analysis);
+const BY_VARIANT: Condition = Condition::new("UNSUPPORTED_FEATURE.PARTITION_BY_VARIANT", "0A000", Analysis);
 
 const COUNT: &str = "The number of partitions";
 /// What rounding may add to the sum of a split's weights.
@@ -30,6 +31,16 @@ pub(super) fn partition_count(count: i32) -> Result<u32> {
 
 pub(super) fn arranged(input: Bound, arrangement: Arrangement, keys: Vec<Expr>) -> Bound {
     Bound { plan: input.plan.apply(Operation::Arrange(arrangement), keys, Vec::new()), scope: input.scope }
+}
+
+fn check_hashable(key: &Expr) -> Result<()> {
+    if holds_variant(&key.data_type) {
+        Err(BY_VARIANT.error("Rows cannot be partitioned by a variant, because equal ones may differ in bytes."))
+    } else if holds(&key.data_type, |part| matches!(part, DataType::NanoTimestamp { .. })) {
+        Err(Error::unsupported("partitioning by a timestamp with nanoseconds"))
+    } else {
+        Ok(())
+    }
 }
 
 impl Analyzer<'_> {
@@ -69,6 +80,8 @@ impl Analyzer<'_> {
     ) -> Result<Bound> {
         let partitions = partitions.map(partition_count).transpose()?;
         let keys = keys.iter().map(|key| self.key(&mut input, key, environment)).collect::<Result<Vec<_>>>()?;
+        keys.iter().try_for_each(check_hashable)?;
+        let keys: Vec<_> = keys.into_iter().map(|key| self.typer.with_sorted_maps(key)).collect();
         Ok(match (partitions, keys.is_empty()) {
             (None, true) => input,
             (Some(partitions), true) => arranged(input, Arrangement::RoundRobin(partitions), keys),

@@ -6,6 +6,7 @@ use fulmen_plan::{AggregateCall, Column, CompareOp, CteId, Expr, JoinKind, Named
 
 use super::{EmptyInput, unnest};
 use crate::analyzer::Analyzer;
+use crate::expressions::check_orderable;
 use crate::plans::{self, case, cte_ref, free_columns, renewed};
 use crate::{dialect, errors};
 
@@ -40,6 +41,7 @@ impl Analyzer<'_> {
                     column.data_type.sql()
                 ))
             })?;
+            check_orderable(&common)?;
             *value = self.typer.coerce(value.clone(), &common);
             exprs.push(match common == column.data_type {
                 true => NamedExpr::pass_through(column),

@@ -14,6 +14,7 @@ use icu_locale_core::Locale;
 use super::map_strings;
 use crate::coercion::contains;
 use crate::fold;
+use crate::scalars::map_order::sort_maps;
 
 pub(super) const KERNEL: &str = "collation_key";
 
@@ -87,13 +88,9 @@ pub fn key_array(array: &ArrayRef, data_type: &T) -> Result<ArrayRef> {
         }
         T::Map { key, value, .. } => {
             let map = array.as_map();
-            map_array(
-                &result,
-                map.offsets().clone(),
-                key_array(map.keys(), key)?,
-                key_array(map.values(), value)?,
-                nulls,
-            )
+            let (keys, values) = (key_array(map.keys(), key)?, key_array(map.values(), value)?);
+            // Strings that a collation calls equal may have stood in different orders as bytes.
+            sort_maps(&map_array(&result, map.offsets().clone(), keys, values, nulls)?)
         }
         T::Struct(fields) => {
             let columns = array.as_struct().columns().iter().zip(&**fields);

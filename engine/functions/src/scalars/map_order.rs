@@ -30,7 +30,7 @@ impl Typer {
     }
 }
 
-fn sort_maps(array: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn sort_maps(array: &ArrayRef) -> Result<ArrayRef> {
     if !array.data_type().is_nested() {
         return Ok(array.clone());
     }

@@ -23,7 +23,7 @@ mod hashes;
 mod interval;
 pub mod java_regex;
 mod letters;
-mod map_order;
+pub(crate) mod map_order;
 mod math;
 pub mod misc;
 pub mod nano_timestamps;

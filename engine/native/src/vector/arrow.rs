@@ -87,7 +87,7 @@ fn copy_text<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Values {
 
 /// Takes the long values in one copy, if they lie close together in one buffer. Those that share their bytes still do.
 fn copy_stretch<T: ByteViewType>(array: &GenericByteViewArray<T>, used: usize) -> Option<Text> {
-    let [buffer] = &array.data_buffers()[..] else { return None };
+    let [buffer] = array.data_buffers() else { return None };
     let place = |&view: &u128| {
         let ByteView { length, offset, .. } = view.into();
         (length > MAX_INLINE_VIEW_LEN)

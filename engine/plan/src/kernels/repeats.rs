@@ -21,8 +21,8 @@ pub struct Repeats {
 
 /// The views and buffers of an array of strings or binary values.
 pub fn views_of(column: &dyn Array) -> Option<(&[u128], &[Buffer])> {
-    let strings = column.as_string_view_opt().map(|strings| (&strings.views()[..], &strings.data_buffers()[..]));
-    strings.or_else(|| column.as_binary_view_opt().map(|values| (&values.views()[..], &values.data_buffers()[..])))
+    let strings = column.as_string_view_opt().map(|strings| (&strings.views()[..], strings.data_buffers()));
+    strings.or_else(|| column.as_binary_view_opt().map(|values| (&values.views()[..], values.data_buffers())))
 }
 
 impl Repeats {
