@@ -61,7 +61,11 @@ impl Analyzer<'_> {
             let (constant, label) = self
                 .pivot_value(value, &key.data_type, &input.scope)
                 .map_err(|error| errors::locate(&value.origin, error))?;
-            let matches = Expr::compare(CompareOp::NullSafeEq, key.clone(), constant);
+            let matches = match constant.as_literal() {
+                // For those types it also looks keys up in a Scala map, where NaN equals nothing.
+                Some(Value::Float(number)) if null_if_absent && number.get().is_nan() => Expr::boolean(false),
+                _ => Expr::compare(CompareOp::NullSafeEq, key.clone(), constant),
+            };
             let mut filtered = |call: &AggregateCall| {
                 let filter = Some(Expr::and([matches.clone()].into_iter().chain(call.filter.clone())));
                 let call = AggregateCall { column: call.column.renewed(), filter, ..call.clone() };
