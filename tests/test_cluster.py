@@ -46,7 +46,8 @@ UNORDERED = [
     ],
     "SELECT count(*) FROM sales GROUP BY ratio",
     "SELECT id, sum(s.a), count(DISTINCT s.a), max(s), min(s.b.c), max(transform(array(s), x -> x.a)) FROM"
-    " (SELECT id, explode(array(named_struct('a', shop, 'b', named_struct('c', note)), NULL)) s FROM sales) GROUP BY id",
+    " (SELECT id, explode(array(named_struct('a', shop, 'b', named_struct('c', note)), NULL)) s FROM sales)"
+    " GROUP BY id",
     "SELECT shop % 3, shop % 5, sum(price) FROM sales GROUP BY ROLLUP (shop % 3, shop % 5)",
     *[f"SELECT * FROM sales {kind} JOIN shops ON shop = key AND id % 3 > 0" for kind in JOINS],
     *[f"SELECT * FROM shops {kind} JOIN (SELECT * FROM sales WHERE id % 9 = 0) ON shop = key" for kind in JOINS],
