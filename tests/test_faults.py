@@ -206,7 +206,7 @@ def test_an_executor_built_from_other_sources_is_refused(manual, start, tmp_path
         (tmp_path / name).write_bytes(content)
         (tmp_path / name).chmod(0o700)
     executor = start(Process, tmp_path / "fulmen-executor", "--driver", manual.driver.scheduler)
-    assert executor.wait_for("it runs version (.+), not (.+).").groups() == (version, other)
+    assert executor.wait_for(r"it runs version (\S+), not (\S+)\. ").groups() == (version, other)
     assert executor.process.wait(DEADLINE) != 0
 
 

@@ -48,7 +48,8 @@ fn collect(name: &str, call: Call, calls: &mut Calls) -> Expr {
     let element = if name == "collect_union" { element_type(call.data_type(0)) } else { call.data_type(0) };
     let (distinct, keeps_nulls) = (std::mem::take(&mut calls.modifiers.distinct), calls.modifiers.respect_nulls);
     let result = array_of(element.clone(), keeps_nulls);
-    calls.never_null(name, call.args, [Value::Boolean(distinct), Value::Boolean(keeps_nulls)], result)
+    let args = call.args.into_iter().map(|arg| if distinct { call.typer.with_sorted_maps(arg) } else { arg }).collect();
+    calls.never_null(name, args, [Value::Boolean(distinct), Value::Boolean(keeps_nulls)], result)
 }
 
 /// The rows whose value in the first column is the first of its kind in the group.
