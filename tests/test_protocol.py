@@ -147,10 +147,11 @@ def test_interrupt(server, mode, by):
 
 def test_the_server_answers_while_operators_hold_every_core(start, mode, tpch):
     server = start(Server, "--tables", tpch, *(f"--conf={key}={value}" for key, value in mode.items()))
-    # Each row meets a third of the table and matches none, so the join has no output at which to pause.
+    # Each row meets a third of the table and matches none, so the join has no output at which to pause. Prices
+    # hardly repeat, so grouping them first does not shorten it.
     busy = """
-        WITH many AS (SELECT l_returnflag AS flag, l_tax + id AS tax FROM lineitem, range(20))
-        SELECT count(*) FROM many a JOIN many b ON a.flag = b.flag AND a.tax * b.tax < 0
+        WITH many AS (SELECT l_returnflag AS flag, l_extendedprice + id AS price FROM lineitem, range(20))
+        SELECT count(*) FROM many a JOIN many b ON a.flag = b.flag AND a.price * b.price < 0
     """
     client = RawSession(server)
     streams = [client.execute(busy)[1] for _ in range(min(os.cpu_count(), 8) + 1)]
