@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use fulmen_common::{DataType, Error, Result};
+use fulmen_functions::contains;
 use fulmen_plan::{Column, NamedExpr, Plan};
 use itertools::Itertools;
 
@@ -149,23 +150,8 @@ pub(crate) fn unresolved_column<'a>(name: &[String], attributes: impl Iterator<I
     condition.error(format!("There is no column named {wanted}.{suggestion}"))
 }
 
-/// Whether the type is or contains one that passes the test.
-pub(crate) fn holds(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
-    test(data_type)
-        || match data_type {
-            DataType::Map { key, value, .. } => holds(key, test) || holds(value, test),
-            DataType::Array { element, .. } => holds(element, test),
-            DataType::Struct(fields) => fields.iter().any(|field| holds(&field.data_type, test)),
-            _ => false,
-        }
-}
-
-pub(crate) fn holds_map(data_type: &DataType) -> bool {
-    holds(data_type, |part| matches!(part, DataType::Map { .. }))
-}
-
 pub(crate) fn holds_variant(data_type: &DataType) -> bool {
-    holds(data_type, |part| *part == DataType::Variant)
+    contains(data_type, &|part| *part == DataType::Variant)
 }
 
 /// An analyzed relation.

@@ -22,6 +22,7 @@ mod tests;
 mod typer;
 mod windows;
 
+pub use coercion::{contains, has_maps, is_orderable};
 pub use naming::{call_text, literal_text};
 pub use occasion::{Occasion, reads_occasion};
 pub use parameters::{arrange_arguments, assign_arguments};

@@ -20,7 +20,7 @@ use std::cell::RefCell;
 use fulmen_ast::{self as ast, ExprKind};
 use fulmen_common::{Condition, DataType, Error, Result};
 use fulmen_functions::higher_order::values_before_lambdas;
-use fulmen_functions::{FunctionKind, is_generator, kind_of};
+use fulmen_functions::{FunctionKind, has_maps, is_generator, is_orderable, kind_of};
 use fulmen_plan::{AggregateCall, Column, Expr, SortKey, Value};
 use itertools::Itertools;
 
@@ -35,7 +35,7 @@ pub(crate) use windows::WindowGroup;
 use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
 use crate::relations::{Groups, Item, Mentions, Output};
-use crate::scope::{Scope, holds, holds_map, holds_variant, unresolved_column};
+use crate::scope::{Scope, holds_variant, unresolved_column};
 
 /// Where an expression stands, which decides what it may call and what its names mean.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -316,13 +316,7 @@ pub(crate) fn check_groupable(key: &Expr) -> Result<()> {
     if holds_variant(&key.data_type) {
         return Err(errors::GROUPING_TYPE.error(format!("Rows cannot be grouped by a {}.", key.data_type.sql())));
     }
-    if holds_map(&key.data_type) { Err(Error::unsupported("partitioning by maps")) } else { Ok(()) }
-}
-
-pub(crate) fn is_orderable(data_type: &DataType) -> bool {
-    !holds(data_type, |part| {
-        matches!(part, DataType::Map { .. } | DataType::CalendarInterval | DataType::Variant | DataType::Spatial(_))
-    })
+    if has_maps(&key.data_type) { Err(Error::unsupported("partitioning by maps")) } else { Ok(()) }
 }
 
 pub(crate) fn check_orderable(data_type: &DataType) -> Result<()> {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use fulmen_ast::{self as ast, ExprKind as Syntax, GroupingElement};
 use fulmen_common::settings::{GROUP_BY_ALIASES, GROUP_BY_ORDINAL};
 use fulmen_common::{DataType, Error, Result};
+use fulmen_functions::has_maps;
 use fulmen_plan::{AggregateCall, Column, ColumnSet, CompareOp, Expand, Expr, ExprKind, NamedExpr, Node, Plan, Value};
 use itertools::Itertools;
 
@@ -14,7 +15,7 @@ use crate::analyzer::Analyzer;
 use crate::errors;
 use crate::expressions::{Binder, check_groupable, equivalent};
 use crate::plans::{columns_of, extend, nullable, pass_through};
-use crate::scope::{Attribute, Matcher, Scope, holds_map, holds_variant};
+use crate::scope::{Attribute, Matcher, Scope, holds_variant};
 
 const MAX_GROUPING_SETS: usize = 4096;
 const MAX_KEYS_OF_SETS: usize = 64;
@@ -86,7 +87,7 @@ impl Groups {
     fn add(&mut self, expr: Expr, binder: &Binder<'_>) -> usize {
         self.position(&expr).unwrap_or_else(|| {
             let source = binder.scope.attributes().find(|attribute| expr.as_column() == Some(attribute.column.id));
-            let source = source.filter(|_| !holds_map(&expr.data_type));
+            let source = source.filter(|_| !has_maps(&expr.data_type));
             self.keys.push(
                 source.map_or_else(|| NamedExpr::new("key", expr), |source| NamedExpr::pass_through(&source.column)),
             );

@@ -2,12 +2,13 @@
 
 use fulmen_ast as ast;
 use fulmen_common::{DataType, Result};
+use fulmen_functions::is_orderable;
 use fulmen_plan::{CompareOp, Expr, JoinKind, SortKey, Value};
 
 use super::joins::side_by_side;
 use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
-use crate::expressions::{Binder, Clause, is_orderable};
+use crate::expressions::{Binder, Clause};
 use crate::plans::number_rows;
 use crate::scope::Bound;
 

@@ -4,6 +4,7 @@ use fulmen_ast::{self as ast, ExprKind, Literal, Transformation};
 use fulmen_common::ErrorKind::{Analysis, IllegalArgument};
 use fulmen_common::settings::SHUFFLE_PARTITIONS;
 use fulmen_common::{Condition, DataType, Error, Result};
+use fulmen_functions::contains;
 use fulmen_plan::partitions::{Arrangement, Direction, checked_count, int, stateful_call};
 use fulmen_plan::{Column, CompareOp, Expr, NamedExpr, Operation, Value};
 
@@ -12,7 +13,7 @@ use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
 use crate::expressions::{Binder, Clause, sort_key};
 use crate::plans::extend;
-use crate::scope::{Bound, holds, holds_variant};
+use crate::scope::{Bound, holds_variant};
 
 const INVALID_FRACTION: Condition = Condition::new("INVALID_SAMPLE_FRACTION", "22003", IllegalArgument);
 const INVALID_HINT: Condition = Condition::new("INVALID_HINT_PARAMETER", "22023", Analysis);
@@ -36,7 +37,7 @@ pub(super) fn arranged(input: Bound, arrangement: Arrangement, keys: Vec<Expr>) 
 fn check_hashable(key: &Expr) -> Result<()> {
     if holds_variant(&key.data_type) {
         Err(BY_VARIANT.error("Rows cannot be partitioned by a variant, because equal ones may differ in bytes."))
-    } else if holds(&key.data_type, |part| matches!(part, DataType::NanoTimestamp { .. })) {
+    } else if contains(&key.data_type, &|part| matches!(part, DataType::NanoTimestamp { .. })) {
         Err(Error::unsupported("partitioning by a timestamp with nanoseconds"))
     } else {
         Ok(())

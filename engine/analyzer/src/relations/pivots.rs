@@ -4,13 +4,13 @@ use std::collections::HashMap;
 
 use fulmen_ast::{self as ast, ExprKind};
 use fulmen_common::{DataType, Result};
-use fulmen_functions::fold;
+use fulmen_functions::{fold, is_orderable};
 use fulmen_plan::{AggregateCall, Column, ColumnSet, CompareOp, Expand, Expr, NamedExpr, Node, Plan, Value};
 use itertools::Itertools;
 
 use crate::analyzer::{Analyzer, Environment};
 use crate::errors;
-use crate::expressions::{Binder, Calls, Clause, is_orderable};
+use crate::expressions::{Binder, Calls, Clause};
 use crate::plans::{case, pass_through};
 use crate::scope::{Attribute, Bound, Scope};
 

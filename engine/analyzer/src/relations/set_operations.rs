@@ -2,13 +2,14 @@
 
 use fulmen_ast::SetOperator;
 use fulmen_common::{DataType, Result};
+use fulmen_functions::has_maps;
 use fulmen_plan::{Column, JoinKind, NamedExpr, Node, Plan};
 use itertools::Itertools;
 
 use crate::analyzer::Analyzer;
 use crate::errors;
 use crate::plans::{conjunction, extend, not_distinct, number_rows, pass_through};
-use crate::scope::{Bound, Scope, holds_map, holds_variant};
+use crate::scope::{Bound, Scope, holds_variant};
 
 pub(super) fn distinct(input: Bound) -> Result<Bound> {
     check_comparable(input.scope.columns())?;
@@ -24,7 +25,7 @@ pub(super) fn distinct(input: Bound) -> Result<Bound> {
 fn check_comparable<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Result<()> {
     columns.into_iter().try_for_each(|column| {
         let condition = match &column.data_type {
-            held if holds_map(held) => errors::SET_OPERATION_ON_MAP,
+            held if has_maps(held) => errors::SET_OPERATION_ON_MAP,
             held if holds_variant(held) => errors::SET_OPERATION_ON_VARIANT,
             _ => return Ok(()),
         };

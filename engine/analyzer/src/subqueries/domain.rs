@@ -2,6 +2,7 @@
 //! for all distinct values of the outer columns (the domain), which every operator carries along, and join on those.
 
 use fulmen_common::{DataType, Error, Result};
+use fulmen_functions::has_maps;
 use fulmen_plan::{
     Aggregate, Column, ColumnId, ColumnSet, CompareOp, CteId, Expr, Join, JoinKind, NamedExpr, Node, Plan, SortKey,
     Value,
@@ -14,7 +15,6 @@ use crate::plans::{
     self, coalesce, columns_of, conjunction, cte_ref, expose, extend, free_columns, not_distinct, number_rows,
     pass_through, reads, renewed,
 };
-use crate::scope::holds_map;
 
 pub(super) fn join(
     outer: Plan,
@@ -25,7 +25,7 @@ pub(super) fn join(
 ) -> Result<Plan> {
     let outer = extend(outer, take_map_reads(&mut inner)?);
     let correlated = &free_columns(&inner);
-    if let Some(column) = correlated.iter().find(|column| holds_map(&column.data_type)) {
+    if let Some(column) = correlated.iter().find(|column| has_maps(&column.data_type)) {
         return Err(
             errors::CORRELATED_TYPE.error(format!("A subquery cannot read the outer map `{}` here.", column.name))
         );
@@ -54,10 +54,10 @@ pub(super) fn join(
 fn take_map_reads(plan: &mut Plan) -> Result<Vec<NamedExpr>> {
     let free = free_columns(plan);
     let outer: ColumnSet = free.iter().map(|column| column.id).collect();
-    let maps: ColumnSet = free.iter().filter(|column| holds_map(&column.data_type)).map(|column| column.id).collect();
+    let maps: ColumnSet = free.iter().filter(|column| has_maps(&column.data_type)).map(|column| column.id).collect();
     let mut taken: Vec<NamedExpr> = Vec::new();
     let mut take = |part: &mut Expr| {
-        if !holds_map(&part.data_type)
+        if !has_maps(&part.data_type)
             && reads(part, &maps)
             && part.columns().is_subset(&outer)
             && part.is_deterministic()
